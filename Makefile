@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint bench setup
+
+demo: .venv/installed
+	$(BIN)/batchjit build configs/demo
+	$(BIN)/batchjit inspect configs/demo/build/kernels
+
+test: setup
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+setup: .venv/dev $(addprefix .toolchains/,12.6 12.9 13.0 cutlass)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(INSTALL) 'pip>=25.1'
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/dev: .venv/installed
+	$(INSTALL) --editable '.[remote,dask]' --group dev
+	touch $@
+
+# The older compilers that the tests also build with, each from its wheels.
+wheels-12 = $(foreach part,cuda-nvrtc nvjitlink nvfatbin cuda-runtime cuda-cccl cuda-nvcc,'nvidia-$(part)-cu12==$(1).*')
+wheels-13 = $(foreach part,cuda-nvrtc nvjitlink nvfatbin cuda-runtime cuda-cccl cuda-crt,'nvidia-$(part)==$(1).*')
+wheels-cutlass = nvidia-cutlass==4.2.0.0
+
+.toolchains/%: | .venv/installed
+	rm -rf $@.part
+	$(INSTALL) --no-deps --no-compile --target $@.part $(call wheels-$(basename $*),$*)
+	mv $@.part $@

@@ -1,0 +1,34 @@
+"""A build system for CUDA kernels. The names in `__all__` are public, and nothing else is."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from batchjit.errors import BatchjitError, BuildError, ConfigError
+
+if TYPE_CHECKING:
+    from batchjit.api import build, build_async
+    from batchjit.loader import Library, LoadError, Module, load
+    from batchjit.session import BuildResult
+
+__all__ = [
+    "BatchjitError",
+    "BuildError",
+    "BuildResult",
+    "ConfigError",
+    "Library",
+    "LoadError",
+    "Module",
+    "build",
+    "build_async",
+    "load",
+]
+
+_HOMES = {"build": "api", "build_async": "api", "BuildResult": "session"}
+
+# Loading kernels imports nothing of the build, and building nothing of the loader.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'batchjit' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"batchjit.{_HOMES.get(name, 'loader')}"), name)

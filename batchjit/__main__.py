@@ -1,0 +1,5 @@
+import sys
+
+from batchjit.cli import main
+
+sys.exit(main())

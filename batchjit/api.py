@@ -1,0 +1,94 @@
+"""`build` and `build_async`: the command's flags, as keywords."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack, cast
+
+import msgspec
+
+from batchjit import events, options
+from batchjit.control import Background, Control
+from batchjit.errors import suggest
+from batchjit.session import BuildResult, Session
+from batchjit.terminal import Terminal
+
+StrPath = str | os.PathLike[str]
+
+
+class BuildOptions(TypedDict, total=False):
+    """Each is the flag of that name. One that is left out or None comes from the environment."""
+
+    jobs: int | None
+    out: StrPath | None
+    cache_dir: StrPath | None
+    no_cache: bool
+    module: str | Sequence[str] | None
+    arch: str | Sequence[str] | None
+    profile: str | None
+    cuda: str | int | None
+    no_pch: bool
+    pch_heap: str | int | None
+    max_memory: str | int | None
+    timeout: float | None
+    keep_going: bool
+    dry_run: bool
+    explain: bool
+    json: bool
+    depfile: StrPath | None
+    report: StrPath | None
+    junit: StrPath | None
+    remote_cache: StrPath | None
+    remote_cache_read_only: bool | None
+    shard: str | tuple[int, int] | None
+    dask: str | None
+    # Called with each event as --json would print it, from the build's own thread.
+    # With this given, nothing is written to standard error.
+    on_event: Callable[[dict[str, Any]], None] | None
+
+
+def _start(manifest: StrPath | None, given: BuildOptions) -> Background:
+    for name in given.keys() - BuildOptions.__annotations__.keys():
+        raise TypeError(f"unknown option `{name}`; {suggest(name, BuildOptions.__annotations__)}")
+    on_event = given.get("on_event")
+    terminal = Terminal(text=not on_event, json=given.get("json", False))
+
+    def emit(event: events.Event) -> None:
+        terminal(event)
+        if on_event:
+            on_event(msgspec.to_builtins(event))
+
+    def run(control: Control) -> BuildResult:
+        path = None if manifest is None else os.fspath(manifest)
+        with Session(path, options.resolve(given), emit) as session:
+            return session.build(control)
+
+    return Background(run)
+
+
+def build(manifest: StrPath | None = None, **options: Unpack[BuildOptions]) -> BuildResult:
+    """Build a manifest, given as a file or a folder, or else searched for from here upward.
+
+    Raises ConfigError for a bad manifest, option or toolchain, and BuildError when a compile, a
+    link or a check fails. KeyboardInterrupt stops every worker before it goes on.
+    """
+    return cast(BuildResult, _start(manifest, options).result())
+
+
+async def build_async(
+    manifest: StrPath | None = None, **options: Unpack[BuildOptions]
+) -> BuildResult:
+    """`build`, for asyncio and trio. It never blocks the caller's event loop.
+
+    Cancelling it kills every worker and removes the scratch files before the cancellation goes
+    on. Finished jobs stay in the cache. The output folder is as it was, or else wholly new.
+    """
+    import anyio
+
+    running = _start(manifest, options)
+    try:
+        await anyio.to_thread.run_sync(running.done.wait, abandon_on_cancel=True)
+    except BaseException:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(running.abandon)
+        raise
+    return cast(BuildResult, running.result())

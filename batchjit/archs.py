@@ -1,0 +1,97 @@
+"""Archs: their spellings in nvcc, PyTorch and CMake, and what the special names stand for."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from batchjit.errors import ConfigError
+
+_SPECIAL = ("all", "all-major", "native")
+_SPELLING = re.compile(
+    r"(?:(sm|compute|lto)_?)?(\d{1,2}\.\d|\d{2,3})([af]?)(\+ptx|-real|-virtual)?"
+)
+
+
+class Arch(NamedTuple):
+    kind: str  # sm, compute or lto
+    number: int
+    suffix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind}_{self.number}{self.suffix}"
+
+    def reaches(self, other: "Arch") -> bool:
+        """Whether PTX or LTO-IR for this arch can give code for the other."""
+        if self.suffix == "a":
+            return (other.number, other.suffix) == (self.number, "a")
+        same_family = self.number // 10 == other.number // 10 and bool(other.suffix)
+        return self.number <= other.number and (not self.suffix or same_family)
+
+
+Wish = Arch | str
+"""An arch, or a special name that needs the compiler or the GPU to resolve."""
+
+
+def parse(text: str) -> list[Wish]:
+    wishes: list[Wish] = []
+    for word in re.findall(r"[^\s,;]+", text):
+        if word.lower() in _SPECIAL:
+            wishes.append(word.lower())
+            continue
+        found = _SPELLING.fullmatch(word.lower())
+        if not found or (found[1] and found[4] and (found[1], found[4]) != ("sm", "+ptx")):
+            raise ValueError(
+                f"`{word}` is not an arch; write one like sm_90a, compute_90, lto_90, 8.6+PTX,"
+                " 90-real, all-major or native"
+            )
+        kinds = {"+ptx": ["sm", "compute"], "-virtual": ["compute"]}.get(found[4])
+        number = int(found[2].replace(".", ""))
+        wishes += [Arch(kind, number, found[3]) for kind in kinds or [found[1] or "sm"]]
+    return wishes
+
+
+def resolve(wishes: Iterable[Wish], supported: Sequence[int]) -> list[Arch]:
+    """Expand the special names as nvcc does, and drop repeats."""
+    archs: list[Arch] = []
+    for wish in wishes:
+        if isinstance(wish, Arch):
+            archs.append(wish)
+        elif wish == "native":
+            archs += [Arch("sm", number) for number in _installed_gpus()]
+        else:
+            majors = [n for n in supported if n % 10 == 0 or n == min(supported)]
+            archs += [Arch("sm", n) for n in (supported if wish == "all" else majors)]
+            archs.append(Arch("compute", max(majors)))
+    return list(dict.fromkeys(archs))
+
+
+def keep(own: Iterable[Arch], asked: Sequence[Arch]) -> list[Arch]:
+    """Filter a module's own archs: `9.0` keeps all of that number, and `100f` drops `sm_100a`."""
+    return [
+        arch
+        for arch in own
+        if any(
+            arch.number == other.number and (not other.suffix or arch.suffix in ("", other.suffix))
+            for other in asked
+        )
+    ]
+
+
+def _installed_gpus() -> list[int]:
+    import ctypes
+
+    count, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    numbers = set()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        pass
+    else:
+        if driver.cuInit(0) == 0:
+            driver.cuDeviceGetCount(ctypes.byref(count))
+        for device in range(count.value):
+            driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+            numbers.add(major.value * 10 + minor.value)
+    if not numbers:
+        raise ConfigError("the arch `native` needs a GPU, and none was found; name one, like sm_80")
+    return sorted(numbers)

@@ -1,0 +1,1 @@
+"""The caches: a local store, the results kept in it, and a remote store behind it."""

@@ -1,0 +1,153 @@
+"""The results of one build's jobs, and the one place that decides whether a stored one is stale.
+
+A job's key covers all that is known before it runs. Under the key lie a few results, each with
+the lists of names that its compile asked for. One is valid if every name is still as it was then.
+"""
+
+import io
+import os
+from collections.abc import Iterable
+from typing import IO
+
+import msgspec
+
+from batchjit.cache.store import Store
+from batchjit.inputs import Inputs
+from batchjit.jobs import Job, Result
+from batchjit.units import MIB
+from batchjit_workers.protocol import Reads, Reply, digest
+
+RESULTS = msgspec.msgpack.Decoder(list[Result])
+READS = msgspec.msgpack.Decoder(Reads)
+
+# How many states of its headers a job remembers, for reverts and for switching branches.
+MAX_RESULTS = 16
+_BYTES_IN_MEMORY = 64 * MIB
+
+
+class Spool:
+    """The images in play, out of reach of eviction and, past a size, out of memory."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] = io.BytesIO()
+        self._places: dict[str, tuple[int, int]] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._places
+
+    def add(self, key: str, data: bytes) -> None:
+        if key in self._places:
+            return
+        end = self._file.seek(0, os.SEEK_END)
+        if isinstance(self._file, io.BytesIO) and end + len(data) > _BYTES_IN_MEMORY:
+            import tempfile
+
+            held, self._file = self._file, tempfile.TemporaryFile()  # noqa: SIM115
+            self._file.write(held.getbuffer())
+        self._file.write(data)
+        self._places[key] = end, len(data)
+
+    def read(self, key: str) -> bytes:
+        start, size = self._places[key]
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Results:
+    def __init__(self, store: Store, inputs: Inputs) -> None:
+        self.store = store
+        self.known: dict[Job, Result] = {}
+        self.spool = Spool()
+        self._inputs = inputs
+        self._lists: dict[str, Reads | None] = {}
+        self._valid: dict[str, bool] = {}
+
+    def reads(self, list_digest: str) -> Reads | None:
+        if self._lists.get(list_digest) is None:
+            self._lists[list_digest] = self.store.load("reads", list_digest, READS)
+        return self._lists[list_digest]
+
+    def add_reads(self, reads: Reads) -> str:
+        payload = msgspec.msgpack.encode(reads)
+        list_digest = digest(payload)
+        if self.reads(list_digest) is None:
+            self._lists[list_digest] = reads
+            self.store.put("reads", list_digest, payload)
+        return list_digest
+
+    def is_current(self, list_digest: str) -> bool:
+        if list_digest not in self._valid:
+            reads = self.reads(list_digest)
+            if reads is None:
+                return False
+            self._valid[list_digest] = not self._inputs.differences(reads)
+        return self._valid[list_digest]
+
+    def find(self, job: Job) -> Result | None:
+        """Look a job up, once all that it needs is known."""
+        for result in self.store.load("result", job.key(self.known), RESULTS) or ():
+            if all(map(self.is_current, result.reads)):
+                self.store.touch("blob", result.digest)
+                self.known[job] = result
+                return result
+        return None
+
+    def hold(self, job: Job) -> bool:
+        """Bring a known result's bytes into the spool. If they are lost, so is the result."""
+        key = self.known[job].digest
+        if key not in self.spool:
+            data = self.store.get("blob", key)
+            if data is None:
+                del self.known[job]
+                return False
+            self.spool.add(key, data)
+        return True
+
+    def data(self, job: Job) -> bytes:
+        return self.spool.read(self.known[job].digest)
+
+    def record(self, job: Job, reply: Reply, lists: Iterable[Reads | str], *, keep: bool) -> Result:
+        """Take a worker's reply. A list of reads is given whole, or by its digest."""
+        reads = tuple(each if isinstance(each, str) else self.add_reads(each) for each in lists)
+        result = Result(
+            digest(reply.data), len(reply.data), reply.contents, reply.diagnostics, reads
+        )
+        if keep:
+            self.keep(job.key(self.known), result, reply.data)
+        self.spool.add(result.digest, reply.data)
+        self.known[job] = result
+        return result
+
+    def keep(self, key: str, result: Result, data: bytes) -> None:
+        self.store.put("blob", result.digest, data)
+        self.store.save("result", key, merged(result, self.store.load("result", key, RESULTS)))
+
+    def resolve(self, jobs: list[Job], wanted: dict[Job, str | None]) -> list[Job]:
+        """Look all jobs up, and return those that must run.
+
+        `wanted` has the final jobs, each with the digest of the copy that is already in place.
+        Bytes are read only where they will be used, so a build with nothing to do reads none.
+        """
+        for job in jobs:
+            if all(each in self.known for each in job.needs):
+                self.find(job)
+        while True:
+            for job in jobs:
+                if job in self.known and not all(each in self.known for each in job.needs):
+                    del self.known[job]
+            pending = [job for job in jobs if job not in self.known]
+            used = [each for job in pending for each in job.needs if each in self.known]
+            used += [
+                job
+                for job, present in wanted.items()
+                if job in self.known and self.known[job].digest != present
+            ]
+            if all([self.hold(job) for job in dict.fromkeys(used)]):  # noqa: C419 - try them all
+                return pending
+
+
+def merged(result: Result, others: list[Result] | None) -> list[Result]:
+    return [result, *(each for each in others or () if each.reads != result.reads)][:MAX_RESULTS]

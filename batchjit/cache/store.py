@@ -1,0 +1,200 @@
+"""The local store: checksummed files, written atomically and evicted least recently used first.
+
+No locks are needed. An entry appears by rename, so a reader sees all of it or none, and whatever
+else happens to it (damage, eviction by another build) makes it a miss.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from batchjit.units import MIB
+
+T = TypeVar("T")
+
+FORMAT = "batchjit-v1"
+
+_SHELF = re.compile(r"[0-9a-f]{2}")
+_ENTRY = re.compile(r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history)(\.[0-9a-f]{12}\.tmp)?")
+_CHECKSUM_BYTES = 32
+_LEDGER_STEP = 16 * MIB
+_LEDGER_LINES = 1000
+_ABANDONED_SECONDS = 3600
+
+
+def entry_name(kind: str, key: str) -> str:
+    return f"{FORMAT}/{key[:2]}/{key[2:]}.{kind}"
+
+
+def _checksum(kind: str, key: str, payload: bytes | memoryview) -> bytes:
+    # The name is covered too, so an entry under the wrong name counts as damaged.
+    checksum = hashlib.sha256(entry_name(kind, key).encode())
+    checksum.update(payload)
+    return checksum.digest()
+
+
+def seal(kind: str, key: str, payload: bytes) -> bytes:
+    return _checksum(kind, key, payload) + payload
+
+
+def unseal(kind: str, key: str, data: bytes) -> bytes | None:
+    payload = data[_CHECKSUM_BYTES:]
+    return payload if data[:_CHECKSUM_BYTES] == _checksum(kind, key, payload) else None
+
+
+def decode(payload: bytes | None, decoder: msgspec.msgpack.Decoder[T]) -> T | None:
+    try:
+        return None if payload is None else decoder.decode(payload)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+
+
+class Store:
+    def __init__(
+        self,
+        folder: str | None,
+        size_cap: int,
+        warn: Callable[[str], None],
+        *,
+        frozen: bool = False,
+    ) -> None:
+        """With no folder, the store holds nothing. A frozen one is only read."""
+        self.folder = folder
+        self._size_cap = size_cap
+        self._warn = warn
+        self._writable = folder is not None and not frozen
+        self._warned = False
+        self._uncounted = 0
+
+    def get(self, kind: str, key: str) -> bytes | None:
+        if self.folder is None:
+            return None
+        try:
+            descriptor = os.open(f"{self.folder}/{entry_name(kind, key)}", os.O_RDONLY)
+        except OSError:
+            return None
+        try:
+            data = os.read(descriptor, 1 << 14)
+            if len(data) == 1 << 14:
+                with open(descriptor, "rb", closefd=False) as file:
+                    data += file.read()
+            self._mark_used(descriptor)
+        except OSError:
+            return None
+        finally:
+            os.close(descriptor)
+        return unseal(kind, key, data)
+
+    def load(self, kind: str, key: str, decoder: msgspec.msgpack.Decoder[T]) -> T | None:
+        return decode(self.get(kind, key), decoder)
+
+    def touch(self, kind: str, key: str) -> None:
+        self._mark_used(f"{self.folder}/{entry_name(kind, key)}")
+
+    def _mark_used(self, file: int | str) -> None:
+        if self._writable:
+            try:  # noqa: SIM105 - this runs for every hit, and suppress() is slow
+                os.utime(file)
+            except OSError:
+                pass
+
+    def put(self, kind: str, key: str, payload: bytes) -> None:
+        if not self._writable:
+            return
+        path = f"{self.folder}/{entry_name(kind, key)}"
+        temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+        try:
+            try:
+                file = open(temporary, "xb", buffering=0)  # noqa: SIM115
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                file = open(temporary, "xb", buffering=0)  # noqa: SIM115
+            with file:
+                rest = memoryview(seal(kind, key, payload))
+                while rest:
+                    rest = rest[file.write(rest) :]
+            os.replace(temporary, path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            # Not found: `cache clear` ran in between, which is no fault of the cache.
+            if not self._warned and not isinstance(error, FileNotFoundError):
+                self._warned = True
+                self._warn(f"cannot write to the cache in {self.folder}: {error.strerror}")
+            return
+        self._uncounted += len(payload) + _CHECKSUM_BYTES
+        if self._uncounted > _LEDGER_STEP:
+            self.settle()
+
+    def save(self, kind: str, key: str, value: object) -> None:
+        self.put(kind, key, msgspec.msgpack.encode(value))
+
+    def settle(self) -> None:
+        """Add what was written to the ledger, and evict if the total is over the cap.
+
+        The ledger spares each build a walk over the whole store. It can only be a little off,
+        and each prune rewrites it from the files.
+        """
+        if not self._uncounted:
+            return
+        with contextlib.suppress(OSError), open(self._ledger(), "ab+", buffering=0) as ledger:
+            ledger.write(b"%d\n" % self._uncounted)
+            self._uncounted = 0
+            ledger.seek(0)
+            lines = ledger.read().split()
+            sound = len(lines) < _LEDGER_LINES and all(map(bytes.isdigit, lines))
+            if not sound or sum(map(int, lines)) > self._size_cap:
+                self.prune(self._size_cap, headroom=0.1)
+
+    def _ledger(self) -> str:
+        return f"{self.folder}/{FORMAT}/ledger"
+
+    def files(self) -> Iterator[tuple[str, os.stat_result]]:
+        """The store's own files, and nothing else that may lie among them."""
+        for shelf in _listing(f"{self.folder}/{FORMAT}"):
+            if _SHELF.fullmatch(shelf.name) and shelf.is_dir(follow_symlinks=False):
+                for file in _listing(shelf.path):
+                    if _ENTRY.fullmatch(file.name):
+                        with contextlib.suppress(OSError):
+                            yield file.path, file.stat(follow_symlinks=False)
+
+    def prune(self, size: int, headroom: float = 0.0) -> tuple[int, int]:
+        """Evict down to `size`. Returns the number of files and of bytes removed."""
+        files = sorted(self.files(), key=lambda each: each[1].st_mtime_ns)
+        total = before = sum(status.st_size for _, status in files)
+        target = size * (1 - headroom) if total > size else size
+        removed = 0
+        for path, status in files:
+            abandoned = path.endswith(".tmp") and time.time() - status.st_mtime > _ABANDONED_SECONDS
+            if total > target or abandoned or not size:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+                total -= status.st_size
+                removed += 1
+        if files:
+            with open(self._ledger(), "w") as ledger:
+                ledger.write(f"{total}\n")
+        return removed, before - total
+
+    def clear(self) -> tuple[int, int]:
+        counts = self.prune(0)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._ledger())
+        top = f"{self.folder}/{FORMAT}"
+        for folder in [*(each.path for each in _listing(top) if _SHELF.fullmatch(each.name)), top]:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+        return counts
+
+
+def _listing(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []

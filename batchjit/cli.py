@@ -1,0 +1,157 @@
+"""The command line."""
+
+import argparse
+import gc
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from batchjit import events, options
+from batchjit.control import Background
+from batchjit.errors import BatchjitError, ConfigError, suggest
+from batchjit.session import Session
+from batchjit.terminal import Terminal
+
+_BUILD_FLAGS = [
+    ("-j --jobs", "N", "jobs at once (default: the CPUs available)"),
+    ("--out", "DIR", "the output folder, in place of the manifest's"),
+    ("--module", "NAME", "build only this module; repeatable"),
+    ("--arch", "LIST", "replace the default archs, and filter each module's own"),
+    ("--profile", "NAME", "apply [profiles.NAME]"),
+    ("--cuda", "VERSION", "which installed compilers to use: 12, 13 or one like 13.0"),
+    ("--cache-dir", "DIR", "the local cache (default: ~/.cache/batchjit)"),
+    ("--no-cache", None, "neither read nor write any cache"),
+    ("--no-pch", None, "use no precompiled headers"),
+    ("--pch-heap", "SIZE", "the starting size of the PCH heap (default: 1GiB)"),
+    ("--max-memory", "SIZE", "memory for the workers (default: most of what is available)"),
+    ("--timeout", "SECONDS", "fail a job that takes longer"),
+    ("--keep-going", None, "after a failure, run every job that can still run"),
+    ("--dry-run", None, "list the jobs that would run, and write nothing"),
+    ("--explain", None, "say why each job runs"),
+    ("--json", None, "print one JSON event a line on standard output"),
+    ("--depfile", "FILE", "write the inputs for make, ninja or CMake"),
+    ("--report", "FILE.html", "write a timeline and a table of resources"),
+    ("--junit", "FILE", "write the jobs as JUnit XML"),
+    ("--remote-cache", "URL", "a shared folder or an object store, behind the local cache"),
+    ("--remote-cache-read-only", None, "take from the remote cache, but add nothing"),
+    ("--shard", "I/N", "run one share of the compiles, into the caches only"),
+    ("--dask", "ADDRESS", "run the jobs on this Dask scheduler's workers"),
+]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        unknown = message.removeprefix("unrecognized arguments: ")
+        if unknown != message and unknown.startswith("--"):
+            flags = [names.split()[-1] for names, _, _ in _BUILD_FLAGS]
+            close = suggest(unknown.split()[0].partition("=")[0], flags)
+            message += f"; {close}" if close.endswith("?") else ""
+        self.exit(2, f"error: {message}\nsee `{self.prog} --help`\n")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        import importlib.metadata
+
+        print("batchjit", importlib.metadata.version("batchjit"))
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="batchjit", description="Build CUDA kernels into fatbins.", allow_abbrev=False
+    )
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+    for parser in (
+        command("build", "build once"),
+        command("watch", "build, then rebuild on change"),
+    ):
+        parser.add_argument("manifest", nargs="?", help="a file or folder (default: search upward)")
+        for names, value, text in _BUILD_FLAGS:
+            if value is None:
+                parser.add_argument(*names.split(), action="store_const", const=True, help=text)
+            else:
+                action = "append" if names in ("--module", "--arch") else "store"
+                parser.add_argument(*names.split(), action=action, metavar=value, help=text)
+
+    parser = command("init", "write a manifest for a folder's .cu files, or a starter project")
+    parser.add_argument("folder", nargs="?", default=".", metavar="DIR")
+
+    parser = command("inspect", "show an output folder's kernels, resources and GPUs")
+    parser.add_argument("out", nargs="?", metavar="OUT", help="default: the manifest's")
+    parser.add_argument("--json", action="store_true", help="print JSON on standard output")
+
+    parser = command("diff", "compare two builds")
+    parser.add_argument("old", metavar="OLD", help="an index.json, or its folder")
+    parser.add_argument("new", metavar="NEW", help="an index.json, or its folder")
+    parser.add_argument("--markdown", action="store_true", help="print Markdown")
+    text = "exit with 1 on more registers, spills or stack, or a lost kernel or arch"
+    parser.add_argument("--fail-on-regression", action="store_true", help=text)
+
+    parser = command("doctor", "show the compilers and headers in use, and what is missing")
+    parser.add_argument("--cuda", metavar="VERSION", help="look at this version")
+
+    parser = command("cache", "show, shrink or empty the local cache")
+    parser.add_argument("action", choices=["stats", "prune", "clear"])
+    parser.add_argument("--cache-dir", metavar="DIR", help="default: ~/.cache/batchjit")
+    parser.add_argument("--max-size", metavar="SIZE", help="for prune (default: the size cap)")
+    parser.add_argument("--json", action="store_true", help="print JSON on standard output")
+    return top
+
+
+def _build(arguments: argparse.Namespace) -> int:
+    terminal = Terminal(json=bool(arguments.json))
+    watching = arguments.command == "watch"
+    try:
+        chosen = options.resolve(vars(arguments))
+        session = Session(arguments.manifest, chosen, terminal, lasting=watching)
+    except ConfigError as error:
+        terminal(events.Diagnostic("error", str(error)))
+        terminal(events.Summary(False, 0, 0, 0, 0, events.PchSummary(), 0.0))
+        return 2
+    with session:
+        if watching:
+            from batchjit.commands.watch import watch
+
+            watch(session, terminal.say)
+        # The plan is many small objects that all live to the end; looking for cycles is waste.
+        gc.set_threshold(100_000)
+        try:
+            Background(session.build).result()
+        except BatchjitError as error:
+            return 2 if isinstance(error, ConfigError) else 1
+    return 0
+
+
+def _interrupt(*_: object) -> None:
+    # A second signal must not cut the clean-up short.
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, _interrupt)
+    try:
+        if arguments.command in ("build", "watch"):
+            return _build(arguments)
+        status: int = importlib.import_module(f"batchjit.commands.{arguments.command}").run(
+            arguments
+        )
+        return status
+    except (BatchjitError, OSError) as error:
+        if not isinstance(error, BrokenPipeError):
+            print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

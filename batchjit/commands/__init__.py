@@ -1,0 +1,1 @@
+"""The commands other than `build`, each imported only when it runs."""

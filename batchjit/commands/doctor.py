@@ -1,0 +1,83 @@
+"""`batchjit doctor`: what would be loaded from where, and the command that mends each gap."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import os
+import re
+import sys
+
+from batchjit import options, toolchain
+from batchjit.errors import ConfigError
+from batchjit.executors.server import ForkServer
+from batchjit.manifest import load
+from batchjit_workers.protocol import Abilities, Probe, read_file
+
+_HEADER_VERSIONS = {
+    "cuda": ("cuda_runtime_api.h", rb"CUDART_VERSION +(\d+)0(\d)\d\b"),
+    "cccl": ("cuda/std/__cccl/version.h", rb"define CCCL_VERSION +(\d+)\d\d(\d)\d\d\d\b"),
+}
+
+
+def _wanted(arguments: argparse.Namespace) -> str | None:
+    cuda = options.resolve({"cuda": arguments.cuda}).cuda
+    with contextlib.suppress(ConfigError):
+        return cuda or load.load(load.find(None)).cuda
+    return cuda
+
+
+def _probe(cuda: str | None) -> Abilities:
+    server = ForkServer(toolchain.find(cuda).libraries)
+    with contextlib.closing(server):
+        reply = server.ask(Probe())
+    if reply.abilities is None:
+        raise ConfigError(reply.diagnostics[0].message)
+    return reply.abilities
+
+
+def run(arguments: argparse.Namespace) -> int:
+    cuda = _wanted(arguments)
+    major, found, _, header_dirs = toolchain.survey(cuda)
+    abilities, problems = None, []
+    try:
+        abilities = _probe(cuda)
+    except ConfigError as error:
+        problems.append(str(error))
+
+    rows = [("python", sys.version.split()[0], sys.executable)]
+    for package in ("batchjit", "cuda-bindings"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            distribution = importlib.metadata.distribution(package)
+            rows.append((package, distribution.version, str(distribution.locate_file(""))))
+    for part, (file, *_) in toolchain.PARTS.items():
+        place, version = found.get(part, "missing"), ""
+        if file.startswith("lib"):
+            version = "{}.{}".format(*getattr(abilities, part)) if abilities else ""
+        else:
+            place = place.removesuffix(file.removeprefix("include"))
+            name, pattern = _HEADER_VERSIONS.get(part, ("", b"$^."))
+            if match := re.search(pattern, read_file(f"{place}/{name}") or b""):
+                version = b".".join(match.groups()).decode()
+            part += " headers"
+        rows.append((part, version, place))
+    if abilities:
+        version = "{}.{}".format(*abilities.nvrtc)
+        rows.append(("archs", "", " ".join(f"sm_{number}" for number in abilities.archs)))
+        rows.append(("PCH", "", "yes" if abilities.pch else "no; it needs NVRTC 12.8 or newer"))
+        rows.append(("header trace", "", "yes" if abilities.traced else "no; nothing is cached"))
+        if not any(os.path.exists(f"{each}/curand_kernel.h") for each in header_dirs):
+            wheel = "nvidia-curand" + "-cu12" * (major == 12)
+            rows.append(("cuRAND headers", "", f"none; if you need them: pip install {wheel}"))
+        if missing := [part for part in toolchain.PARTS if part not in found]:
+            problems.append(
+                f"headers are missing; run: {toolchain.install_command(missing, version)}"
+            )
+        if abilities.nvjitlink < abilities.nvrtc:
+            mend = toolchain.install_command(["nvjitlink"], version)
+            problems.append(f"nvJitLink is older than NVRTC, and cannot link; run: {mend}")
+    rows.append(("cache", "", options.resolve({}).cache_dir or ""))
+
+    lines = [f"{name:<15} {version:<8} {text}" for name, version, text in rows]
+    lines += [f"problem: {problem}" for problem in problems] or ["no problems found"]
+    print("\n".join(lines), file=sys.stderr)
+    return 2 if problems else 0

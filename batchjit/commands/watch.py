@@ -1,0 +1,119 @@
+"""`batchjit watch`: build, and build again whenever an input differs from what the build saw.
+
+File events only say when to look. What counts is the comparison with the build's snapshot, so
+saving by rename, switching branches and the build's own output need no special case.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import watchfiles
+
+from batchjit.control import Background, Picker, Stopped
+from batchjit.errors import BatchjitError
+from batchjit.jobs import CompileJob, Job
+from batchjit.session import Session
+
+_TICK_MILLISECONDS = 100
+# Every so many ticks the files are compared anyway, for changes that give no event (NFS).
+_TICKS_BETWEEN_LOOKS = 10
+
+
+def watch(session: Session, say: Callable[[str], None]) -> NoReturn:
+    watcher = _Watcher(session)
+    while True:
+        build = Background(session.build)
+        try:
+            watcher.follow(build, say)
+        finally:
+            build.abandon()
+
+
+class _Watcher:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._events: Iterator[object] = iter(())
+        self._folders: set[str] = set()
+
+    def follow(self, build: Background, say: Callable[[str], None]) -> None:
+        """Return once the build has ended and another is due."""
+        ended = False
+        due: set[str] = set()
+        ticks = 0
+        while not (ended and due):
+            stirred = self._wait(build if due else None)
+            ticks += 1
+            if not ended and build.done.is_set():
+                ended = stirred = True
+                with contextlib.suppress(BatchjitError, Stopped):
+                    build.result()
+                if not due:
+                    say("watching for changes; Ctrl-C stops")
+            if stirred or ticks % _TICKS_BETWEEN_LOOKS == 0:
+                inputs = self._session.inputs
+                names = [name for name in inputs.states.copy() if _is_users(name)]
+                self._arm(inputs.folders(names))
+                if changed := inputs.changed(names) - due:
+                    due |= changed
+                    build.control.stop(self._outdated(set(due)))
+
+    def _wait(self, build: Background | None) -> bool:
+        """Wait a tick for events, or for the end of a build that was told to stop."""
+        if build:
+            build.done.wait(_TICK_MILLISECONDS / 1000)
+            return True
+        try:
+            return bool(next(self._events))
+        except (StopIteration, OSError, RuntimeError):
+            # Not armed yet, or a folder went away, or the system is out of watches.
+            pause = bool(self._folders)
+            self._folders = set()
+            if pause:
+                time.sleep(_TICK_MILLISECONDS / 1000)
+            return True
+
+    def _arm(self, folders: set[str]) -> None:
+        # A folder that was deleted and made again is another folder, under the same name.
+        identities = {f"{os.stat(each).st_ino} {each}" for each in folders if os.path.isdir(each)}
+        if identities != self._folders:
+            self._folders = identities
+            events = watchfiles.watch(
+                *folders,
+                watch_filter=None,
+                recursive=False,
+                debounce=200,
+                step=15,
+                rust_timeout=_TICK_MILLISECONDS,
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+            )
+            self._events = _primed(events)
+
+    def _outdated(self, changed: set[str]) -> Picker:
+        pipeline, inputs = self._session.pipeline, self._session.inputs
+        manifest = os.path.basename(self._session.manifest_path)
+        sources = inputs.sources() | inputs.globs.keys()
+
+        def picks(job: Job) -> bool:
+            if not isinstance(job, CompileJob) or not pipeline:
+                return False
+            if manifest in changed or job.recipe.source in changed:
+                return True
+            names = pipeline.names_read(job)
+            # For a first compile, nobody knows yet which headers it reads.
+            return bool(changed - sources if names is None else changed & names)
+
+        return picks
+
+
+def _primed(events: Iterator[object]) -> Iterator[object]:
+    """The first tick after arming counts as an event, since it starts to listen only then."""
+    for number, event in enumerate(events):
+        yield event or number == 0
+
+
+def _is_users(name: str) -> bool:
+    return not name.startswith("<") or name.startswith("<package:")

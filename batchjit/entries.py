@@ -1,0 +1,89 @@
+"""Describe a built fatbin for the index: its kernels by the names that people write."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from batchjit.cache.results import Results
+from batchjit.index import Entry, Image
+from batchjit.jobs import CompileJob, Job, PackJob
+from batchjit_workers.protocol import Contents
+
+
+def describe(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
+    """The entry, and a message for each listed name that an image lacks."""
+    kernels: dict[str, str] = {}
+    images, problems = [], []
+    for arch, maker in zip(job.archs, job.needs, strict=True):
+        contents = results.known[maker].contents
+        names = _names(contents, _listed(maker, results), job.expected)
+        # LTO-IR is not listed when another image can say what it holds.
+        if arch.kind != "lto":
+            problems += [
+                f"`{name}` is listed in `kernels`, but the {arch} image does not hold it;"
+                " define it in one of the module's sources"
+                for name, symbol in names.items()
+                if symbol not in contents.kernels and symbol not in contents.variables
+            ]
+        own = {
+            name: symbol
+            for name, symbol in names.items()
+            if kernels.setdefault(name, symbol) != symbol
+        }
+        resources = {n: contents.resources[s] for n, s in names.items() if s in contents.resources}
+        ptx_version = contents.ptx_version if arch.kind == "compute" else None
+        images.append(Image(str(arch), resources if arch.kind == "sm" else None, ptx_version, own))
+    result = results.known[job]
+    entry = Entry(
+        name=job.module.name,
+        variant=job.variant,
+        file=job.file,
+        sha256=result.digest,
+        size=result.size,
+        kernels=kernels,
+        images=images,
+        compress=job.compress,
+        code_file=job.code_file,
+    )
+    return entry, problems
+
+
+def _listed(maker: Job, results: Results) -> dict[str, str]:
+    if isinstance(maker, CompileJob):
+        return results.known[maker].contents.lowered
+    return {name: symbol for job in maker.needs for name, symbol in _listed(job, results).items()}
+
+
+def _names(contents: Contents, listed: dict[str, str], expected: Iterable[str]) -> dict[str, str]:
+    names = dict(listed)
+    # A listed instantiation keeps the spelling that it was given, and gets no second name.
+    taken = {symbol for name, symbol in listed.items() if "<" in name}
+    short = {s: _short(text) for s, text in contents.kernels.items() if s not in taken}
+    uses = Counter(short.values())
+    for symbol, name in sorted(short.items()):
+        if uses[name] > 1:
+            name = contents.kernels[symbol].removeprefix("void ")
+        # Two sources may each have a static kernel of one signature.
+        names[name if names.get(name, symbol) == symbol else symbol] = symbol
+    for name in expected:
+        everything = (contents.kernels | contents.variables).items()
+        wanted = _squeezed(name.removeprefix("&"))
+        spelled = (s for s, text in everything if wanted in (s, _squeezed(_short(text))))
+        names.setdefault(name, next(spelled, ""))
+    return dict(sorted(names.items()))
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"\s+", "", name)
+
+
+def _short(signature: str) -> str:
+    """A demangled function without its return type and its parameters."""
+    if not signature.endswith(")"):
+        return signature
+    depth = 0
+    for position in reversed(range(len(signature))):
+        depth += {")": 1, "(": -1}.get(signature[position], 0)
+        if not depth:
+            break
+    return signature[:position].removeprefix("void ").replace("(anonymous namespace)::", "")

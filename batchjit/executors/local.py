@@ -1,0 +1,123 @@
+"""Run requests in workers forked on this machine."""
+
+import contextlib
+import os
+import resource
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Hashable
+
+import anyio
+
+from batchjit import resources
+from batchjit.executors.host import Host
+from batchjit.executors.server import ForkServer, WorkerDied, take_reply
+from batchjit.jobs import Job
+from batchjit.units import GIB, MIB
+from batchjit_workers import protocol
+from batchjit_workers.protocol import Compile, Pack, Reply, Request
+
+_SERVER_BYTES = 48 * MIB
+# A worker that has grown past this is not kept for another job.
+_IDLE_BYTES = 160 * MIB
+
+
+class Worker:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self.connection = connection
+        # What it has compiled with. None while it has only packed fatbins, which leaves no state.
+        self.habit: Hashable = None
+        self.resident_bytes = 0
+
+    async def ask(self, request: Request) -> Reply:
+        rest, buffer = memoryview(protocol.frame(request)), bytearray()
+        while rest:
+            try:
+                rest = rest[self.connection.send(rest) :]
+            except BlockingIOError:
+                await anyio.wait_writable(self.connection)
+            except ConnectionError:
+                break
+        while (reply := take_reply(buffer, await self._receive())) is None:
+            pass
+        return reply
+
+    async def _receive(self) -> bytes:
+        await anyio.wait_readable(self.connection)
+        try:
+            return self.connection.recv(1 << 17)
+        except ConnectionError:
+            return b""
+
+    async def retire(self) -> None:
+        """Kill the worker, and wait until its memory is free."""
+        with self.connection, contextlib.suppress(OSError):
+            self.connection.shutdown(socket.SHUT_WR)
+            while await self._receive():
+                pass
+
+
+def _habit(request: Request) -> Hashable:
+    """A worker goes on to another job only if this is the same, since NVRTC keeps state."""
+    if isinstance(request, Compile):
+        return request.options, request.list_ltoir_kernels, request.prefix and request.prefix.file
+    return None if isinstance(request, Pack) else object()
+
+
+class LocalHost(Host):
+    def __init__(self, server: ForkServer, cores: int | None, memory: int | None) -> None:
+        budget = (memory or resources.memory()) - _SERVER_BYTES
+        super().__init__("local", cores or resources.cpus(), budget)
+        self.server = server
+        self.pch_budget = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, 8 * GIB)
+        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+        self.heap_limit = address_space // 4 if address_space > 0 else 1 << 40
+        self.only: Callable[[Job], bool] | None = None
+        self._idle: list[Worker] = []
+
+    def takes(self, job: Job) -> bool:
+        return self.only is None or self.only(job)
+
+    async def run(self, request: Request, timeout: float | None) -> Reply:
+        habit = _habit(request)
+        heap = request.prefix.heap_bytes if isinstance(request, Compile) and request.prefix else 0
+        fitting = [each for each in self._idle if habit is None or each.habit == habit]
+        if fitting:
+            self._idle.remove(fitting[-1])
+        while self._idle and (
+            len(self._idle) > self.cores
+            or sum(each.resident_bytes for each in self._idle) > self.memory - self.memory_in_use
+        ):
+            try:
+                await self._idle.pop(0).retire()
+            except BaseException:
+                self._idle += fitting[-1:]
+                raise
+        try:
+            worker = fitting[-1] if fitting else Worker(self.server.fork(heap))
+        except OSError as error:
+            raise WorkerDied(f"could not start: {error}") from None
+        try:
+            with anyio.fail_after(timeout):
+                reply = await worker.ask(request)
+        except BaseException:
+            worker.connection.close()
+            raise
+        worker.habit = habit or worker.habit
+        worker.resident_bytes = reply.resident_bytes
+        if reply.ok and reply.resident_bytes < _IDLE_BYTES and type(habit) is not object:
+            self._idle.append(worker)
+        else:
+            await worker.retire()
+        return reply
+
+    def delete_pch(self, file: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self.server.scratch}/{file}")
+
+    def rest(self) -> None:
+        """Let the idle workers go. The server and its PCHs stay."""
+        while self._idle:
+            self._idle.pop().connection.close()

@@ -1,0 +1,130 @@
+"""What earlier builds of a library did and measured. It orders jobs and explains rebuilds.
+
+Nothing here decides whether a job runs, so losing it costs only speed.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from batchjit.cache.results import Results
+from batchjit.cache.store import Store
+from batchjit.events import Reason
+from batchjit.inputs import Inputs
+from batchjit.jobs import CompileJob, Job, Recipe, key_of
+from batchjit.units import MIB
+
+_MAX_REMEMBERED = 200_000
+
+
+class Past(msgspec.Struct, array_like=True):
+    recipe: Recipe
+    reads: tuple[str, ...]
+    seconds: float
+
+
+class Record(msgspec.Struct):
+    compiles: dict[str, Past] = {}
+    # By source: the most memory that one of its compiles took.
+    peak_bytes: dict[str, int] = {}
+    heap_needed: int = 0
+
+
+def _slot(job: CompileJob) -> str:
+    """What makes a job "the same one" in another build."""
+    return f"{job.module.name} {job.variant} {job.arch} {job.recipe.source}"
+
+
+def guess_seconds(job: Job) -> float:
+    if isinstance(job, CompileJob):
+        return 1.0 if b"include" in job.text else 0.05
+    return 0.2 if job.kind == "link" else 0.001
+
+
+class History:
+    def __init__(self, store: Store, name: str, profile: str | None) -> None:
+        self._store, self._key = store, key_of("history", name, profile)
+        decoder = msgspec.msgpack.Decoder(Record)
+        self.record = store.load("history", self._key, decoder) or Record()
+        self._seconds: dict[Job, float] = {}
+        self._peaks: dict[str, int] = {}
+
+    def past(self, job: Job) -> Past | None:
+        return self.record.compiles.get(_slot(job)) if isinstance(job, CompileJob) else None
+
+    def seconds(self, job: Job) -> float:
+        past = self.past(job)
+        return (past and past.seconds) or guess_seconds(job)
+
+    def memory(self, job: Job) -> int:
+        if not isinstance(job, CompileJob):
+            return 256 * MIB if job.kind == "link" else 64 * MIB
+        source = job.recipe.source
+        if peak := self._peaks.get(source) or self.record.peak_bytes.get(source):
+            return peak + peak // 8
+        # Room for a CUTLASS kernel, until the source's first compile tells the truth.
+        return 768 * MIB if b"include" in job.text else 160 * MIB
+
+    def measure(self, job: CompileJob, seconds: float, peak_bytes: int) -> None:
+        self._seconds[job] = seconds
+        source = job.recipe.source
+        self._peaks[source] = max(self._peaks.get(source, 0), peak_bytes)
+
+    def save(self, jobs: Iterable[CompileJob], results: Results) -> None:
+        compiles = self.record.compiles
+        for job in jobs:
+            if job in results.known:
+                before = compiles.pop(_slot(job), None)
+                seconds = self._seconds.get(job, before.seconds if before else 0.0)
+                compiles[_slot(job)] = Past(job.recipe, results.known[job].reads, seconds)
+        self.record.compiles = dict(list(compiles.items())[-_MAX_REMEMBERED:])
+        self.record.peak_bytes.update(self._peaks)
+        self._store.save("history", self._key, self.record)
+
+    def explain(self, job: Job, results: Results, inputs: Inputs) -> tuple[Reason, ...]:
+        if results.store.folder is None:
+            return (Reason("no-cache", "", "the cache is off"),)
+        if not isinstance(job, CompileJob):
+            return (Reason("inputs", "", "no result is cached for its inputs and options"),)
+        past = self.past(job)
+        if past is None:
+            return (Reason("new", "", "it has not been built before"),)
+        reasons = list(_differences(past.recipe, job.recipe))
+        for list_digest in past.reads:
+            reads = results.reads(list_digest) or {}
+            for name in inputs.differences(reads):
+                now = inputs.state(name)
+                verb = "was removed" if now is None else "changed" if reads[name] else "appeared"
+                reasons.append(Reason("header", name, f"{name} {verb}"))
+        uncached = (
+            "its result is not in the cache: evicted, damaged, or it uses __DATE__ or __TIME__"
+        )
+        return tuple(dict.fromkeys(reasons)) or (Reason("uncached", "", uncached),)
+
+
+def _differences(old: Recipe, new: Recipe) -> Iterator[Reason]:
+    def macros(recipe: Recipe) -> list[str]:
+        return [*recipe.options, *(f"-D{name}={value}" for name, value in recipe.macros)]
+
+    def compare(kind: str, before: list[str], after: list[str]) -> Iterator[Reason]:
+        changes = [(each, "removed") for each in before if each not in after]
+        changes += [(each, "added") for each in after if each not in before]
+        for each, verb in changes:
+            shown = each.removesuffix("=1") if each.startswith("-D") else each
+            yield Reason(kind, each, f"{kind} {shown} {verb}")
+        if before != after and not changes:
+            yield Reason(kind, "", f"the order of the {kind}s changed")
+
+    if old.compiler != new.compiler:
+        yield Reason("compiler", "", "the compiler changed")
+    if old.source_digest != new.source_digest:
+        yield Reason("source", new.source, f"{new.source} changed")
+    yield from compare("option", macros(old), macros(new))
+    yield from compare("kernel", list(old.expressions), list(new.expressions))
+    for field, subject in (
+        ("stand_ins", "the setting std_headers"),
+        ("list_ltoir_kernels", "the list of archs"),
+        ("folder", "the folder that debug info records"),
+    ):
+        if getattr(old, field) != getattr(new, field):
+            yield Reason("setting", field, f"{subject} changed")

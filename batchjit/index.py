@@ -1,0 +1,94 @@
+"""`index.json`: what an output folder holds. Later releases must keep reading format 1."""
+
+import os
+
+import msgspec
+
+from batchjit.errors import ConfigError
+from batchjit_workers.protocol import Resources, read_file
+
+FILE = "index.json"
+FORMAT = 1
+
+
+class Image(msgspec.Struct, frozen=True, omit_defaults=True):
+    arch: str
+    # For a cubin, by the names in `Entry.kernels`.
+    resources: dict[str, Resources] | None = None
+    ptx_version: str | None = None
+    # The names whose symbol in this image is not the one in `Entry.kernels`.
+    kernels: dict[str, str] = {}
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One variant of a module: one fatbin."""
+
+    name: str
+    variant: dict[str, str]
+    file: str
+    sha256: str
+    size: int
+    kernels: dict[str, str]
+    images: list[Image]
+    compress: str | None = None
+    # In a debug build, the published copy of the module's inline code.
+    code_file: str | None = None
+
+
+class Index(msgspec.Struct, frozen=True, omit_defaults=True):
+    format: int
+    name: str
+    toolchain: dict[str, str]
+    modules: list[Entry]
+    # What `emit` wrote.
+    files: list[str] = []
+
+    def listed(self) -> set[str]:
+        """The files that belong to the build, other than the index."""
+        names = {name for entry in self.modules for name in (entry.file, entry.code_file) if name}
+        # An index is data: a name in it must not lead outside its folder.
+        return {name for name in names.union(self.files) if "/" not in name and "\0" not in name}
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+def encode(index: Index) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(index), indent=1) + b"\n"
+
+
+def newer_format(data: bytes) -> int | None:
+    try:
+        found = msgspec.json.decode(data, type=_Format).format
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+    return found if found > FORMAT else None
+
+
+def is_foreign(data: bytes) -> bool:
+    """Whether this is whole JSON that never was an index, as against a damaged one."""
+    try:
+        value = msgspec.json.decode(data)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return False
+    return bool(value) and not (isinstance(value, dict) and {"format", "toolchain"} & value.keys())
+
+
+def decode(path: str, data: bytes) -> Index:
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    if newer := newer_format(data):
+        raise ConfigError(f"{path} has format {newer}, from a newer batchjit; upgrade batchjit")
+    try:
+        return msgspec.json.decode(data, type=Index)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not a batchjit index ({error}); build it again") from None
+
+
+def read(place: str) -> Index:
+    """Read an index, given its file or its folder."""
+    path = os.path.join(place, FILE) if os.path.isdir(place) else place
+    data = read_file(path)
+    if data is None:
+        raise ConfigError(f"{path} cannot be read; name an output folder or its {FILE}")
+    return decode(path, data)

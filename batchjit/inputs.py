@@ -1,0 +1,112 @@
+"""One build's snapshot of the files that it depends on, present or absent."""
+
+import glob
+import os
+import time
+from collections.abc import Iterable
+
+from batchjit_workers.protocol import Reads, View, clean_text, digest, read_file
+
+# File systems with coarse clocks can change a file twice within this time and keep one ctime.
+_CLOCK_TICK_NS = 2_000_000_000
+
+Stamp = tuple[int, int, int, int] | None
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Inputs:
+    """Each file is read and hashed once a build. Times never stand in for contents here."""
+
+    def __init__(self, root: str) -> None:
+        self.view = View(root, {})
+        self.out = ""
+        self.states: Reads = {}
+        self.globs: dict[str, list[str]] = {}
+        self._kept: dict[str, bytes] = {}
+        self._binary: set[str] = set()
+        self._stamps: dict[str, Stamp] = {}
+
+    def _read(self, name: str) -> bytes | None:
+        data = read_file(self.view.locate(name))
+        return data if data is None or name in self._binary else clean_text(data)
+
+    def content(self, name: str, *, binary: bool = False) -> bytes | None:
+        if name not in self._kept:
+            if binary:
+                self._binary.add(name)
+            data = self._read(name)
+            self.states.setdefault(name, None if data is None else digest(data))
+            if data is None:
+                return None
+            self._kept[name] = data
+        return self._kept[name]
+
+    def sources(self) -> set[str]:
+        return set(self._kept)
+
+    def state(self, name: str) -> str | None:
+        if name not in self.states:
+            data = self._read(name)
+            self.states[name] = None if data is None else digest(data)
+        return self.states[name]
+
+    def differences(self, reads: Reads) -> list[str]:
+        """The names that are not now as a compile found them."""
+        return [name for name, seen in reads.items() if self.state(name) != seen]
+
+    def glob(self, pattern: str) -> list[str]:
+        if pattern not in self.globs:
+            self.globs[pattern] = self._matches(pattern)
+        return self.globs[pattern]
+
+    def _matches(self, pattern: str) -> list[str]:
+        def is_source(name: str) -> bool:
+            path = os.path.normpath(self.view.locate(name))
+            ours = os.path.dirname(path) == self.out and path.endswith((".fatbin", ".inline.cu"))
+            return os.path.isfile(path) and not ours
+
+        return sorted(
+            filter(is_source, glob.glob(pattern, root_dir=self.view.root, recursive=True))
+        )
+
+    def changed(self, names: Iterable[str] | None = None) -> set[str]:
+        """The names and glob patterns that differ from the snapshot."""
+        found = {each for each, matches in self.globs.items() if self._matches(each) != matches}
+        for name in self.states.copy() if names is None else names:
+            stamp = _stamp(self.view.locate(name))
+            if name in self._stamps and stamp == self._stamps[name]:
+                continue
+            data = stamp and self._read(name)
+            if (None if data is None else digest(data)) != self.states[name]:
+                found.add(name)
+            elif stamp is None or time.time_ns() - stamp[3] > _CLOCK_TICK_NS:
+                self._stamps[name] = stamp
+        return found
+
+    def folders(self, names: Iterable[str]) -> set[str]:
+        """The folders in which a change to these names, or to a glob's matches, would show."""
+        paths = {self.view.locate(name) for name in names}
+        paths |= {os.path.realpath(path) for path in paths if os.path.islink(path)}
+        folders = {os.path.dirname(path) for path in paths}
+        for pattern in self.globs.copy():
+            parts = pattern.split("/")[:-1]
+            for depth in range(len(parts) + 1):
+                if depth == len(parts) or glob.has_magic("/".join(parts[: depth + 1])):
+                    inner = "/".join([*parts[:depth], ""]) or "./"
+                    matches = glob.glob(inner, root_dir=self.view.root, recursive=True)
+                    folders.update(map(self.view.locate, matches or [inner]))
+                    folders.add(self.view.locate(inner.partition("*")[0]))
+        return {_nearest_folder(folder) for folder in folders}
+
+
+def _nearest_folder(path: str) -> str:
+    while not os.path.isdir(path):
+        path = os.path.dirname(path.rstrip("/")) or "/"
+    return os.path.realpath(path)

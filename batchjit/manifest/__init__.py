@@ -1,0 +1,1 @@
+"""The manifest: finding it, reading it, and checking each key."""

@@ -1,0 +1,146 @@
+"""A TOML file whose values know their dotted key and line, for error messages."""
+
+import functools
+import os
+import re
+import tomllib
+from collections.abc import Callable, Collection
+from typing import Any, NoReturn, TypeVar
+
+from batchjit.errors import ConfigError, suggest
+from batchjit.units import MIB
+
+T = TypeVar("T")
+Value = str | bool
+
+MAX_BYTES = 4 * MIB
+MAX_DEPTH = 16
+
+_NOT_KEYS = re.compile(r'"""(?:\\.|[^\\])*?"""|\'\'\'.*?\'\'\'|(?<![^\s\]])#[^\n]*', re.DOTALL)
+# tomllib takes quadratic time over a long dotted key, so those are refused unparsed.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){200}""")
+
+
+def shown(path: str) -> str:
+    """A path as short as it can be written from the current folder."""
+    return os.path.abspath(path).removeprefix(os.getcwd().rstrip("/") + "/")
+
+
+def text_of(value: Value) -> str:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+@functools.lru_cache(maxsize=1)
+def _keys_only(text: str) -> str:
+    return _NOT_KEYS.sub(lambda found: "\n" * found[0].count("\n"), text)
+
+
+class Node:
+    def __init__(self, file: str, text: str, value: Any, key: tuple[str | int, ...] = ()) -> None:
+        self.file, self.text, self.value, self.key = file, text, value, key
+
+    def line(self) -> int:
+        """Where the key is written, or 0. tomllib keeps no positions, so this is a search."""
+        text = _keys_only(self.text)
+        position = 0
+        for part in self.key:
+            if isinstance(part, str):
+                pattern = rf"""(?<![\w-])["']?{re.escape(part)}["']?(?=[ \t]*[.=\]])"""
+                if found := re.compile(pattern).search(text, position):
+                    position = found.end()
+        return text.count("\n", 0, position) + 1 if position else 0
+
+    def where(self) -> str:
+        dotted = "".join(
+            f"[{part}]"
+            if isinstance(part, int)
+            else f".{part}"
+            if re.fullmatch(r"[\w-]+", part)
+            else f'."{part}"'
+            for part in self.key
+        )
+        line = self.line()
+        return shown(self.file) + f":{line}" * bool(line) + f": {dotted[1:]}" * bool(dotted)
+
+    def fail(self, message: str) -> NoReturn:
+        raise ConfigError(f"{self.where()}: {message}")
+
+    def child(self, part: str | int) -> "Node":
+        return Node(self.file, self.text, self.value[part], (*self.key, part))
+
+    def table(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
+        if not isinstance(self.value, dict):
+            self.fail("expected a table, like { KEY = value } or a [section]")
+        children = {name: self.child(name) for name in self.value}
+        for name, child in children.items():
+            if known is not None and name not in known:
+                child.fail(f"unknown key; {suggest(name, known)}")
+        return children
+
+    def items(self) -> list["Node"]:
+        """A list's items. Anything else stands for a list of one."""
+        if isinstance(self.value, list):
+            return [self.child(number) for number in range(len(self.value))]
+        return [self]
+
+    def string(self) -> str:
+        if not isinstance(self.value, str) or not self.value.strip():
+            self.fail("expected some text in quotes")
+        return text_of(self.scalar())
+
+    def boolean(self) -> bool:
+        if not isinstance(self.value, bool):
+            self.fail("expected true or false, without quotes")
+        return self.value
+
+    def scalar(self) -> Value:
+        if isinstance(self.value, bool):
+            return self.value
+        if not isinstance(self.value, str | int | float):
+            self.fail("expected a string, a number, true or false")
+        if re.search(r"[\0\r\n]", str(self.value)):
+            self.fail("a line break or NUL cannot stand here; write the value on one line")
+        return str(self.value)
+
+    def choice(self, choices: Collection[str]) -> str:
+        word = text_of(self.scalar())
+        if word not in choices:
+            self.fail(f"`{word}` is not a valid value; {suggest(word, choices)}")
+        return word
+
+    def parsed(self, parse: Callable[[str], T]) -> T:
+        try:
+            return parse(text_of(self.scalar()))
+        except ValueError as error:
+            self.fail(str(error))
+
+
+def parse(file: str, data: bytes) -> Node:
+    name = shown(file)
+    too_deep = f"{name}: nested more than {MAX_DEPTH} levels deep; flatten it"
+    try:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n")
+        if _LONG_KEY.search(text):
+            raise ConfigError(too_deep)
+        value = tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}:{line}: not UTF-8 text; save the file as UTF-8") from None
+    except ValueError as error:
+        place = re.search(r" \(at line (\d+), column (\d+)\)", str(error))
+        if not place:
+            raise ConfigError(f"{name}: not valid TOML: {error}") from None
+        quoted = text.split("\n")[int(place[1]) - 1][:200].replace("\t", " ")
+        raise ConfigError(
+            f"{name}:{place[1]}: not valid TOML: {str(error).replace(place[0], '')}\n"
+            f"  {quoted}\n  {'^':>{min(int(place[2]), 200)}}"
+        ) from None
+    except RecursionError:
+        raise ConfigError(too_deep) from None
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise ConfigError(too_deep)
+    return Node(file, text, value)

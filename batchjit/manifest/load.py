@@ -1,0 +1,193 @@
+"""Find a manifest and read it into modules."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from batchjit.archs import Wish
+from batchjit.errors import ConfigError, suggest
+from batchjit.manifest import document
+from batchjit.manifest.document import Node, shown
+from batchjit.manifest.matrix import Matrix, check_placeholders
+from batchjit.manifest.settings import READERS, Settings
+from batchjit.units import show_size
+from batchjit_workers.protocol import read_file
+
+_TOP_LEVEL = ["name", "out", "cuda", "emit", "defaults", "modules", "profiles"]
+_MODULE = ["sources", "each_source", "code", "kernels", "matrix", "exclude", "macros", "libraries"]
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+
+
+class Kernel(msgspec.Struct, frozen=True):
+    name: Node
+    matrix: Matrix
+    source: Node | None = None
+
+
+class Module(msgspec.Struct, frozen=True):
+    name: str
+    node: Node
+    sources: tuple[Node, ...]
+    each_source: bool
+    code: Node | None
+    kernels: tuple[Kernel, ...]
+    matrix: Matrix
+    macros: frozenset[str]
+    libraries: tuple[Node, ...]
+    settings: Settings
+    # A list that the module wrote itself, which a profile or --arch only filters.
+    own_archs: tuple[Wish, ...] | None
+    profile_archs: tuple[Wish, ...] | None
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    path: str
+    root: str
+    name: str
+    out: str
+    cuda: str | None
+    emit: tuple[str, ...]
+    modules: tuple[Module, ...]
+
+
+def parse_cuda(text: str) -> str:
+    if not re.fullmatch(r"1[23](\.\d+)?", text.strip()):
+        raise ValueError(
+            f'`{text}` is not a supported CUDA version; write 12, 13 or one like "13.0"'
+        )
+    return text.strip()
+
+
+def find(given: str | None) -> str:
+    """The manifest's absolute path, from a file, a folder, or a search upward."""
+    start = Path(os.path.abspath(given or "."))
+    if start.is_file():
+        return str(start)
+    if not start.is_dir():
+        raise ConfigError(f"{given}: no such file or folder; name a manifest, or its folder")
+    for folder in [start] if given else [start, *start.parents]:
+        if (folder / "batchjit.toml").is_file():
+            return str(folder / "batchjit.toml")
+        project = str(folder / "pyproject.toml")
+        if b"batchjit" in (read_file(project) or b"") and _section(_read(project)):
+            return project
+    raise ConfigError(
+        f"no batchjit.toml, or pyproject.toml with [tool.batchjit], in {start}"
+        f"{'' if given else ' or above it'}; `batchjit init` writes one"
+    )
+
+
+def _read(path: str) -> Node:
+    if os.path.isfile(path) and os.path.getsize(path) > document.MAX_BYTES:
+        limit = show_size(document.MAX_BYTES)
+        raise ConfigError(f"{shown(path)}: larger than {limit}; move inline code into files")
+    data = read_file(path)
+    if data is None:
+        raise ConfigError(f"{shown(path)}: cannot be read; check that it exists and is readable")
+    return document.parse(path, data)
+
+
+def _section(top: Node) -> Node | None:
+    tool = top.value.get("tool")
+    if isinstance(tool, dict) and "batchjit" in tool:
+        return top.child("tool").child("batchjit")
+    return None
+
+
+def load(path: str, profile: str | None = None) -> Manifest:
+    top = _read(path)
+    if os.path.basename(path) == "pyproject.toml":
+        top = _section(top) or top.fail("has no [tool.batchjit] table; add one")
+    for name in READERS.keys() & top.table().keys():
+        top.child(name).fail("this is a setting; move it under [defaults], a module or a profile")
+    fields = top.table(_TOP_LEVEL)
+    if "name" not in fields:
+        top.fail('`name` is missing; add a line like name = "mykernels" at the top')
+    if not _NAME.fullmatch(fields["name"].string()):
+        fields["name"].fail("use up to 100 letters, digits, `_`, `-` and `.`: it names files")
+    if "modules" not in fields or not fields["modules"].table():
+        top.fail('there are no modules; add [modules.NAME] with sources = ["kernel.cu"]')
+
+    defaults = Settings().overridden(
+        fields["defaults"].table(READERS) if "defaults" in fields else {}
+    )
+    profiles = {
+        name: node.table(READERS)
+        for name, node in (fields["profiles"].table() if "profiles" in fields else {}).items()
+    }
+    for each in profiles.values():  # A mistake shows at once, not when the profile is first used.
+        defaults.overridden(each)
+    if profile is not None and profile not in profiles:
+        top.fail(f"there is no profile `{profile}`; {suggest(profile, profiles)}")
+    chosen = profiles[profile] if profile is not None else {}
+
+    root = os.path.dirname(path)
+    out = fields["out"].string().replace("\\", "/") if "out" in fields else "build/kernels"
+    emit = fields["emit"].items() if "emit" in fields else []
+    return Manifest(
+        path=path,
+        root=root,
+        name=fields["name"].string(),
+        out=os.path.abspath(os.path.join(root, os.path.expanduser(out))),
+        cuda=fields["cuda"].parsed(parse_cuda) if "cuda" in fields else None,
+        emit=tuple(sorted({item.choice(["python", "c"]) for item in emit})),
+        modules=tuple(
+            _module(name, node, defaults, chosen)
+            for name, node in fields["modules"].table().items()
+        ),
+    )
+
+
+def _module(name: str, node: Node, defaults: Settings, profile: dict[str, Node]) -> Module:
+    fields = node.table([*_MODULE, *READERS])
+    if not name or "\0" in name:
+        node.fail("a module needs a name")
+
+    def listed(key: str) -> list[Node]:
+        return fields[key].items() if key in fields else []
+
+    code = fields.get("code")
+    if code and not isinstance(code.value, str):
+        code.fail("expected CUDA C++ in a string, like '''...'''")
+    if not listed("sources") and not code:
+        node.fail('has nothing to build; add sources = ["kernel.cu"], or `code`')
+    each_source = "each_source" in fields and fields["each_source"].boolean()
+    if each_source and code:
+        code.fail("cannot go with `each_source`; move it to a file, or to a module of its own")
+    implied = ["source"] if each_source else []
+    matrix = Matrix(fields, implied)
+    for source in listed("sources"):
+        check_placeholders(source, matrix.keys)
+    macros = [item.choice(matrix.keys) for item in listed("macros")]
+
+    own = defaults.overridden(fields)
+    settings = own.overridden(profile)
+    return Module(
+        name=name,
+        node=node,
+        sources=tuple(listed("sources")),
+        each_source=each_source,
+        code=code,
+        kernels=tuple(_kernel(item, [*matrix.keys, *implied]) for item in listed("kernels")),
+        matrix=matrix,
+        macros=frozenset(macros if "macros" in fields else matrix.keys),
+        libraries=tuple(listed("libraries")),
+        settings=settings,
+        own_archs=own.archs if "archs" in fields else None,
+        profile_archs=settings.archs if "archs" in profile else None,
+    )
+
+
+def _kernel(node: Node, module_keys: list[str]) -> Kernel:
+    fields = {"name": node}
+    if isinstance(node.value, dict):
+        fields = node.table(["name", "matrix", "exclude", "source"])
+        if "name" not in fields:
+            node.fail('`name` is missing; write { name = "kernel<{T}>", matrix = { T = [...] } }')
+    matrix = Matrix(fields, module_keys)
+    for key in ("name", "source"):
+        if key in fields:
+            check_placeholders(fields[key], [*module_keys, *matrix.keys])
+    return Kernel(fields["name"], matrix, fields.get("source"))

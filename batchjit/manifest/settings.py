@@ -1,0 +1,184 @@
+"""The settings that `[defaults]`, a module and a profile share, and how they merge."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from batchjit import archs
+from batchjit.archs import Arch, Wish
+from batchjit.manifest.document import Node, Value
+from batchjit.manifest.matrix import IDENTIFIER
+from batchjit.units import parse_size
+
+LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "file_bytes")
+
+_MACRO = re.compile(rf"({IDENTIFIER.pattern})(\([\w\s,.]*\))?")
+_RESERVED = {
+    r"-arch|--gpu-architecture|-gencode|--generate-code": "list the archs in `archs`",
+    r"--?(pch|pch-\w+|create-pch|use-pch)": "batchjit manages PCHs itself; see `pch`",
+    r"-dlto|--dlink-time-opt|-lto|-ptx": "use `lto = true`, or an lto_XX or compute_XX arch",
+    r"--?frandom-seed": "batchjit derives a seed for each source itself",
+    r"--?use-bundled-headers": "the toolkit's headers are always found",
+}
+
+
+class IncludeDir(msgspec.Struct, frozen=True):
+    node: Node
+    path: str
+    package: str | None = None
+
+
+class Settings(msgspec.Struct, frozen=True):
+    archs: tuple[Wish, ...] = ("all-major",)
+    include_dirs: tuple[IncludeDir, ...] = ()
+    # By name: the parameter list, if any, and the value.
+    defines: dict[str, tuple[str, Value]] = {}
+    std: str = "c++17"
+    options: tuple[str, ...] = ()
+    link_options: tuple[str, ...] = ()
+    debug: str = "off"
+    lto: bool = False
+    base_arch: Arch | None = None
+    pch: bool = True
+    std_headers: bool = True
+    compress: str | None = None
+    # None lifts an inherited limit.
+    limits: dict[str, int | None] = {}
+    # "gpus": a tuple of Arch; "cuda_driver": (major, minor).
+    supports: dict[str, Any] = {}
+    # Where each setting was last written.
+    nodes: dict[str, Node] = {}
+
+    def overridden(self, fields: Mapping[str, Node]) -> "Settings":
+        nodes = {name: node for name, node in fields.items() if name in READERS}
+        changes: dict[str, Any] = {"nodes": self.nodes | nodes}
+        for name, node in nodes.items():
+            old, new = getattr(self, name), READERS[name](node)
+            if name in ("options", "link_options"):
+                new = old + new
+            elif name == "include_dirs":
+                new = new + old
+            elif isinstance(new, dict):
+                new = old | new
+            changes[name] = new
+        return msgspec.structs.replace(self, **changes)
+
+
+def _archs(node: Node) -> tuple[Wish, ...]:
+    wishes = tuple(wish for item in node.items() for wish in item.parsed(archs.parse))
+    if not wishes:
+        node.fail('names no arch; write one like "sm_80"')
+    return wishes
+
+
+def _base_arch(node: Node) -> Arch | None:
+    if node.value is False:
+        return None
+    arch, *others = _archs(node)
+    if others or not isinstance(arch, Arch):
+        node.fail('expected one arch, like "compute_80"')
+    return arch._replace(kind="compute")
+
+
+def _include_dirs(node: Node) -> tuple[IncludeDir, ...]:
+    found = []
+    for item in node.items():
+        if not isinstance(item.value, dict):
+            found.append(IncludeDir(item, item.string()))
+            continue
+        fields = item.table(["package", "path"])
+        if "package" not in fields:
+            item.fail('`package` is missing; write { package = "cupy", path = "_core/include" }')
+        path = fields["path"].string() if "path" in fields else "."
+        found.append(IncludeDir(item, path, fields["package"].string()))
+    return tuple(found)
+
+
+def _defines(node: Node) -> dict[str, tuple[str, Value]]:
+    rows: list[tuple[Node, str, Value]] = []
+    if isinstance(node.value, dict):
+        rows = [(child, name, child.scalar()) for name, child in node.table().items()]
+    else:
+        for item in node.items():
+            name, equals, text = item.string().partition("=")
+            rows.append((item, name, text.strip() if equals else True))
+    defines = {}
+    for item, name, value in rows:
+        found = _MACRO.fullmatch(name.strip())
+        if not found:
+            item.fail(f"`{name}` is not a macro name; write NAME, NAME=value or NAME(x)=value")
+        defines[found[1]] = (found[2] or "", value)
+    return defines
+
+
+def _options(node: Node) -> tuple[str, ...]:
+    options: list[str] = []
+    for item in node.items():
+        option = item.string().strip()
+        for pattern, mend in _RESERVED.items():
+            if re.match(rf"(?:{pattern})(?:[= ]|$)", option):
+                item.fail(f"`{option}` cannot be given here; {mend}")
+        # nvcc users write ["-Xptxas", "-O2"] and ["-I", "dir"]; the libraries want one string.
+        last = options[-1] if options else ""
+        if last in ("-D", "-U", "-I"):
+            options[-1] += option
+        elif last in ("-Xptxas", "--ptxas-options") or (last and not option.startswith("-")):
+            options[-1] += f"={option}"
+        else:
+            options.append(option)
+    return tuple(options)
+
+
+def _std(node: Node) -> str:
+    word = str(node.scalar()).lower().removeprefix("c++")
+    if not re.fullmatch(r"\d\d", word):
+        node.fail('expected a C++ standard, like "c++17" or "c++20"')
+    return f"c++{word}"
+
+
+def _limits(node: Node) -> dict[str, int | None]:
+    limits: dict[str, int | None] = {}
+    for name, child in node.table(LIMITS).items():
+        if child.value is False or (type(child.value) is int and child.value >= 0):
+            limits[name] = None if child.value is False else child.value
+        elif isinstance(child.value, str) and name != "registers":
+            limits[name] = child.parsed(parse_size)
+        else:
+            child.fail("expected a whole number from 0 up, or false to lift the limit")
+    return limits
+
+
+def _supports(node: Node) -> dict[str, Any]:
+    fields, found = node.table(["gpus", "cuda_driver"]), dict[str, Any]()
+    if gpus := fields.get("gpus"):
+        wishes = _archs(gpus) if gpus.value != [] else ()
+        numbers = [wish.number for wish in wishes if isinstance(wish, Arch)]
+        if len(numbers) < len(wishes):
+            gpus.fail('name each GPU, like "sm_80"')
+        found["gpus"] = tuple(Arch("sm", number) for number in dict.fromkeys(numbers))
+    if driver := fields.get("cuda_driver"):
+        version = re.fullmatch(r"(\d\d)(?:\.(\d+))?(?:\.\d+)?", str(driver.scalar()))
+        if not version:
+            driver.fail('expected the CUDA version that nvidia-smi shows, like "12.4"')
+        found["cuda_driver"] = (int(version[1]), int(version[2] or 0))
+    return found
+
+
+READERS: dict[str, Callable[[Node], Any]] = {
+    "archs": _archs,
+    "include_dirs": _include_dirs,
+    "defines": _defines,
+    "std": _std,
+    "options": _options,
+    "link_options": _options,
+    "debug": lambda node: node.choice(["off", "lines", "full"]),
+    "lto": Node.boolean,
+    "base_arch": _base_arch,
+    "pch": Node.boolean,
+    "std_headers": Node.boolean,
+    "compress": lambda node: node.choice(["none", "speed", "balance", "size"]),
+    "limits": _limits,
+    "supports": _supports,
+}

@@ -1,0 +1,144 @@
+"""The output folder: taking turns at it, and publishing into it."""
+
+import contextlib
+import fcntl
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from batchjit import index
+from batchjit.errors import BuildError, ConfigError
+from batchjit.index import Index
+from batchjit.inputs import Inputs
+from batchjit.manifest.document import shown
+from batchjit_workers.protocol import digest, read_file
+
+_STAGED = ".batchjit-staged-"
+
+
+@contextlib.contextmanager
+def locked(folder: str, notice: Callable[[str], None], check: Callable[[], None]) -> Iterator[None]:
+    """Hold the folder, making it if need be. `check` may raise to give up waiting.
+
+    The lock is the kernel's, on the folder itself, so a killed build leaves nothing behind.
+    """
+    made, waited, retries = [], False, 10
+    while True:
+        missing = folder
+        while not os.path.lexists(missing):
+            made.append(missing)
+            missing = os.path.dirname(missing)
+        try:
+            os.makedirs(folder, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            # A failed build may just have removed the folder that it had made.
+            if isinstance(error, FileNotFoundError) and (retries := retries - 1) > 0:
+                continue
+            raise ConfigError(
+                f"cannot use {shown(folder)} as the output folder ({error.strerror});"
+                " change `out`, or pass --out"
+            ) from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            if not waited:
+                notice(f"waiting for another build of {shown(folder)}")
+            waited = True
+            check()
+            time.sleep(0.05)
+            continue
+        except OSError as error:
+            notice(f"cannot lock {shown(folder)} ({error.strerror}); run one build of it at a time")
+        if os.fstat(descriptor).st_nlink:
+            break
+        os.close(descriptor)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            for each in dict.fromkeys(made):
+                os.rmdir(each)
+        os.close(descriptor)
+
+
+def earlier_index(folder: str) -> Index | None:
+    """The folder's index. A damaged one counts as none, but another program's is not replaced."""
+    path = f"{folder}/{index.FILE}"
+    data = read_file(path)
+    if data is None:
+        return None
+    try:
+        return index.decode(shown(path), data)
+    except ConfigError:
+        if index.newer_format(data):
+            raise
+        if index.is_foreign(data):
+            raise ConfigError(
+                f"{shown(path)} is not batchjit's, and would be replaced; choose another `out`"
+            ) from None
+        return None
+
+
+def digest_of(folder: str, name: str) -> str | None:
+    data = read_file(f"{folder}/{name}")
+    return None if data is None else digest(data)
+
+
+def publish(folder: str, files: Mapping[str, Callable[[], bytes]], stale: set[str]) -> None:
+    """Write all files under other names, then rename them in order, then remove the stale ones."""
+    staged: dict[str, str] = {}
+    try:
+        for name, content in files.items():
+            if os.path.isdir(f"{folder}/{name}"):
+                raise BuildError(f"{shown(folder)}/{name} is a folder; move it out of the way")
+            staged[name] = f"{folder}/{_STAGED}{len(staged)}"
+            with open(staged[name], "wb") as file:
+                file.write(content())
+        for name, path in staged.items():
+            os.replace(path, f"{folder}/{name}")
+        for name in stale:
+            with contextlib.suppress(OSError):
+                os.unlink(f"{folder}/{name}")
+    except OSError as error:
+        raise BuildError(f"cannot write to {shown(folder)}: {error.strerror}") from None
+    finally:
+        # Also what a killed build left.
+        for name in os.listdir(folder) if os.path.isdir(folder) else ():
+            if name.startswith(_STAGED):
+                with contextlib.suppress(OSError):
+                    os.unlink(f"{folder}/{name}")
+
+
+def write_file(path: str, data: bytes) -> None:
+    """Write a report or a depfile, wherever the user asked for it."""
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise BuildError(f"cannot write {shown(path)}: {error.strerror}") from None
+
+
+def write_depfile(path: str, inputs: Inputs, names: set[str], others: list[str]) -> None:
+    """List what the index was made from, in the Makefile syntax that ninja and CMake read too."""
+
+    def escaped(name: str) -> str:
+        return re.sub(r"([ #:])", r"\\\1", name).replace("$", "$$")
+
+    present = {os.path.normpath(inputs.view.locate(n)) for n in names if inputs.states.get(n)}
+    # A file that appears shows as a change to its folder.
+    absent = [name for name in names if not inputs.states.get(name) and name[:1] != "<"]
+    own = {os.path.realpath(each) for each in (inputs.out, os.path.dirname(path))}
+    listed = sorted({*present, *others, *(inputs.folders(absent) - own)})
+    target = f"{inputs.out}/{index.FILE}"
+    lines = [" \\\n  ".join([f"{escaped(target)}:", *map(escaped, listed)])]
+    # Empty rules keep make going when one of them is deleted.
+    lines += [f"{escaped(each)}:" for each in listed]
+    write_file(path, os.fsencode("\n".join(lines) + "\n"))
+    # make would otherwise run the build for ever after an edit that changes no output.
+    with contextlib.suppress(OSError):
+        if max(os.stat(each).st_mtime_ns for each in listed) > os.stat(target).st_mtime_ns:
+            os.utime(target)

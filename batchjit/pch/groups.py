@@ -1,0 +1,154 @@
+"""Sort compiles into groups that can share a PCH."""
+
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable
+
+from batchjit.inputs import Inputs
+from batchjit.jobs import CompileJob, key_of
+from batchjit.pch import scan
+from batchjit.units import KIB
+from batchjit_workers.protocol import PchReport, Reads
+
+# A longer prefix gets a PCH of its own with this many jobs; what is left over needs only two.
+_SHARES = (4, 2)
+# Less header text than this parses faster than a PCH loads.
+_LIGHT_BYTES = 32 * KIB
+# A value that might read differently in a #define than in a -D stays in the options.
+_UNTRAPPABLE = re.compile(r"/[/*]|[\\#]|\?\?|^$")
+_PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
+
+
+class Family:
+    """The compiles of one source that differ only in the values of their macros."""
+
+    def __init__(self, job: CompileJob, inputs: Inputs) -> None:
+        self.jobs: list[CompileJob] = []
+        self.recipe = job.recipe
+        self.steps = scan.steps(job.text)
+        self.group: Group | None = None
+        self.waiting = 0
+        self._inputs = inputs
+
+    def siblings(self, depth: int) -> Reads:
+        """The files beside the source that its first steps would find before any other."""
+        folder = os.path.dirname(self.recipe.source)
+        names = [os.path.join(folder, name) for step in self.steps[:depth] for name in step.quoted]
+        return {name: self._inputs.state(name) for name in names}
+
+    def prefix(self, depth: int) -> Hashable:
+        """Equal for two families if their first steps read the same files in the same way."""
+        recipe = self.recipe
+        return (
+            (recipe.options, recipe.stand_ins, recipe.folder, _fixed_macros(self.jobs[0])),
+            tuple(step.text for step in self.steps[:depth]),
+            tuple(name for name, state in self.siblings(depth).items() if state),
+        )
+
+    def is_light(self, depth: int) -> bool:
+        """A guess, from the text alone. A header that is not the project's own counts as heavy."""
+        options = self.recipe.options
+        folders = [option[2:] for option in options if re.match("-I(?!<)", option)]
+        first = [f'#include "{m[1]}"'.encode() for o in options if (m := _PRE_INCLUDE.match(o))]
+        texts = [("", each) for each in first]
+        texts += [(os.path.dirname(self.recipe.source), step.text) for step in self.steps[:depth]]
+        seen, total = set(), 0
+        while texts and total < _LIGHT_BYTES:
+            here, text = texts.pop()
+            for angled, quoted in scan.INCLUDE.findall(text):
+                name = (angled or quoted).decode(errors="replace")
+                places = (os.path.join(each, name) for each in [here] * bool(quoted) + folders)
+                found = next(filter(os.path.isfile, map(self._inputs.view.locate, places)), None)
+                if not found:
+                    return False
+                if (found := os.path.realpath(found)) not in seen:
+                    seen.add(found)
+                    total += os.path.getsize(found)
+                    with open(found, "rb") as header:
+                        texts.append((os.path.dirname(found), header.read(_LIGHT_BYTES)))
+        return total < _LIGHT_BYTES
+
+
+class Group:
+    def __init__(self, families: list[Family], depth: int) -> None:
+        self.families, self.depth = families, depth
+        values: dict[str, set[str]] = {}
+        for family in families:
+            for job in family.jobs:
+                for name, value in job.recipe.macros:
+                    values.setdefault(name, set()).add(value)
+        everywhere = set.intersection(*({name for name, _ in f.recipe.macros} for f in families))
+        self.optional = tuple(sorted(values.keys() - everywhere))
+        self.trapped = tuple(n for n in sorted(values) if len(values[n]) > 1 or n in self.optional)
+        constant = [(name, *values[name]) for name in sorted(values) if name not in self.trapped]
+        self.key = key_of(families[0].prefix(depth), self.trapped, self.optional, constant)
+
+    def waiting(self) -> int:
+        return sum(family.waiting for family in self.families)
+
+
+def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
+    return tuple(macro for macro in job.recipe.macros if _UNTRAPPABLE.search(macro[1]))
+
+
+def families(jobs: Iterable[CompileJob], inputs: Inputs) -> list[Family]:
+    found: dict[Hashable, Family] = {}
+    for job in jobs:
+        recipe = job.recipe
+        key = (
+            (recipe.source, recipe.source_digest, recipe.options, recipe.stand_ins),
+            (tuple(name for name, _ in recipe.macros), _fixed_macros(job), job.module.settings.pch),
+        )
+        if key not in found:
+            found[key] = Family(job, inputs)
+        found[key].jobs.append(job)
+    return list(found.values())
+
+
+def form(
+    members: list[Family],
+    verdict: Callable[[Group], PchReport | None],
+    *,
+    singles: bool,
+    limit: int | None = None,
+) -> list[Group]:
+    """Give each family the longest prefix that enough jobs share, and set its `group`.
+
+    `verdict` says what went wrong when a group's PCH was tried, which shortens or splits it.
+    """
+    candidates: dict[tuple[int, Hashable], list[Family]] = {}
+    for family in members:
+        family.group = None
+        ends = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
+        pre_included = any(map(_PRE_INCLUDE.match, family.recipe.options))
+        for depth in [0] * pre_included + ends if family.jobs[0].module.settings.pch else ():
+            candidates.setdefault((depth, family.prefix(depth)), []).append(family)
+
+    groups: list[Group] = []
+    placed: set[Family] = set()
+    for share in (*_SHARES, *[1] * singles):
+        for (depth, _), sharing in sorted(candidates.items(), key=lambda each: -each[0][0]):
+            free = [family for family in sharing if family not in placed]
+            if sum(len(family.jobs) for family in free) >= share and not free[0].is_light(depth):
+                placed.update(free)
+                groups += _settle(Group(free, depth), verdict, singles)
+    return groups
+
+
+def _settle(
+    group: Group, verdict: Callable[[Group], PchReport | None], singles: bool
+) -> list[Group]:
+    report = verdict(group)
+    if report is None:
+        for family in group.families:
+            family.group = group
+        return [group]
+    if report.status == "dependent":
+        if report.step < 0:
+            return []
+        return form(group.families, verdict, singles=singles, limit=report.step)
+    alike: dict[Hashable, list[Family]] = {}
+    for family in group.families:
+        alike.setdefault(tuple(name for name, _ in family.recipe.macros), []).append(family)
+    parts = (form(each, verdict, singles=singles, limit=group.depth) for each in alike.values())
+    return [each for part in parts for each in part]

@@ -1,0 +1,308 @@
+"""Turn a manifest into jobs. This reads sources, and runs nothing."""
+
+import os
+import re
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from batchjit import archs, flags, variants
+from batchjit.archs import Arch
+from batchjit.errors import ConfigError, suggest
+from batchjit.events import Listener, Notice
+from batchjit.inputs import Inputs
+from batchjit.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt, Recipe, key_of
+from batchjit.manifest.document import shown
+from batchjit.manifest.load import Manifest, Module
+from batchjit.options import Options
+from batchjit.toolchain import Toolchain
+from batchjit_workers.protocol import ImageKind, clean_text, digest
+
+MAX_COMPILES = 200_000
+MAX_KERNEL_NAMES = 1_000_000
+
+_OUTPUT: dict[str, ImageKind] = {"sm": "cubin", "compute": "ptx", "lto": "ltoir"}
+
+
+class Plan(msgspec.Struct, frozen=True):
+    # Each job comes after those that it needs.
+    jobs: list[Job]
+    fatbins: list[PackJob]
+    # The modules that this build answers for, built or skipped.
+    modules: list[Module]
+
+    def compiles(self) -> list[CompileJob]:
+        return [job for job in self.jobs if isinstance(job, CompileJob)]
+
+
+def make(
+    manifest: Manifest, options: Options, toolchain: Toolchain, inputs: Inputs, emit: Listener
+) -> Plan:
+    by_name = {module.name: module for module in manifest.modules}
+    for name in options.module:
+        if name not in by_name:
+            raise ConfigError(
+                f"--module: {shown(manifest.path)} has no module `{name}`; {suggest(name, by_name)}"
+            )
+    modules = [each for each in manifest.modules if each.name in (options.module or by_name)]
+    plan = Plan([], [], modules)
+    shared: dict[object, Any] = {}
+    planners = []
+    compiles = names = 0
+    for module in modules:
+        targets = _archs(module, options, toolchain)
+        if not targets:
+            emit(Notice(f"skipping {module.name}: none of its own archs was asked for"))
+            continue
+        sources = variants.Sources(module, inputs)
+        parses = 1 if module.settings.base_arch else len(targets)
+        compiles += module.matrix.size() * sources.least() * parses
+        names += module.matrix.size() * sum(kernel.matrix.size() for kernel in module.kernels)
+        _check_size(module, compiles, names)
+        planner = _Planner(plan, shared, module, targets, toolchain, inputs)
+        planners.append((planner, module, sources))
+    for planner, module, sources in planners:
+        for variant in variants.expand(module, sources):
+            planner.add(variant)
+            _check_size(module, planner.compiles(), 0)
+
+    # Names that differ only in case would be one file once unpacked on some systems.
+    uses = Counter(job.file.lower() for job in plan.fatbins)
+    alike = Counter(name.lower() for name in by_name)
+    for job in plan.fatbins:
+        if uses[job.file.lower()] > 1 or alike[job.module.name.lower()] > 1:
+            job.file = variants.file_stem(job.module.name, job.variant, clashes=True) + ".fatbin"
+    return plan
+
+
+def _check_size(module: Module, compiles: int, names: int) -> None:
+    for count, limit, what in (
+        (compiles, MAX_COMPILES, "compiles"),
+        (names, MAX_KERNEL_NAMES, "kernel names"),
+    ):
+        if count > limit:
+            module.node.fail(
+                f"takes the build past the limit of {limit:,} {what}, counted before `exclude`;"
+                " shrink the matrix, or list the rows that go together as tables"
+            )
+
+
+def _archs(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:
+    supported = toolchain.abilities.archs
+    asked = options.arch or module.profile_archs
+    if module.own_archs is None:
+        return archs.resolve(asked or module.settings.archs, supported)
+    own = archs.resolve(module.own_archs, supported)
+    return archs.keep(own, archs.resolve(asked, supported)) if asked else own
+
+
+class _Planner:
+    """Adds one module's jobs to the plan."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        shared: dict[object, Any],
+        module: Module,
+        targets: list[Arch],
+        toolchain: Toolchain,
+        inputs: Inputs,
+    ) -> None:
+        self._plan, self._shared, self._module = plan, shared, module
+        self._targets, self._toolchain, self._inputs = tuple(targets), toolchain, inputs
+        self._flags = flags.of(module, toolchain, inputs)
+        self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
+        self._texts: dict[str, tuple[bytes, str]] = {}
+        self._libraries = [self._library(number) for number in range(len(module.libraries))]
+        self._inline = variants.inline_name(module) if module.code else None
+        self._only_ltoir = all(arch.kind == "lto" for arch in targets)
+        base = module.settings.base_arch
+        for arch in targets:
+            if base and arch.kind != "lto" and not base.reaches(arch):
+                module.settings.nodes["base_arch"].fail(
+                    f"code parsed for {base} cannot be built for {arch}; choose a `base_arch`"
+                    " without a suffix, and no higher than the lowest of `archs`"
+                )
+
+    def compiles(self) -> int:
+        count: int = self._shared.get("compiles", 0)
+        return count
+
+    def _new(self, kind: type[Any], variant: variants.Variant, **fields: Any) -> Any:
+        job = kind(id=len(self._plan.jobs), module=self._module, variant=variant.texts, **fields)
+        self._plan.jobs.append(job)
+        return job
+
+    def add(self, variant: variants.Variant) -> None:
+        module = self._module
+        names = variant.sources + ([self._inline] if self._inline else [])
+        compiled = [name for name in names if not variants.link_kind(name)]
+        listed = variants.expressions(module, variant.values, compiled, self._inputs.view.root)
+        macros = tuple(
+            (key, flags.macro_text(value))
+            for key, value in sorted(variant.values.items())
+            if key in module.macros and value is not False
+        )
+
+        def compile_for(name: str, arch: Arch, relocatable: bool) -> CompileJob:
+            return self._compile(variant, name, arch, relocatable, macros, listed.get(name, ()))
+
+        settings = module.settings
+        alone = len(names) == len(compiled) == 1 and not self._libraries
+        images: list[Job] = []
+        for arch in self._targets:
+            # An lto_XX image is left unlinked, so its libraries are the consumer's to add.
+            unlinked = arch.kind == "lto" and len(names) == len(compiled) == 1
+            if unlinked or (alone and not settings.lto and not settings.base_arch):
+                images.append(compile_for(names[0], arch, False))
+                continue
+            self._check_linkable(arch, names)
+            # nvJitLink gives PTX only from LTO-IR.
+            through_lto = settings.lto or settings.base_arch or arch.kind == "compute"
+            parsed = (settings.base_arch or arch)._replace(kind="lto") if through_lto else arch
+            inputs = [
+                self._prebuilt(name)
+                if variants.link_kind(name)
+                else compile_for(name, parsed, True)
+                for name in names
+            ]
+            images.append(self._link(variant, arch, (*inputs, *self._libraries)))
+        if settings.link_options and not any(isinstance(job, LinkJob) for job in images):
+            own = module.node.value.get("link_options")
+            if own:
+                module.node.child("link_options").fail(
+                    "this module has one source and is not linked; remove it, or set `lto = true`"
+                )
+
+        stem = variants.file_stem(module.name, variant.texts)
+        default = "balance" if self._toolchain.installation.major > 12 else "speed"
+        fatbin = self._new(
+            PackJob,
+            variant,
+            needs=tuple(images),
+            compiler=self._toolchain.identity,
+            archs=self._targets,
+            compress=settings.compress or default,
+            file=f"{stem}.fatbin",
+            expected=listed.get(None, ()),
+            code_file=self._inline if self._flags.debug else None,
+        )
+        self._plan.fatbins.append(fatbin)
+
+    def _check_linkable(self, arch: Arch, names: list[str]) -> None:
+        kinds = {name: variants.link_kind(name) for name in names}
+        lone = kinds[names[0]] if len(names) == 1 and not self._libraries else None
+        if arch.kind == "lto" and lone != "ltoir":
+            self._module.node.fail(
+                f"{arch} needs exactly one C++ source or LTO-IR file, since a fatbin gives the"
+                " linker one LTO-IR image; set `each_source = true`, or leave it out of `archs`"
+            )
+        blocking = [name for name, kind in kinds.items() if kind not in (None, "ltoir")]
+        blocking += [library.name for library in self._libraries]
+        if arch.kind == "compute" and blocking and lone != "ptx":
+            self._module.node.fail(
+                f"cannot give PTX for {arch}: the linker makes PTX only from C++ and LTO-IR, and"
+                f" {blocking[0]} is neither; give this module `archs` of its own, without {arch}"
+            )
+
+    def _compile(
+        self,
+        variant: variants.Variant,
+        name: str,
+        arch: Arch,
+        relocatable: bool,
+        macros: tuple[tuple[str, str], ...],
+        expressions: tuple[str, ...],
+    ) -> CompileJob:
+        if (arch, relocatable) not in self._options:
+            mode = ["-dlto"] if arch.kind == "lto" else ["-rdc=true"] * relocatable
+            target = arch._replace(kind="compute") if arch.kind == "lto" else arch
+            self._options[arch, relocatable] = (f"-arch={target}", *mode, *self._flags.compile)
+        text, text_digest = self._text(name)
+        recipe = Recipe(
+            compiler=self._toolchain.identity,
+            source=name,
+            source_digest=text_digest,
+            output=_OUTPUT[arch.kind],
+            options=self._options[arch, relocatable],
+            macros=macros,
+            expressions=expressions,
+            stand_ins=self._flags.stand_ins,
+            list_ltoir_kernels=self._only_ltoir,
+            folder=os.path.realpath(self._inputs.view.root) if self._flags.real_paths else None,
+        )
+        key = key_of(CompileJob.kind, recipe)
+        if key not in self._shared:
+            self._shared["compiles"] = self.compiles() + 1
+            self._shared[key] = self._new(
+                CompileJob, variant, arch=arch, recipe=recipe, recipe_key=key, text=text
+            )
+        job: CompileJob = self._shared[key]
+        return job
+
+    def _link(
+        self, variant: variants.Variant, arch: Arch, inputs: tuple[CompileJob | Prebuilt, ...]
+    ) -> LinkJob:
+        key = (arch, inputs, self._flags.link)
+        if key not in self._shared:
+            self._shared[key] = self._new(
+                LinkJob,
+                variant,
+                arch=arch,
+                needs=tuple(each for each in inputs if isinstance(each, CompileJob)),
+                compiler=self._toolchain.identity,
+                inputs=inputs,
+                options=self._flags.link,
+            )
+        job: LinkJob = self._shared[key]
+        return job
+
+    def _text(self, name: str) -> tuple[bytes, str]:
+        if name not in self._texts:
+            code = self._module.code
+            if code and name == self._inline:
+                text = clean_text(code.value.encode())
+                if self._flags.debug:
+                    # The name stays beside the manifest, so that includes resolve as ever.
+                    published = re.sub(r'["\\\n]', _octal, f"{self._inputs.out}/{name}")
+                    text = f'#line 1 "{published}"\n'.encode() + text
+            else:
+                text = self._read(name, binary=False)
+            if b"\0" in text:
+                self._module.node.fail(f"{name} holds a NUL byte; save it as UTF-8 text")
+            self._texts[name] = text, digest(text)
+        return self._texts[name]
+
+    def _read(self, name: str, *, binary: bool) -> bytes:
+        data = self._inputs.content(name, binary=binary)
+        if data is None:
+            self._module.node.fail(f"{name} cannot be read; check its permissions")
+        return data
+
+    def _prebuilt(self, name: str, label: str | None = None) -> Prebuilt:
+        if ("prebuilt", name) not in self._shared:
+            kind, data = variants.link_kind(name), self._read(name, binary=True)
+            assert kind
+            data = clean_text(data) if kind == "ptx" else data
+            self._shared["prebuilt", name] = Prebuilt(label or name, kind, data, digest(data))
+        found: Prebuilt = self._shared["prebuilt", name]
+        return found
+
+    def _library(self, number: int) -> Prebuilt:
+        node = self._module.libraries[number]
+        file = f"lib{node.string().removeprefix('lib').removesuffix('.a')}.a"
+        folders = [
+            each for each in self._toolchain.installation.library_dirs if os.path.isdir(each)
+        ]
+        for folder in folders:
+            if "/" not in file and os.path.isfile(f"{folder}/{file}"):
+                return self._prebuilt(f"{folder}/{file}", file)
+        known = [
+            n[3:-2] for each in folders for n in os.listdir(each) if re.match(r"libcu.*\.a$", n)
+        ]
+        node.fail(f"the toolkit has no {file}; {suggest(node.string(), known)}")
+
+
+def _octal(found: re.Match[str]) -> str:
+    return f"\\{ord(found[0]):03o}"

@@ -1,0 +1,67 @@
+"""Ask the loaded libraries whether they can do what is planned, before anything is compiled."""
+
+import re
+from collections.abc import Callable
+
+from batchjit.errors import ConfigError
+from batchjit.jobs import CompileJob, Job, LinkJob, Prebuilt
+from batchjit.toolchain import Toolchain, install_command
+from batchjit_workers import protocol
+from batchjit_workers.protocol import Reply, Request
+
+# Only for the wording of a refusal; the library itself decides. From each release's nvrtc.h.
+_SINCE = {
+    r"-arch=\w+_(103|121|\d+f)a?$|--?(Ofast-compile|Ofc|no-cache)": (12, 9),
+    r"-arch=\w+_(100|101|120)a?$|--?(device-float128|fdevice-time-trace)": (12, 8),
+    r"-arch=\w+_(88|110)[af]?$": (13, 0),
+    r"--warning-as-error|-Werror": (13, 1),
+    r"--?std=c\+\+23": (13, 4),
+}
+
+
+def check(jobs: list[Job], toolchain: Toolchain, ask: Callable[[Request], Reply]) -> None:
+    users: dict[str, Job] = {}
+    for options, user in {j.recipe.options: j for j in jobs if isinstance(j, CompileJob)}.items():
+        users.update(dict.fromkeys(options, user))
+    links = [job for job in jobs if isinstance(job, LinkJob)]
+    users.update({f"-arch={job.arch}": job for job in links})
+    if users:
+        reply = ask(protocol.CheckOptions(tuple(users)))
+        for refusal in reply.diagnostics:
+            if refusal.detail not in users:
+                raise ConfigError(refusal.message)
+            _refuse(refusal.detail, refusal.message, users[refusal.detail], toolchain)
+
+    abilities = toolchain.abilities
+    if any(job.needs for job in links) and abilities.nvrtc > abilities.nvjitlink:
+        versions = toolchain.versions()
+        raise ConfigError(
+            f"NVRTC {versions['nvrtc']} is newer than nvJitLink {versions['nvjitlink']}, which"
+            f" cannot link its code; run: {install_command(['nvjitlink'], versions['nvrtc'])}"
+        )
+    checked = set()
+    for job in links:
+        given = tuple(each for each in job.inputs if isinstance(each, Prebuilt))
+        if (given or job.options) and (job.arch, given, job.options) not in checked:
+            checked.add((job.arch, given, job.options))
+            inputs = tuple(protocol.LinkInput(each.name, each.kind, each.data) for each in given)
+            link = protocol.Link(inputs, str(job.arch), job.options)
+            for problem in ask(protocol.CheckLink(link, len(job.inputs) == 1)).diagnostics:
+                job.module.node.fail(problem.message)
+
+
+def _refuse(option: str, objection: str, job: Job, toolchain: Toolchain) -> None:
+    have, name = toolchain.abilities.nvrtc, f"NVRTC {toolchain.versions()['nvrtc']}"
+    since = max((v for pattern, v in _SINCE.items() if re.match(pattern, option)), default=(0, 0))
+    key, problem, mend = "options", f"does not take {option} ({objection})", "correct or remove it"
+    if option.startswith("-arch="):
+        key, problem = "archs", f"cannot build for {option.removeprefix('-arch=')}"
+        mend = f"it has {', '.join(f'sm_{number}' for number in toolchain.abilities.archs)}"
+        if job.arch and job.arch.number in (50, 52, 53, 60, 61, 62, 70, 72, 101) and have[0] > 12:
+            mend = "CUDA 12 has it: pip install 'batchjit[cu12]', and set `cuda = 12`"
+    elif option.startswith("-std="):
+        key = "std"
+    if since > have:
+        version = "{}.{}".format(*since)
+        mend = f"that needs NVRTC {version} or newer: {install_command(['nvrtc'], version)}"
+    job.module.settings.nodes.get(key, job.module.node).fail(f"{name} {problem}; {mend}")

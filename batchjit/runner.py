@@ -1,0 +1,182 @@
+"""Run jobs for the scheduler: make each request, survive a lost worker, and store the result."""
+
+import functools
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+
+from msgspec.structs import replace
+
+from batchjit.cache.results import Results
+from batchjit.executors.host import Host
+from batchjit.executors.server import WorkerDied
+from batchjit.history import History
+from batchjit.inputs import Inputs
+from batchjit.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt
+from batchjit.pch.groups import Family
+from batchjit.pch.pool import PchPool, Use
+from batchjit.progress import Progress
+from batchjit.scheduler import Lane, Machine, Offer, Rank
+from batchjit_workers import protocol
+from batchjit_workers.protocol import Compile, Reads, Reply, Request
+
+
+class Runner:
+    def __init__(
+        self,
+        results: Results,
+        inputs: Inputs,
+        history: History,
+        progress: Progress,
+        pchs: PchPool,
+        families: list[Family],
+        *,
+        timeout: float | None,
+        traced: bool,
+    ) -> None:
+        self._results, self._inputs, self._history = results, inputs, history
+        self._progress, self._pchs = progress, pchs
+        self._family: dict[Job, Family] = {job: each for each in families for job in each.jobs}
+        self._timeout, self._traced = timeout, traced
+        self.on_stored: Callable[[Job], None] | None = None
+        # For each name that a compile saw otherwise than the snapshot has it: the job and host.
+        self.strays: dict[str, tuple[Job, Host]] = {}
+
+    def needs(self, job: Job) -> Iterable[Job]:
+        return job.needs
+
+    def cost(self, job: Job) -> float:
+        return self._history.seconds(job)
+
+    def queue(self, job: Job) -> Hashable:
+        return self._family.get(job) or job.kind
+
+    def reuse(self, job: Job) -> bool:
+        # Compiles were looked up before the scheduler started. The rest had no key until now.
+        return not isinstance(job, CompileJob) and self.take_from_cache(job)
+
+    def take_from_cache(self, job: Job) -> bool:
+        if not (self._results.find(job) and self._results.hold(job)):
+            return False
+        if family := self._family.get(job):
+            family.waiting -= 1
+            self._pchs.tidy(family)
+        self._progress.cached(job, self._results.known[job])
+        return True
+
+    def offer(self, job: Job, machine: Machine) -> Offer | None:
+        assert isinstance(machine, Host)
+        if not machine.takes(job):
+            return None
+        family = self._family.get(job)
+        choice = self._pchs.choose(family, machine) if family else (Rank.NORMAL, "plain")
+        if choice is None:
+            return None
+        group = family.group if family and choice[1] == "create" else None
+        weight = group.waiting() * self.cost(job) if group else None
+        return Offer(choice[0], self._history.memory(job), weight)
+
+    def start(self, job: Job, lane: Lane) -> Callable[[], Awaitable[bool]]:
+        assert isinstance(lane.machine, Host)
+        use = None
+        if isinstance(job, CompileJob):
+            use = self._pchs.begin(job, self._family[job], lane.machine)
+        return functools.partial(self._run, job, lane.machine, lane.number, use)
+
+    async def _run(self, job: Job, host: Host, lane: int, use: Use | None) -> bool:
+        self._progress.starting(job)
+        started = time.monotonic()
+        try:
+            reply = await self._ask(host, self._request(job), use)
+        except TimeoutError:
+            reply = protocol.failure(f"timed out after {self._timeout:g} s; raise --timeout")
+        except WorkerDied as death:
+            mend = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
+            reply = protocol.failure(f"the worker died twice; the second {death}{mend}")
+        use = use if reply.pch else None
+
+        lists: list[Reads | str] = []
+        if isinstance(job, CompileJob):
+            lists = [reply.reads]
+            if use:
+                reply, lists = self._with_pch(reply, use)
+            for name in self._inputs.differences(reply.reads):
+                self.strays[name] = job, host
+            if reply.peak_bytes:
+                self._history.measure(job, reply.seconds, reply.peak_bytes)
+        if reply.ok:
+            keep = not reply.volatile and (self._traced or not isinstance(job, CompileJob))
+            result = self._results.record(job, reply, lists, keep=keep)
+            for list_digest in result.reads:
+                if not self._results.is_current(list_digest):
+                    changed = self._inputs.differences(self._results.reads(list_digest) or {})
+                    self.strays.update(dict.fromkeys(changed, (job, host)))
+            if keep and self.on_stored:
+                self.on_stored(job)
+        pch = (use.prefix.create, use.pch.creator, use.pch.report.heap_needed) if use else None
+        self._progress.ran(job, reply, f"{host.name}:{lane}", started, pch)
+        return reply.ok
+
+    def _with_pch(self, reply: Reply, use: Use) -> tuple[Reply, list[Reads | str]]:
+        """Add what the PCH stood in for: its headers' warnings, and the names that it asked for."""
+        pch = use.pch
+        pch.stored_reads = pch.stored_reads or self._results.add_reads(pch.report.reads)
+        whole = replace(reply, diagnostics=pch.report.diagnostics + reply.diagnostics)
+        return whole, [pch.stored_reads, use.family.siblings(use.group.depth) | reply.reads]
+
+    async def _ask(self, host: Host, request: Request, use: Use | None) -> Reply:
+        """A reply that has a PCH report is a success through that PCH."""
+        lives, spent = 2, 0.0
+        if use and isinstance(request, Compile):
+            report = None
+            try:
+                reply = await host.run(replace(request, prefix=use.prefix), self._timeout)
+                report, spent = reply.pch, reply.seconds
+                if reply.ok:
+                    return reply
+            except WorkerDied:
+                lives -= 1
+            finally:
+                self._pchs.finish(use, report)
+        while True:
+            try:
+                reply = await host.run(request, self._timeout)
+                return replace(reply, seconds=reply.seconds + spent) if spent else reply
+            except WorkerDied:
+                lives -= 1
+                if not lives:
+                    raise
+
+    def _request(self, job: Job) -> Request:
+        if isinstance(job, CompileJob):
+            recipe = job.recipe
+            # With one seed for all, two sources' anonymous namespaces would get the same name.
+            # The arch is left out, so that a kernel has one symbol in all its images.
+            defines = [option for option in recipe.options if option.startswith("-D")]
+            seed = protocol.digest(repr((recipe.source, recipe.macros, defines)).encode())
+            return Compile(
+                name=recipe.source,
+                text=job.text,
+                options=recipe.options,
+                macros=recipe.macros,
+                expressions=recipe.expressions,
+                seed=int(seed[:8], 16),
+                output=recipe.output,
+                view=self._inputs.view,
+                real_paths=recipe.folder is not None,
+                stand_ins=recipe.stand_ins,
+                list_ltoir_kernels=recipe.list_ltoir_kernels,
+            )
+        if isinstance(job, LinkJob):
+            return protocol.Link(
+                tuple(map(self._link_input, job.inputs)), str(job.arch), job.options
+            )
+        assert isinstance(job, PackJob)
+        images = zip(map(str, job.archs), map(self._results.data, job.needs), strict=True)
+        return protocol.Pack(tuple(images), job.compress)
+
+    def _link_input(self, each: CompileJob | Prebuilt) -> protocol.LinkInput:
+        if isinstance(each, Prebuilt):
+            return protocol.LinkInput(each.name, each.kind, each.data)
+        spills = self._results.known[each].contents.spills
+        data = self._results.data(each)
+        return protocol.LinkInput(each.recipe.source, each.recipe.output, data, spills)

@@ -1,0 +1,237 @@
+"""Run a graph of tasks on the cores of some machines: longest chain first, within memory.
+
+The scheduler knows no CUDA and prints nothing. What it must know of a task, it asks of `Work`.
+"""
+
+import bisect
+import enum
+import heapq
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import anyio
+import anyio.abc
+
+T = TypeVar("T", bound=Hashable)
+
+# How many queues with an offer are compared for each pick; it bounds the time that one takes.
+_WINDOW = 48
+# A lane stays with its last queue, whose worker is warm, unless another is this much longer.
+_LOYALTY = 2.0
+# Offers can change with time alone.
+_RECONSIDER_SECONDS = 0.5
+_FETCHERS = 128
+
+
+class Rank(enum.IntEnum):
+    LAST_RESORT = 0  # Only if nothing at all is running.
+    FILLER = 1  # Only if the core would otherwise wait.
+    NORMAL = 2
+    URGENT = 3  # Other tasks get cheaper once this one is done.
+
+
+class Offer(NamedTuple):
+    rank: Rank
+    memory: int
+    # Orders offers of one rank, in place of the task's chain.
+    weight: float | None = None
+
+
+class Machine:
+    def __init__(self, name: str, cores: int, memory: int) -> None:
+        self.name, self.cores, self.memory = name, cores, memory
+        self.memory_in_use = 0
+        self.running = 0
+
+
+class Lane:
+    """One core of a machine."""
+
+    def __init__(self, machine: Machine, number: int) -> None:
+        self.machine, self.number = machine, number
+        self.last_queue: Hashable = None
+
+
+class Work(Protocol[T]):
+    def needs(self, task: T) -> Iterable[T]: ...
+
+    def cost(self, task: T) -> float: ...
+
+    def queue(self, task: T) -> Hashable:
+        """Tasks of one queue get the same offer, so only its head is asked about."""
+
+    def reuse(self, task: T) -> bool:
+        """Finish a ready task without running it, if that can be done at once."""
+
+    def offer(self, task: T, machine: Machine) -> Offer | None: ...
+
+    def start(self, task: T, lane: Lane) -> Callable[[], Awaitable[bool]]:
+        """Take up the offer just made. The function that is returned gives success."""
+
+
+class Scheduler(Generic[T]):
+    def __init__(
+        self,
+        tasks: list[T],
+        work: Work[T],
+        *,
+        keep_going: bool = False,
+        fetch: Callable[[T], Awaitable[bool]] | None = None,
+    ) -> None:
+        """Each of `tasks` comes after those that it needs. `fetch` is a slower `reuse`."""
+        self._work, self._keep_going, self._fetch = work, keep_going, fetch
+        self._dependents: dict[T, list[T]] = {task: [] for task in tasks}
+        self._waiting = dict.fromkeys(tasks, 0)
+        self._chain: dict[T, float] = {}
+        for task in reversed(tasks):
+            longest = max((self._chain[each] for each in self._dependents[task]), default=0.0)
+            self._chain[task] = work.cost(task) + longest
+            for need in work.needs(task):
+                if need in self._dependents:
+                    self._dependents[need].append(task)
+                    self._waiting[task] += 1
+        self._queues: dict[Hashable, list[tuple[float, int, T]]] = {}
+        # The head of each queue that has one, longest chain first.
+        self._heads: list[tuple[float, int, Hashable]] = []
+        self._serial = 0
+        self._free: list[Lane] = []
+        self._machines: set[Machine] = set()
+        self._running: dict[T, anyio.CancelScope] = {}
+        self._to_fetch: list[T] = []
+        self._fetchers = 0
+        self._stopping = False
+        self._changed = anyio.Event()
+
+    def add_machine(self, machine: Machine) -> None:
+        self._machines.add(machine)
+        self._free += [Lane(machine, number) for number in range(machine.cores)]
+        self._changed.set()
+
+    def remove_machine(self, machine: Machine) -> None:
+        """Start nothing more there. What is running is left to finish or fail."""
+        self._machines.discard(machine)
+        self._free = [lane for lane in self._free if lane.machine is not machine]
+        self._changed.set()
+
+    def stop(self, cancel: Callable[[T], bool]) -> None:
+        """Start nothing more, and cancel the running tasks that `cancel` picks."""
+        self._stopping = True
+        for task, scope in self._running.items():
+            if cancel(task):
+                scope.cancel()
+        self._changed.set()
+
+    async def run(self) -> None:
+        """Return when nothing more can run. Cancelling this cancels every running task."""
+        async with anyio.create_task_group() as group:
+            for task in [task for task, count in self._waiting.items() if not count]:
+                self._admit(task)
+            while self._running or (not self._stopping and (self._heads or self._fetching())):
+                self._changed = anyio.Event()
+                if not self._stopping:
+                    self._dispatch(group)
+                with anyio.move_on_after(_RECONSIDER_SECONDS if self._free else None):
+                    await self._changed.wait()
+            group.cancel_scope.cancel()
+
+    def _fetching(self) -> bool:
+        return bool(self._to_fetch or self._fetchers)
+
+    def _admit(self, task: T) -> None:
+        if self._work.reuse(task):
+            self._release(task)
+        elif self._fetch:
+            self._to_fetch.append(task)
+        else:
+            self._enqueue(task)
+
+    def _release(self, task: T) -> None:
+        for dependent in self._dependents[task]:
+            self._waiting[dependent] -= 1
+            if not self._waiting[dependent]:
+                self._admit(dependent)
+
+    async def _fetch_some(self, fetch: Callable[[T], Awaitable[bool]]) -> None:
+        while self._to_fetch and not self._stopping:
+            task = self._to_fetch.pop()
+            if await fetch(task):
+                self._release(task)
+            else:
+                self._enqueue(task)
+            self._changed.set()
+        self._fetchers -= 1
+        self._changed.set()
+
+    def _enqueue(self, task: T) -> None:
+        name = self._work.queue(task)
+        queue = self._queues.setdefault(name, [])
+        self._unlist(queue)
+        self._serial += 1
+        heapq.heappush(queue, (-self._chain[task], self._serial, task))
+        bisect.insort(self._heads, (*queue[0][:2], name))
+
+    def _unlist(self, queue: list[tuple[float, int, T]]) -> None:
+        if queue:
+            del self._heads[bisect.bisect_left(self._heads, queue[0][:2])]
+
+    def _dispatch(self, group: anyio.abc.TaskGroup) -> None:
+        while self._fetch and self._fetchers < min(_FETCHERS, len(self._to_fetch)):
+            self._fetchers += 1
+            group.start_soon(self._fetch_some, self._fetch)
+        # Every lane takes real work before any takes a filler, which might belong elsewhere.
+        for least in (Rank.NORMAL, Rank.FILLER, Rank.LAST_RESORT):
+            spent: set[Machine] = set()
+            for lane in sorted(self._free, key=lambda lane: lane.number):
+                if least is Rank.LAST_RESORT and (self._running or self._fetching()):
+                    return
+                if lane.machine not in spent and not self._start_best(lane, least, group):
+                    spent.add(lane.machine)
+
+    def _start_best(self, lane: Lane, least: Rank, group: anyio.abc.TaskGroup) -> bool:
+        machine = lane.machine
+        best: tuple[tuple[Rank, float], Hashable, Offer] | None = None
+        offers = 0
+        for negated_chain, _, name in self._heads:
+            offer = self._work.offer(self._queues[name][0][2], machine)
+            if offer is None or offer.rank < least:
+                continue
+            offers += 1
+            # A task that is larger than the whole budget runs alone.
+            if not machine.running or machine.memory_in_use + offer.memory <= machine.memory:
+                weight = offer.weight or -negated_chain
+                score = offer.rank, weight * (_LOYALTY if name == lane.last_queue else 1)
+                if best is None or score > best[0]:
+                    best = score, name, offer
+            if offers == _WINDOW:
+                break
+        if best is None:
+            return False
+        _, name, offer = best
+        queue = self._queues[name]
+        self._unlist(queue)
+        task = heapq.heappop(queue)[2]
+        if queue:
+            bisect.insort(self._heads, (*queue[0][:2], name))
+        self._free.remove(lane)
+        lane.last_queue = name
+        run = self._work.start(task, lane)
+        machine.running += 1
+        machine.memory_in_use += offer.memory
+        self._running[task] = anyio.CancelScope()
+        group.start_soon(self._run, task, run, lane, offer.memory)
+        return True
+
+    async def _run(
+        self, task: T, run: Callable[[], Awaitable[bool]], lane: Lane, memory: int
+    ) -> None:
+        with self._running[task]:
+            if await run():
+                self._release(task)
+            elif not self._keep_going:
+                self._stopping = True
+        del self._running[task]
+        lane.machine.running -= 1
+        lane.machine.memory_in_use -= memory
+        if lane.machine in self._machines:
+            self._free.append(lane)
+        self._changed.set()

@@ -1,0 +1,2 @@
+#pragma once
+// bool is part of C++.

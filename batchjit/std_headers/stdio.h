@@ -1,0 +1,4 @@
+#pragma once
+// NVRTC declares printf itself.
+#include "stddef.h"
+namespace std { using ::printf; }

@@ -1,0 +1,181 @@
+"""Show events: text for people on standard error, JSON on standard output."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from batchjit import events
+from batchjit.manifest.document import shown
+from batchjit.units import counted
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_MAX_VARIANTS_LISTED = 8
+_MAX_SHOWN = 30
+_SECONDS_BETWEEN_LINES = 2.0
+_COLOURS = {"error": "1;31", "warning": "1;33", "remark": "1", "hint": "1;36", "ok": "1;32"}
+
+
+class Terminal:
+    def __init__(self, *, text: bool = True, json: bool = False) -> None:
+        self._text, self._json = text, json
+        self._live = text and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._bar: rich.progress.Progress | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._alike: dict[tuple[object, ...], list[events.Diagnostic]] = {}
+        self._done = self._total = self._planned = 0
+        self._last_line = 0.0
+
+    def __call__(self, event: events.Event) -> None:
+        if self._json:
+            try:
+                print(msgspec.json.encode(event).decode(), flush=True)
+            except BrokenPipeError:
+                # The reader has seen enough. The build goes on, and so must the flush at exit.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if self._text:
+            self._show(event)
+
+    def _show(self, event: events.Event) -> None:
+        match event:
+            case events.JobDone():
+                if self._total:
+                    self._advance(event)
+            case events.Diagnostic():
+                key = event.severity, event.file, event.line, event.message
+                self._alike.setdefault(key, []).append(event)
+            case events.Start():
+                self._stop_bar()
+                self._done, self._total = 0, event.jobs
+            case events.Restart():
+                self._alike.clear()
+                self._total = 0
+                self.say(f"note: {event.input} changed during the build; starting over")
+            case events.Notice():
+                self.say(f"{self._paint('warning')}: {event.message}")
+            case events.Planned():
+                self._planned += 1
+                self.say(f"would run: {_title(event)}")
+            case events.Explained():
+                self.say(f"{_title(event)}: {'; '.join(each.text for each in event.reasons)}")
+            case events.Summary():
+                self._stop_bar()
+                self._show_diagnostics()
+                self._show_summary(event)
+                self._reset()
+
+    def say(self, line: str) -> None:
+        if self._bar:
+            self._bar.console.out(line, highlight=False)
+        else:
+            with contextlib.suppress(BrokenPipeError):
+                print(line, file=sys.stderr, flush=True)
+
+    def _paint(self, word: str) -> str:
+        plain = not self._live or self._bar or os.environ.get("NO_COLOR")
+        return word if plain else f"\x1b[{_COLOURS[word]}m{word}\x1b[0m"
+
+    def _advance(self, job: events.JobDone) -> None:
+        self._done += 1
+        if self._live:
+            self._bar = self._bar or _start_bar(self._total)
+            self._bar.update(self._bar.task_ids[0], completed=self._done, description=_title(job))
+        elif job.status != "cached" and job.kind != "fatbin":
+            # A small build shows each job. A large one shows that it is alive.
+            due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+            if due or self._total <= 100:
+                self._last_line = time.monotonic()
+                failed = " failed" if job.status == "failed" else ""
+                self.say(f"[{self._done}/{self._total}] {_title(job)}{failed}")
+
+    def _stop_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _show_diagnostics(self) -> None:
+        # Errors come last, where they are seen.
+        groups = sorted(self._alike.values(), key=lambda alike: alike[0].severity == "error")
+        errors = [alike for alike in groups if alike[0].severity == "error"]
+        hinted = set()
+        for some in (groups[: len(groups) - len(errors)], errors):
+            for alike in some[:_MAX_SHOWN]:
+                first = alike[0]
+                place = shown(first.file) if first.file and first.file[0] == "/" else first.file
+                place = f"{place}{f':{first.line}' if first.line else ''}: " if place else ""
+                lines = [f"{place}{self._paint(first.severity)}: {first.message}", first.detail]
+                lines.append(_affected(alike))
+                if first.hint and first.hint not in hinted:
+                    hinted.add(first.hint)
+                    lines.append(f"  {self._paint('hint')}: {first.hint}")
+                self.say("\n".join(filter(None, lines)))
+            if rest := some[_MAX_SHOWN:]:
+                self.say(f"... and {counted(len(rest), 'more ' + rest[0][0].severity)}; see --json")
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            from batchjit.reports import github
+
+            for line in github.annotations(groups):
+                self.say(line)
+
+    def _show_summary(self, summary: events.Summary) -> None:
+        counts = [f"{summary.compiled} compiled"] + [f"{summary.linked} linked"] * bool(
+            summary.linked
+        )
+        counts += [f"{summary.cached} cached"] + [f"{summary.failed} failed"] * bool(summary.failed)
+        if summary.pch.created or summary.pch.used:
+            counts.append(
+                f"{counted(summary.pch.created, 'PCH')} made, used {summary.pch.used} times"
+            )
+        tail = f"{', '.join(counts)} in {summary.seconds:.2f} s"
+        if self._planned:
+            self.say(f"{counted(self._planned, 'job')} would run; {summary.cached} cached")
+        elif summary.ok:
+            self.say(f"{self._paint('ok')}: {tail}")
+        elif summary.compiled or summary.linked or summary.cached or summary.failed:
+            self.say(f"{'failed' if self._alike else 'stopped'}: {tail}")
+
+
+def _title(job: events.Subject) -> str:
+    return f"{job.kind} {job.label()}" + (f" ({job.source})" if job.source else "")
+
+
+def _affected(alike: list[events.Diagnostic]) -> str:
+    archs: dict[str, dict[str, None]] = {}
+    for each in alike:
+        if each.module is not None:
+            seen = archs.setdefault(events.label(each.module, each.variant), {})
+            seen.update({each.arch: None} if each.arch else {})
+    names = [f"{name} {'/'.join(seen)}".strip() for name, seen in archs.items()]
+    if len(names) < 2:
+        return "".join(f"  in {name}" for name in names)
+    rest = len(names) - _MAX_VARIANTS_LISTED
+    lines = names[:_MAX_VARIANTS_LISTED] + [f"and {rest} more"] * (rest > 0)
+    return f"  in {len(names)} variants:" + "".join(f"\n    {line}" for line in lines)
+
+
+def _start_bar(total: int) -> "rich.progress.Progress":
+    from rich import console, progress, table
+
+    bar = progress.Progress(
+        progress.BarColumn(bar_width=24),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn(
+            "{task.description}", markup=False, table_column=table.Column(no_wrap=True, ratio=1)
+        ),
+        console=console.Console(stderr=True),
+        expand=True,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bar.add_task("", total=total)
+    bar.start()
+    return bar

@@ -1,0 +1,156 @@
+"""Expand a module into its variants: their values, sources, kernel names and file names."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from batchjit.errors import suggest
+from batchjit.inputs import Inputs
+from batchjit.manifest.document import Node, text_of
+from batchjit.manifest.load import Module
+from batchjit.manifest.matrix import Values, fill
+from batchjit_workers.protocol import InputKind, digest
+
+LINK_INPUTS: dict[str, InputKind] = {
+    ".ptx": "ptx",
+    ".cubin": "cubin",
+    ".ltoir": "ltoir",
+    ".fatbin": "fatbin",
+    ".o": "object",
+    ".a": "library",
+}
+_MAX_STEM = 120
+_UNSAFE = re.compile(r"[^A-Za-z0-9_]+")
+
+
+class Variant(NamedTuple):
+    values: Values
+    texts: dict[str, str]
+    sources: list[str]
+
+
+def link_kind(name: str) -> InputKind | None:
+    return LINK_INPUTS.get(name[name.rfind(".") :].lower())
+
+
+def relative(path: str, root: str) -> str:
+    """A path from the manifest as the compiler should see it: relative wherever it can be."""
+    path = str(PurePosixPath(os.path.expanduser(path.replace("\\", "/"))))
+    return "." if path == root else path.removeprefix(root + "/")
+
+
+def inline_name(module: Module) -> str:
+    return file_stem(module.name, {}) + ".inline.cu"
+
+
+def file_stem(module: str, variant: dict[str, str], *, clashes: bool = False) -> str:
+    """A readable name, with a hash wherever something had to be left out of it."""
+    pairs = sorted(variant.items())
+    name = re.sub(r"[^A-Za-z0-9_-]+|^-", "_", module)
+    stem = ".".join([name, *(f"{key}-{_UNSAFE.sub('_', value)}" for key, value in pairs)])
+    exact = name == module and not any(map(_UNSAFE.search, variant.values()))
+    if exact and len(stem) <= _MAX_STEM and not clashes:
+        return stem
+    return f"{stem[:_MAX_STEM]}.{digest(repr((module, pairs)).encode())[:12]}"
+
+
+class Sources:
+    """Resolves a module's source patterns, each distinct one once."""
+
+    def __init__(self, module: Module, inputs: Inputs) -> None:
+        self._module = module
+        self._inputs = inputs
+        self._found: dict[str, list[str]] = {}
+
+    def of(self, values: Values) -> list[str]:
+        names = [name for node in self._module.sources for name in self._resolve(node, values)]
+        return list(dict.fromkeys(names))
+
+    def least(self) -> int:
+        """How many C++ sources each variant has at least, without expanding the matrix."""
+        fixed = [node for node in self._module.sources if "{" not in node.value]
+        names = {name for node in fixed for name in self._resolve(node, {})}
+        return max(1, sum(not link_kind(name) for name in names) + bool(self._module.code))
+
+    def _resolve(self, node: Node, values: Values) -> list[str]:
+        written = fill(node, values)
+        if written not in self._found:
+            root = self._inputs.view.root
+            name, pattern = relative(written, root), relative(fill(node, values, glob.escape), root)
+            if self._inputs.content(name, binary=bool(link_kind(name))) is not None:
+                self._found[written] = [name]
+            elif glob.has_magic(node.value):
+                self._found[written] = self._inputs.glob(pattern) or node.fail(
+                    f"no file matches `{written}`; paths are relative to the manifest"
+                )
+            else:
+                node.fail(self._missing(name))
+        return self._found[written]
+
+    def _missing(self, name: str) -> str:
+        path = self._inputs.view.locate(name)
+        if os.path.isdir(path):
+            return f'`{name}` is a folder; write "{name}/*.cu"'
+        if os.path.exists(path):
+            return f"`{name}` cannot be read; check its permissions"
+        nearby = glob.glob(
+            f"{glob.escape(os.path.dirname(name) or '.')}/*.*", root_dir=self._inputs.view.root
+        )
+        close = suggest(name, [each.removeprefix("./") for each in nearby])
+        mend = close if close.endswith("?") else "paths are relative to the manifest"
+        return f"`{name}` does not exist; {mend}"
+
+
+def expand(module: Module, sources: Sources) -> Iterator[Variant]:
+    seen: set[tuple[tuple[str, str], ...]] = set()
+    for values in module.matrix.expand({}):
+        names = sources.of(values)
+        choices = [(values, names)]
+        if module.each_source:
+            choices = [({"source": stem, **values}, [name]) for stem, name in _stems(module, names)]
+        for chosen, own in choices:
+            texts = {key: text_of(value) for key, value in chosen.items()}
+            identity = tuple(sorted(texts.items()))
+            if identity not in seen and not (module.each_source and module.matrix.excludes(chosen)):
+                seen.add(identity)
+                yield Variant(chosen, texts, own)
+    if not seen:
+        module.node.fail("`exclude` drops every variant; remove a row from it")
+
+
+def _stems(module: Module, names: list[str]) -> list[tuple[str, str]]:
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = os.path.splitext(os.path.basename(name))[0]
+        if stems.setdefault(stem, name) != name:
+            module.sources[0].fail(
+                f"{stems[stem]} and {name} would both be the variant source={stem};"
+                " rename one, or put them in two modules"
+            )
+    return list(stems.items())
+
+
+def expressions(
+    module: Module, values: Values, compiled: list[str], root: str
+) -> dict[str | None, tuple[str, ...]]:
+    """The listed kernels, by the source to ask for them; under None if there is no C++ source."""
+    found: dict[str | None, dict[str, None]] = {}
+    for kernel in module.kernels:
+        for combined in kernel.matrix.expand(values):
+            source = compiled[0] if compiled else None
+            if kernel.source:
+                source = relative(fill(kernel.source, combined), root)
+                if (
+                    source not in compiled
+                    and module.each_source
+                    and os.path.isfile(os.path.join(root, source))
+                ):
+                    continue
+                if source not in compiled:
+                    mend = suggest(source, compiled)
+                    kernel.source.fail(f"`{source}` is not a C++ source of this module; {mend}")
+            found.setdefault(source, {})[fill(kernel.name, combined)] = None
+    return {source: tuple(names) for source, names in found.items()}

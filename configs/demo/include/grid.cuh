@@ -1,0 +1,4 @@
+#pragma once
+
+__device__ inline int grid_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+__device__ inline int grid_size() { return gridDim.x * blockDim.x; }

@@ -1,0 +1,45 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from support import Project, storing
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+for name in list(os.environ):
+    if name.startswith("BATCHJIT_") or name == "GITHUB_ACTIONS":
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def known_toolchain(tmp_path_factory):
+    """A cache that has identified the compilers and holds nothing else, to spare each test that."""
+    base = tmp_path_factory.mktemp("toolchain")
+    project = Project(base / "project", base / "cache", base / "scratch")
+    project.manifest(f"[modules.k]\ncode = '''{storing(1)}'''")
+    project.build()
+    for path in project.cache.glob("*/*/*"):
+        if path.suffix != ".toolchain":
+            path.unlink()
+    return project.cache
+
+
+@pytest.fixture
+def new_project(tmp_path, known_toolchain):
+    """Makes projects, each with a cache of its own."""
+
+    def make(name, copy_of=None):
+        if copy_of:
+            shutil.copytree(copy_of, tmp_path / name, ignore=shutil.ignore_patterns("build"))
+        shutil.copytree(known_toolchain, tmp_path / f"{name}-cache")
+        return Project(tmp_path / name, tmp_path / f"{name}-cache", tmp_path / f"{name}-scratch")
+
+    return make
+
+
+@pytest.fixture
+def project(new_project):
+    return new_project("project")

@@ -1,0 +1,168 @@
+"""A project on disk that tests edit and build with the real program."""
+
+import ctypes
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+CONFIGS = ROOT / "configs"
+# `make setup` puts other releases of the compilers, and CUTLASS, in folders here.
+TOOLCHAINS = ROOT / ".toolchains"
+
+# Uncompressed PTX lets a test read the value that a kernel stores straight from the fatbin.
+READABLE = 'name = "test"\n[defaults]\narchs = ["compute_80"]\ncompress = "none"\n'
+# Heavy enough to get a PCH, and light enough to compile in a moment.
+HALF = "#include <cuda_fp16.h>\n"
+
+
+def storing(expression, name="k"):
+    return f'extern "C" __global__ void {name}(int* out) {{ *out = {expression}; }}\n'
+
+
+def _gpu_count():
+    count = ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    driver.cuInit(0)
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value
+
+
+needs_gpu = pytest.mark.skipif(not _gpu_count(), reason="needs an NVIDIA GPU")
+
+
+def cuobjdump(*arguments):
+    wheels = [Path(each, "nvidia/cu13/bin/cuobjdump") for each in sys.path]
+    program = next((each for each in wheels if each.exists()), "cuobjdump")
+    return subprocess.run([program, *arguments], capture_output=True, text=True, check=True).stdout
+
+
+def toolchain_env(name):
+    """The environment that puts one of the extra toolchains first."""
+    if not (TOOLCHAINS / name).is_dir():
+        pytest.skip(f"the {name} toolchain is not installed; `make setup` does that")
+    return {"PYTHONPATH": str(TOOLCHAINS / name)}
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+    return value
+
+
+@dataclass
+class Run:
+    status: int
+    stdout: str
+    stderr: str
+
+    def events(self, kind=None):
+        every = [json.loads(line) for line in self.stdout.splitlines()]
+        return [event for event in every if kind in (None, event["event"])]
+
+    @property
+    def summary(self):
+        last = self.events()[-1]
+        assert last["event"] == "summary"
+        return last
+
+    @property
+    def compiled(self):
+        return self.summary["compiled"]
+
+    @property
+    def pch(self):
+        return self.summary["pch"]
+
+
+class Project:
+    def __init__(self, root, cache, scratch):
+        self.root, self.cache, self.scratch = root, cache, scratch
+        self.out = root / "build/kernels"
+        self.env = {"BATCHJIT_CACHE_DIR": str(cache), "TMPDIR": str(scratch)}
+        root.mkdir(parents=True, exist_ok=True)
+        scratch.mkdir(exist_ok=True)
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def manifest(self, text, head=READABLE):
+        """Write `head`, which ends inside [defaults], and then `text`."""
+        return self.write("batchjit.toml", head + textwrap.dedent(text))
+
+    def start(self, *arguments, env=None, **popen):
+        popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.root} | popen
+        command = [sys.executable, "-m", "batchjit", *map(str, arguments)]
+        return subprocess.Popen(
+            command, env=os.environ | self.env | (env or {}), text=True, **popen
+        )
+
+    def run(self, *arguments, status=0, **options):
+        with self.start(*arguments, **options) as process:
+            stdout, stderr = process.communicate(timeout=300)
+        assert "Traceback" not in stderr, stderr
+        assert process.returncode == status, stderr
+        return Run(process.returncode, stdout, stderr)
+
+    def build(self, *flags, **options):
+        return self.run("build", "--json", *flags, **options)
+
+    def index(self):
+        return json.loads((self.out / "index.json").read_text())
+
+    def entry(self, module, **variant):
+        wanted = {key: str(value) for key, value in variant.items()}.items()
+        entries = self.index()["modules"]
+        (found,) = [e for e in entries if e["name"] == module and wanted <= e["variant"].items()]
+        return found
+
+    def fatbin(self, module, **variant):
+        return self.out / self.entry(module, **variant)["file"]
+
+    def value(self, module, **variant):
+        """The constant that the module's `storing` kernel writes."""
+        data = self.fatbin(module, **variant).read_bytes()
+        (found,) = re.findall(rb"(?:mov\.[ubs]32\s+%r\d+|st\.global\.[ub]32\s+\S+), (-?\d+);", data)
+        return int(found)
+
+    def outputs(self, folder=None):
+        return {path.name: path.read_bytes() for path in (folder or self.out).iterdir()}
+
+    def clean_build(self, *flags, **options):
+        """The outputs of the slowest and simplest way to build, and its run."""
+        out = self.root.parent / f"{self.root.name}-clean"
+        run = self.build("--no-cache", "--no-pch", "-j", "1", "--out", out, *flags, **options)
+        return self.outputs(out), run
+
+    def processes(self):
+        """The fork servers and workers of this project's builds, as {pid: parent's pid}."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            try:
+                ours = f"TMPDIR={self.scratch}/".encode() in (folder / "environ").read_bytes()
+                if ours:
+                    fields = (folder / "stat").read_text().rpartition(")")[2].split()
+                    found[int(folder.name)] = int(fields[1])
+            except OSError:
+                continue
+        return found
+
+    def workers(self):
+        processes = self.processes()
+        return [pid for pid, parent in processes.items() if parent in processes]

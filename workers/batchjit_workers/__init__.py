@@ -1,0 +1,1 @@
+"""All that runs in a compiler process. Private to batchjit, and imports nothing from it."""

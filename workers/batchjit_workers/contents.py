@@ -1,0 +1,125 @@
+"""List the kernels, variables and resources of a cubin or of PTX."""
+
+import ctypes
+import functools
+import re
+import struct
+from collections.abc import Iterator
+
+from batchjit_workers import elf
+from batchjit_workers.intercept import libc
+from batchjit_workers.protocol import Contents, Resources
+
+_ENTRY = 0x10
+_FRAME_SIZE, _STACK_SIZE, _REGISTERS = 0x11, 0x12, 0x2F
+_UNKNOWN = 0xFFFFFFFF
+# A plain object, and CUDA's own kind for one in relocatable code.
+_VARIABLE_KINDS = (elf.OBJECT, 13)
+_ACCELERATED = 9
+# From sm_90 on, a kernel's shared section starts with this much that belongs to the system.
+_RESERVED_SHARED = 1024
+
+_PTX_KERNEL = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$]+)", re.MULTILINE)
+_PTX_VARIABLE = re.compile(
+    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s[^;=\[]*?([\w$]+)\s*[;=\[]",
+    re.MULTILINE,
+)
+
+
+@functools.cache
+def _demangler() -> "ctypes._NamedFuncPointer":
+    function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+    return function
+
+
+def demangle(symbol: str) -> str:
+    # Relocatable code prefixes a static function's symbol with a name for its source.
+    mangled = re.search(r"(?:^|^__nv_static_\w*?_)(_Z\w+)", symbol)
+    address = mangled and _demangler()(mangled[1].encode(), None, None, None)
+    if not address:
+        return symbol
+    text = ctypes.string_at(address).decode()
+    libc.free(ctypes.c_void_p(address))
+    return text
+
+
+def _attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while offset + 4 <= len(data):
+        form, attribute, size = struct.unpack_from("<BBH", data, offset)
+        sized = form == 4
+        yield attribute, data[offset + 4 :][:size] if sized else data[offset + 2 : offset + 4]
+        offset += 4 + size * sized
+
+
+def cubin_target(cubin: elf.Elf) -> tuple[int, str]:
+    """The arch's number, and "a" if the code is for that arch alone."""
+    if cubin.abi_version < 8:
+        return cubin.flags & 0xFF, "a" * bool(cubin.flags & 0x800)
+    marked = dict(_attributes(cubin.read(".nv.compat"))).get(_ACCELERATED, b"\0")[0]
+    return cubin.flags >> 8 & 0xFF, "a" * bool(marked or cubin.flags & 8)
+
+
+def of_cubin(data: bytes, spills: dict[str, int]) -> Contents:
+    cubin = elf.Elf(data)
+    symbols = cubin.symbols()
+    figures = {
+        (attribute, symbol): value
+        for attribute, payload in _attributes(cubin.read(".nv.info"))
+        if attribute in (_FRAME_SIZE, _STACK_SIZE, _REGISTERS)
+        for symbol, value in [struct.unpack("<II", payload)]
+    }
+    calls: dict[int, list[int]] = {}
+    for caller, callee in struct.iter_unpack("<Ii", cubin.read(".nv.callgraph")):
+        if callee < -1:  # Tables of another meaning follow.
+            break
+        if callee > 0:
+            calls.setdefault(caller, []).append(callee)
+    reserved = _RESERVED_SHARED if cubin_target(cubin)[0] >= 90 else 0
+
+    resources = {}
+    for number, symbol in enumerate(symbols):
+        if symbol.kind == elf.FUNCTION and symbol.other & _ENTRY and symbol.defined:
+            reached = {symbols[callee].name for callee in _reach(number, calls)}
+            if spills:
+                reached |= {s.name for s in symbols if s.name.startswith(f"${symbol.name}$")}
+            stack = figures.get((_STACK_SIZE, number), _UNKNOWN)
+            shared = cubin.sections.get(f".nv.shared.{symbol.name}")
+            resources[symbol.name] = Resources(
+                registers=figures.get((_REGISTERS, number), 0),
+                spill_bytes=sum(spills.get(name, 0) for name in reached),
+                # Recursion has no bound; the kernel's own frame is what is known.
+                stack_bytes=figures.get((_FRAME_SIZE, number), 0) if stack == _UNKNOWN else stack,
+                static_shared_bytes=max(shared.size - reserved, 0) if shared else 0,
+            )
+    variables = [s.name for s in symbols if s.defined and s.kind in _VARIABLE_KINDS]
+    return Contents(
+        kernels={name: demangle(name) for name in resources},
+        variables={name: demangle(name) for name in variables if name[:1] not in ".$"},
+        resources=resources,
+        spills=spills if cubin.kind == elf.RELOCATABLE else {},
+    )
+
+
+def _reach(start: int, calls: dict[int, list[int]]) -> set[int]:
+    seen, waiting = {start}, [start]
+    while waiting:
+        fresh = set(calls.get(waiting.pop(), ())) - seen
+        seen |= fresh
+        waiting += fresh
+    return seen
+
+
+def ptx_directive(data: bytes, name: str) -> str | None:
+    found = re.search(rb"^[ \t]*\.%b\s+([\w.]+)" % name.encode(), data, re.MULTILINE)
+    return found[1].decode() if found else None
+
+
+def of_ptx(data: bytes) -> Contents:
+    text = re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', "", data.decode("latin-1"), flags=re.DOTALL)
+    return Contents(
+        kernels={name: demangle(name) for name in _PTX_KERNEL.findall(text)},
+        variables={name: demangle(name) for name in _PTX_VARIABLE.findall(text)},
+        ptx_version=ptx_directive(data, "version"),
+    )

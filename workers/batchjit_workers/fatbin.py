@@ -1,0 +1,43 @@
+"""Pack images into a fatbin.
+
+nvFatbin is called through ctypes, because the cuda-bindings releases that PyTorch pins lack it.
+"""
+
+import ctypes
+import time
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+
+from batchjit_workers.protocol import Pack, Reply, failure
+
+_ADD = {"sm": "nvFatbinAddCubin", "compute": "nvFatbinAddPTX", "lto": "nvFatbinAddLTOIR"}
+
+
+def version(library: ctypes.CDLL) -> tuple[int, int]:
+    major, minor = c_int(), c_int()
+    library.nvFatbinVersion(byref(major), byref(minor))
+    return major.value, minor.value
+
+
+def pack(library: ctypes.CDLL, request: Pack) -> Reply:
+    started = time.perf_counter()
+    # Without -compress-all, cubins stay uncompressed. The default mode differs between releases.
+    options = [b"-compress-all", f"-compress-mode={request.compress}".encode()]
+    if request.compress == "none":
+        options = [b"-compress=false"]
+    handle, size = c_void_p(), c_size_t()
+    status = library.nvFatbinCreate(
+        byref(handle), (c_char_p * len(options))(*options), c_size_t(len(options))
+    )
+    for arch, image in request.images:
+        kind, _, label = arch.partition("_")
+        # A cubin takes no options argument, and C ignores the extra one.
+        add = getattr(library, _ADD[kind])
+        status = status or add(handle, image, c_size_t(len(image)), label.encode(), b"", b"")
+    status = status or library.nvFatbinSize(handle, byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    status = status or library.nvFatbinGet(handle, buffer)
+    library.nvFatbinDestroy(byref(handle))
+    if status:
+        library.nvFatbinGetErrorString.restype = c_char_p
+        return failure(f"nvFatbin failed: {library.nvFatbinGetErrorString(status).decode()}")
+    return Reply(ok=True, data=buffer.raw, seconds=time.perf_counter() - started)

@@ -1,0 +1,78 @@
+"""The PCH heap: its size, and backing it with huge pages.
+
+NVRTC maps a PCH file into its heap in 64 KiB pieces and then writes to nearly every page, which
+costs some 50,000 page faults for each use. Reading the pieces into huge pages has the same effect
+as a private mapping, and takes about a quarter off a compile. Calls of any other shape go through.
+"""
+
+import mmap
+import os
+from collections.abc import Callable
+from ctypes import c_int, c_long, c_size_t, c_ssize_t, c_void_p
+
+from cuda.bindings import nvrtc
+
+from batchjit_workers.intercept import Imports, libc
+
+_FIXED = 0x10
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+_ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+
+libc.pread.argtypes = [c_int, c_void_p, c_size_t, c_long]
+libc.pread.restype = c_ssize_t
+libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
+libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
+libc.mmap.restype = c_void_p
+
+
+class Heap:
+    def __init__(self, imports: Imports) -> None:
+        self._size = 0
+        self._start = 0
+        self._untouched = 0
+        self._reserving = False
+        imports.replace(
+            "mmap", c_void_p, [c_void_p, c_size_t, c_int, c_int, c_int, c_long], self._map
+        )
+
+    def resize(self, size: int) -> None:
+        """Reserve the address space. In the server, this voids every PCH made so far."""
+        if size != self._size:
+            self._size, self._start, self._reserving = size, 0, True
+            nvrtc.nvrtcSetPCHHeapSize(size)
+            self._reserving = False
+            self.wipe()
+
+    def wipe(self) -> None:
+        """Give the heap's memory back, and leave it zeroed for the next compile."""
+        if self._start:
+            libc.mmap(self._start, self._size, _READ_WRITE, _ANONYMOUS | _FIXED, -1, 0)
+            libc.madvise(self._start, self._size, mmap.MADV_HUGEPAGE)
+            self._untouched = self._start
+
+    def _map(
+        self,
+        real: Callable[..., int | None],
+        address: int | None,
+        size: int,
+        protection: int,
+        flags: int,
+        descriptor: int,
+        offset: int,
+    ) -> int | None:
+        in_heap = self._start and address and 0 <= address - self._start <= self._size - size
+        if address and in_heap:
+            untouched = address >= self._untouched
+            self._untouched = max(self._untouched, address + size)
+            if (protection, flags) == (_READ_WRITE, mmap.MAP_PRIVATE | _FIXED):
+                # New memory is mapped from an unlinked file that holds only zeros.
+                if untouched and os.fstat(descriptor).st_nlink == 0:
+                    return address
+                if libc.pread(descriptor, address, size, offset) == size:
+                    return address
+            # The rest of this compile cannot count on zeros.
+            self._untouched = self._start + self._size
+        result = real(address, size, protection, flags, descriptor, offset)
+        if self._reserving and size >= self._size and result != c_void_p(-1).value:
+            self._start = result or 0
+        return result

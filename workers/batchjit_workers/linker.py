@@ -1,0 +1,142 @@
+"""Link with nvJitLink, and say which input is at fault when that fails."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+
+import msgspec
+from cuda.bindings import nvjitlink
+
+from batchjit_workers import contents, elf, logs, prebuilt
+from batchjit_workers.protocol import CheckLink, Contents, Diagnostic, Link, LinkInput, Reply
+
+_UNDEFINED = re.compile(r"(?:Undefined reference to|Unresolved extern \w+) '([^']+)'")
+_DUPLICATE = re.compile(r"(?:Multiple definition of|Linking globals named) '([^']+)'")
+
+
+def _fetch(handle: int, what: str) -> bytes:
+    buffer = bytearray(getattr(nvjitlink, f"get_{what}_size")(handle))
+    if buffer:
+        getattr(nvjitlink, f"get_{what}")(handle, buffer)
+    return bytes(buffer)
+
+
+def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tuple[bytes, str]:
+    """The image, which is empty on failure, and the log."""
+    output = "ptx" if arch.startswith("compute") else "cubin"
+    flags = [f"-arch={arch}", *options, *["-ptx"] * (output == "ptx")]
+    # -lto is needed with LTO-IR, and an error without any.
+    if any(prebuilt.needs_lto(each) for each in inputs):
+        flags.append("-lto")
+    # A hit in the driver's cache would drop the ptxas report.
+    flags += ["-Xptxas=-v", "-no-cache"]
+    os.ftruncate(2, 0)
+    try:
+        handle = nvjitlink.create(len(flags), flags)
+    except nvjitlink.nvJitLinkError as error:
+        return b"", f"error: nvJitLink does not take the options {' '.join(flags)}: {error}"
+    image, problem = b"", ""
+    try:
+        for each in inputs:
+            data = each.data + b"\0" if each.kind == "ptx" else each.data
+            kind = getattr(nvjitlink.InputType, each.kind.upper())
+            nvjitlink.add_data(handle, kind, data, len(data), each.name)
+        nvjitlink.complete(handle)
+        image = _fetch(handle, f"linked_{output}")
+    except nvjitlink.nvJitLinkError as error:
+        problem = f"error: nvJitLink returned {error}"
+    # A duplicate symbol shows only on standard error, and the link "succeeds".
+    parts = [_fetch(handle, "info_log"), _fetch(handle, "error_log"), os.pread(2, 1 << 20, 0)]
+    nvjitlink.destroy(handle)
+    log = b"\n".join(parts).replace(b"\0", b"").decode(errors="replace")
+    if any(each.severity == "error" for each in logs.diagnostics(log)):
+        return b"", log
+    return image, f"{log}\n{problem}"
+
+
+def _ltoir_as_ptx(data: bytes) -> bytes:
+    number, suffix = prebuilt.ltoir_target(data)
+    return _run([LinkInput("input", "ltoir", data)], f"compute_{number}{suffix}", ())[0]
+
+
+def ltoir_contents(data: bytes) -> Contents:
+    return msgspec.structs.replace(contents.of_ptx(_ltoir_as_ptx(data)), ptx_version=None)
+
+
+def link(request: Link) -> Reply:
+    started = time.perf_counter()
+    image, log = (ready, "") if (ready := _ready(request)) else _link(request)
+    diagnostics = tuple(_explain(each, request) for each in logs.diagnostics(log))
+    if not image:
+        return Reply(ok=False, diagnostics=diagnostics)
+    if request.arch.startswith("sm"):
+        spills = {name: size for each in request.inputs for name, size in each.spills.items()}
+        found = contents.of_cubin(image, spills | logs.spills(log))
+    else:
+        found = contents.of_ptx(image) if request.arch[0] == "c" else ltoir_contents(image)
+    return Reply(True, image, found, diagnostics, seconds=time.perf_counter() - started)
+
+
+def _ready(request: Link) -> bytes:
+    """A lone input that is already the image asked for."""
+    only, *others = request.inputs
+    wanted = {"sm": "cubin", "compute": "ptx", "lto": "ltoir"}[request.arch.partition("_")[0]]
+    if others or only.kind != wanted:
+        return b""
+    if only.kind == "cubin" and elf.Elf(only.data).kind == elf.RELOCATABLE:
+        return b""
+    return only.data.rstrip(b"\0") + b"\0" if only.kind == "ptx" else only.data
+
+
+def _link(request: Link) -> tuple[bytes, str]:
+    image, log = _run(request.inputs, request.arch, request.options)
+    if request.arch.startswith("compute"):
+        # Linking to PTX leaves an undefined function for the driver to find missing.
+        for symbol in re.findall(rb"^\.extern \.func\s+(?:\([^)]*\)\s*)?(_Z\w+)", image, re.M):
+            image, log = b"", f"{log}\nerror: Undefined reference to '{symbol.decode()}'"
+    return image, log
+
+
+def _explain(diagnostic: Diagnostic, request: Link) -> Diagnostic:
+    undefined = _UNDEFINED.search(diagnostic.message)
+    found = undefined or _DUPLICATE.search(diagnostic.message)
+    if not found:
+        return diagnostic
+    symbol, name = found[1], contents.demangle(found[1])
+    named = [each.name for each in request.inputs if f"'{each.name}'" in diagnostic.message]
+    where = ", ".join(named or [each.name for each in request.inputs if _mentions(each, symbol)])
+    if not undefined:
+        return Diagnostic("error", f"duplicate symbol `{name}` in {where}; define it only once")
+    runtime = re.match(r"_*cuda", name)
+    mend = 'add libraries = ["cudadevrt"]' if runtime else "add its source to `sources`"
+    return Diagnostic("error", f"undefined symbol `{name}`, needed by {where}; {mend}")
+
+
+def _mentions(each: LinkInput, symbol: str) -> bool:
+    return symbol.encode() in (_ltoir_as_ptx(each.data) if each.kind == "ltoir" else each.data)
+
+
+def check(request: CheckLink) -> Reply:
+    """Find what would keep the prebuilt inputs from linking, before anything is compiled."""
+    arch, version = request.link.arch, nvjitlink.version()
+    problems = []
+    for each in request.link.inputs:
+        problem = prebuilt.problem(each, arch, request.alone, version)
+        if not problem and each.kind == "ptx" and arch.startswith("sm"):
+            wanted = contents.ptx_directive(each.data, "version")
+            target = contents.ptx_directive(each.data, "target")
+            stub = f".version {wanted}\n.target {target}\n.address_size 64\n".encode()
+            if not _run([LinkInput(each.name, "ptx", stub)], arch, ())[0]:
+                problem = (
+                    f"is PTX {wanted}, which is newer than nvJitLink {version[0]}.{version[1]}"
+                    " reads; upgrade nvJitLink, or make the PTX with an older compiler"
+                )
+        if problem:
+            problems.append(f"{each.name} {problem}")
+    for option in request.link.options:
+        try:
+            nvjitlink.destroy(nvjitlink.create(2, [f"-arch=sm_{arch.partition('_')[2]}", option]))
+        except nvjitlink.nvJitLinkError:
+            problems.append(f"nvJitLink does not take {option}; remove it from `link_options`")
+    return Reply(not problems, diagnostics=tuple(Diagnostic("error", each) for each in problems))

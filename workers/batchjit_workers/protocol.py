@@ -1,0 +1,251 @@
+"""Messages between the parent, the fork server and the workers, and their framing."""
+
+import hashlib
+import os
+import stat
+import struct
+import zlib
+from typing import Literal
+
+import msgspec
+
+ImageKind = Literal["cubin", "ptx", "ltoir"]
+InputKind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "library"]
+
+Reads = dict[str, str | None]
+"""Each name that a compile asked for, with the digest of its text, or None if it was absent."""
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Libraries(Message, frozen=True):
+    nvrtc: str
+    builtins: str
+    nvjitlink: str
+    nvfatbin: str
+
+
+class Abilities(Message, frozen=True):
+    """What the loaded libraries say of themselves."""
+
+    nvrtc: tuple[int, int]
+    nvjitlink: tuple[int, int]
+    nvfatbin: tuple[int, int]
+    archs: tuple[int, ...]
+    pch: bool
+    traced: bool
+
+
+class View(Message, frozen=True):
+    """Where the names that the compiler sees lead."""
+
+    root: str
+    aliases: dict[str, str]
+    # On a cluster node, the folder that stands for the client's "/".
+    mirror: str = ""
+
+    def locate(self, name: str) -> str:
+        alias, _, rest = name.partition("/")
+        if alias in self.aliases:
+            return f"{self.aliases[alias]}/{rest}"
+        return self.mirror + (name if name.startswith("/") else f"{self.root}/{name}")
+
+
+class Diagnostic(Message, frozen=True):
+    severity: Literal["error", "warning", "remark"]
+    message: str
+    file: str = ""
+    line: int = 0
+    code: int = 0
+    # The quoted source line, the caret and any notes.
+    detail: str = ""
+
+
+class Resources(Message, frozen=True):
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    static_shared_bytes: int
+
+
+class Contents(Message, frozen=True):
+    """What an image holds."""
+
+    # Symbol to demangled signature.
+    kernels: dict[str, str] = {}
+    variables: dict[str, str] = {}
+    # Name expression to symbol.
+    lowered: dict[str, str] = {}
+    resources: dict[str, Resources] = {}
+    # By function, for relocatable code: only the link knows which kernels reach them.
+    spills: dict[str, int] = {}
+    ptx_version: str | None = None
+
+
+class Prefix(Message, frozen=True):
+    """How to compile through a PCH."""
+
+    file: str
+    heap_bytes: int
+    create: bool
+    # The leading directives that the PCH holds, and where the source goes on after them.
+    steps: tuple[bytes, ...]
+    body_offset: int
+    # Macros whose values differ in the group, and those of them that some members lack.
+    trapped: tuple[str, ...]
+    optional: tuple[str, ...]
+
+
+class Request(Message, frozen=True, tag=True):
+    pass
+
+
+class Probe(Request, frozen=True):
+    pass
+
+
+class Compile(Request, frozen=True):
+    name: str
+    text: bytes
+    options: tuple[str, ...]
+    macros: tuple[tuple[str, str], ...]
+    expressions: tuple[str, ...]
+    seed: int
+    output: ImageKind
+    view: View
+    # Work in the project's own folder, because debug info records it.
+    real_paths: bool = False
+    stand_ins: str | None = None
+    list_ltoir_kernels: bool = False
+    prefix: Prefix | None = None
+
+
+class LinkInput(Message, frozen=True):
+    name: str
+    kind: InputKind
+    data: bytes
+    spills: dict[str, int] = {}
+
+
+class Link(Request, frozen=True):
+    inputs: tuple[LinkInput, ...]
+    arch: str
+    options: tuple[str, ...]
+
+
+class Pack(Request, frozen=True):
+    images: tuple[tuple[str, bytes], ...]
+    compress: str
+
+
+class CheckOptions(Request, frozen=True):
+    """Would NVRTC take each of these? Each refusal is an error, with the option as its detail."""
+
+    options: tuple[str, ...]
+
+
+class CheckLink(Request, frozen=True):
+    """Could these prebuilt inputs and options take part in a link?"""
+
+    link: Link
+    alone: bool
+
+
+class PchReport(Message, frozen=True):
+    # dependent: a step cannot be shared. tested: a header asks whether an optional macro exists.
+    status: Literal["created", "used", "exhausted", "dependent", "tested", "refused"]
+    step: int = 0
+    heap_needed: int = 0
+    file_bytes: int = 0
+    reads: Reads = {}
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+
+class Reply(Message, frozen=True, tag=True):
+    ok: bool
+    data: bytes = b""
+    contents: Contents = Contents()
+    diagnostics: tuple[Diagnostic, ...] = ()
+    reads: Reads = {}
+    # The same inputs may not give this result again, so it must not be cached.
+    volatile: bool = False
+    pch: PchReport | None = None
+    abilities: Abilities | None = None
+    # Time inside NVIDIA's libraries.
+    seconds: float = 0.0
+    peak_bytes: int = 0
+    resident_bytes: int = 0
+
+
+class Exit(Message, frozen=True, tag=True):
+    """From the server, on a worker's socket: its exit code, or the negated signal."""
+
+    code: int
+
+
+class Fork(Message, frozen=True, tag=True):
+    """To the server, with a socket for the new worker. Closing the other end kills the worker."""
+
+    heap_bytes: int = 0
+
+
+AnyRequest = Probe | Compile | Link | Pack | CheckOptions | CheckLink
+
+HEADER = struct.Struct("<QI")
+
+
+def frame(message: Message) -> bytes:
+    # The checksum tells a reply that a dying worker cut short from a whole one.
+    body = msgspec.msgpack.encode(message)
+    return HEADER.pack(len(body), zlib.crc32(body)) + body
+
+
+def unframe(buffer: bytearray) -> bytes | None:
+    """Take one frame's body off the buffer, or return None if it has not all arrived."""
+    if len(buffer) < HEADER.size:
+        return None
+    size, checksum = HEADER.unpack_from(buffer)
+    if len(buffer) < HEADER.size + size:
+        return None
+    body = bytes(buffer[HEADER.size : HEADER.size + size])
+    del buffer[: HEADER.size + size]
+    if zlib.crc32(body) != checksum:
+        raise EOFError
+    return body
+
+
+def failure(message: str) -> Reply:
+    return Reply(ok=False, diagnostics=(Diagnostic("error", message),))
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def read_file(path: str) -> bytes | None:
+    """A regular file's bytes, or None if there is none to read."""
+    try:
+        # Without O_NONBLOCK, opening a named pipe would hang.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (OSError, ValueError):
+        return None
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        data = os.read(descriptor, status.st_size + 1)
+        while len(data) != status.st_size and (more := os.read(descriptor, 1 << 24)):
+            data += more
+        return data
+    except OSError:
+        return None
+    finally:
+        os.close(descriptor)
+
+
+def clean_text(data: bytes) -> bytes:
+    """Source text as it is compiled and hashed: no byte-order mark, and LF line ends."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    return data.replace(b"\r\n", b"\n") if b"\r" in data else data

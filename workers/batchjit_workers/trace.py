@@ -1,0 +1,141 @@
+"""Serve the files that NVRTC asks for, and record each one, found or not.
+
+The compiler gets the very bytes that are hashed, so an edit in mid-compile cannot file a result
+under the wrong contents. It works in an empty folder and sees only relative names and aliases,
+so a relative name that slipped past the trace would fail to open, not go unrecorded.
+"""
+
+import ctypes
+import errno
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import c_char_p, c_int, c_void_p
+
+from batchjit_workers.intercept import Imports, libc
+from batchjit_workers.protocol import Compile, Reads, clean_text, digest, read_file
+
+libc.fdopen.restype = c_void_p
+
+# Names under this alias are never found. Asking for one marks a point in the order of reads.
+MARK = "<mark>"
+
+
+class Trace:
+    def __init__(self, request: Compile, scratch: str) -> None:
+        self.texts: dict[str, bytes | None] = {}
+        self.unsteady = False
+        self._request = request
+        self._scratch = scratch + "/"
+        self._folder = os.getcwd().rstrip("/") + "/"
+        self._first_stand_in: int | None = None
+
+    def reads(self) -> Reads:
+        return {name: text if text is None else digest(text) for name, text in self.texts.items()}
+
+    def only_probed_stand_in(self) -> bool:
+        """Whether the first stand-in was opened and left unread, as `__has_include` does."""
+        first = self._first_stand_in
+        return first is not None and os.lseek(first, 0, os.SEEK_CUR) == 0
+
+    def close(self) -> None:
+        if self._first_stand_in is not None:
+            os.close(self._first_stand_in)
+
+    def _name(self, path: bytes) -> str | None:
+        """The name behind a path, or None for NVRTC's own files."""
+        name = os.fsdecode(path)
+        if name.startswith(self._scratch) and not name.startswith(self._folder):
+            return None
+        return name.removeprefix(self._folder)
+
+    def _text(self, name: str) -> bytes | None:
+        if name not in self.texts:
+            data = read_file(self._request.view.locate(name))
+            self.texts[name] = data and clean_text(data)
+        return self.texts[name]
+
+    def open(self, real: Callable[..., int | None], path: bytes, mode: bytes) -> int | None:
+        name = self._name(path)
+        if name is None:
+            return real(path, mode)
+        if not mode.startswith(b"r"):
+            return real(os.fsencode(self._request.view.locate(name)), mode)
+        text = self._text(name)
+        if text is None:
+            ctypes.set_errno(errno.ENOENT)
+            return None
+        descriptor = os.memfd_create("header")
+        if os.pwrite(descriptor, text, 0) != len(text):
+            raise OSError(errno.ENOMEM, name)
+        stand_ins = self._request.stand_ins
+        if stand_ins and self._first_stand_in is None and name.startswith(stand_ins):
+            self._first_stand_in = os.dup(descriptor)
+        stream: int | None = libc.fdopen(descriptor, b"r")
+        return stream
+
+    def stat(self, real: Callable[[bytes], int], path: bytes) -> int:
+        name = self._name(path)
+        if name is None:
+            return real(path)
+        location = self._request.view.locate(name)
+        status = real(os.fsencode(location))
+        if name in self.texts:
+            self.unsteady |= status != 0 and self.texts[name] is not None
+        elif name != self._request.name and not (status == 0 and os.path.isdir(location)):
+            self.unsteady |= (self._text(name) is not None) and status != 0
+        return status
+
+
+_current: Trace | None = None
+_faults: list[Exception] = []
+
+
+def _open(real: Callable[..., int | None], path: bytes, mode: bytes) -> int | None:
+    try:
+        return _current.open(real, path, mode) if _current else real(path, mode)
+    except Exception as fault:  # An exception cannot cross NVRTC's frames.
+        _faults.append(fault)
+        return None
+
+
+def _stat(real: Callable[[bytes], int], path: bytes) -> int:
+    try:
+        return _current.stat(real, path) if _current else real(path)
+    except Exception as fault:
+        _faults.append(fault)
+        return -1
+
+
+def install(imports: Imports) -> None:
+    for suffix in ("", "64"):
+        imports.replace(f"fopen{suffix}", c_void_p, [c_char_p, c_char_p], _open)
+        imports.replace(
+            f"stat{suffix}",
+            c_int,
+            [c_char_p, c_void_p],
+            lambda real, path, out: _stat(lambda place: real(place, out), path),
+        )
+        # What stat was called before glibc 2.33.
+        imports.replace(
+            f"__xstat{suffix}",
+            c_int,
+            [c_int, c_char_p, c_void_p],
+            lambda real, version, path, out: _stat(lambda place: real(version, place, out), path),
+        )
+
+
+@contextmanager
+def tracing(request: Compile) -> Iterator[Trace]:
+    global _current
+    scratch = os.environ["TMPDIR"]
+    os.chdir(request.view.root if request.real_paths else f"{scratch}/empty")
+    os.environ["PWD"] = os.getcwd()
+    _current = trace = Trace(request, scratch)
+    try:
+        yield trace
+        if _faults:
+            raise _faults.pop()
+    finally:
+        _current = None
+        trace.close()

@@ -1,0 +1,100 @@
+"""The loaded libraries, and a worker's loop of requests."""
+
+import ctypes
+import mmap
+import os
+import resource
+import socket
+import tempfile
+
+import msgspec
+from cuda.bindings import nvjitlink, nvrtc
+
+from batchjit_workers import compiler, fatbin, linker, precompiled, protocol, trace
+from batchjit_workers.heap import Heap
+from batchjit_workers.intercept import Imports
+from batchjit_workers.protocol import AnyRequest, Compile, Diagnostic, Libraries, Reply
+
+
+class Compilers:
+    def __init__(self, paths: Libraries) -> None:
+        # cuda-bindings takes libraries that are already loaded, so this decides which it uses.
+        ctypes.CDLL(paths.builtins)
+        ctypes.CDLL(paths.nvjitlink)
+        self._fatbin = ctypes.CDLL(paths.nvfatbin)
+        # ctypes binds every import at once, so the table holds the real functions.
+        self._imports = Imports(paths.nvrtc, ctypes.CDLL(paths.nvrtc))
+        trace.install(self._imports)
+        self.heap = Heap(self._imports)
+        self._nvrtc_version = nvrtc.nvrtcVersion()[1:]
+        self._nvjitlink_version = nvjitlink.version()
+
+    def serve(self, connection: socket.socket) -> None:
+        """Answer requests until the parent hangs up."""
+        decoder = msgspec.msgpack.Decoder(AnyRequest)
+        buffer = bytearray()
+        while True:
+            while (body := protocol.unframe(buffer)) is None:
+                chunk = connection.recv(1 << 18)
+                if not chunk:
+                    return
+                buffer += chunk
+            try:
+                reply = self._answer(decoder.decode(body))
+            except Exception as error:
+                reply = protocol.failure(f"the worker failed: {error!r}")
+            with open("/proc/self/statm", "rb") as pages:
+                resident = int(pages.read().split()[1]) * mmap.PAGESIZE
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            reply = msgspec.structs.replace(reply, peak_bytes=peak, resident_bytes=resident)
+            connection.sendall(protocol.frame(reply))
+
+    def _answer(self, request: AnyRequest) -> Reply:
+        match request:
+            case Compile(prefix=protocol.Prefix() as prefix):
+                try:
+                    return precompiled.compile_with_pch(request, prefix)
+                finally:
+                    self.heap.wipe()
+            case Compile():
+                return compiler.compile_plain(request)
+            case protocol.Pack():
+                return fatbin.pack(self._fatbin, request)
+            case protocol.Link():
+                return linker.link(request)
+            case protocol.CheckLink():
+                return linker.check(request)
+            case protocol.CheckOptions():
+                found = [
+                    Diagnostic("error", refusal, detail=option)
+                    for option in request.options
+                    if (refusal := compiler.refusal(option))
+                ]
+                return Reply(not found, diagnostics=tuple(found))
+            case protocol.Probe():
+                return Reply(True, abilities=self._probe())
+
+    def _probe(self) -> protocol.Abilities:
+        archs = tuple(nvrtc.nvrtcGetSupportedArchs()[1])
+        with tempfile.TemporaryDirectory() as folder:
+            with open(f"{folder}/found.h", "w") as header:
+                header.write("#if __has_include(<absent.h>)\n#endif\n#error reached\n")
+            view = protocol.View(folder, {"<probe>": folder})
+            options = (f"-arch=compute_{archs[-1]}", "-I<probe>")
+            request = Compile("probe.cu", b"#include <found.h>\n", options, (), (), 0, "ptx", view)
+            reply = compiler.compile_plain(request)
+        return protocol.Abilities(
+            nvrtc=self._nvrtc_version,
+            nvjitlink=self._nvjitlink_version,
+            nvfatbin=fatbin.version(self._fatbin),
+            archs=archs,
+            pch=compiler.accepts("--pch"),
+            traced=any("reached" in each.message for each in reply.diagnostics)
+            and reply.reads.get("<probe>/absent.h", "") is None,
+        )
+
+
+def capture_standard_error() -> None:
+    """nvJitLink reports some errors only there, and the linker reads them back."""
+    descriptor = os.open(f"/proc/self/fd/{os.memfd_create('log')}", os.O_RDWR | os.O_APPEND)
+    os.dup2(descriptor, 2)
