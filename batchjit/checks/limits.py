@@ -1,12 +1,15 @@
 """`limits`: the resources that a kernel, and the size that a fatbin, may not exceed."""
 
+from collections.abc import Iterator
+
 from batchjit.events import Diagnostic, label
 from batchjit.index import Entry
-from batchjit.jobs import PackJob
+from batchjit.jobs import LinkJob, PackJob, Prebuilt
 
 
 def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
-    limits = job.module.settings.limits
+    limits = {name: top for name, top in job.module.settings.limits.items() if top is not None}
+    node = job.module.settings.nodes["limits"]
     figures: list[tuple[str, str | None, str, int]] = [(entry.file, None, "file_bytes", entry.size)]
     figures += [
         (f"kernel `{kernel}`", image.arch, name, getattr(resources, name))
@@ -14,13 +17,36 @@ def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
         for kernel, resources in (image.resources or {}).items()
         for name in resources.__struct_fields__
     ]
-    return [
+    problems = [
         job.problem(
             f"{subject} of {label(entry.name, entry.variant, arch)} has {name} = {value},"
-            f" over the limit of {limit}",
-            job.module.settings.nodes["limits"],
+            f" over the limit of {limits[name]}",
+            node,
             arch,
         )
         for subject, arch, name, value in figures
-        if (limit := limits.get(name)) is not None and value > limit
+        if value > limits.get(name, value)
     ]
+    return problems + [job.problem(text, node, severity="warning") for text in _blind(job, limits)]
+
+
+def _blind(job: PackJob, limits: dict[str, int]) -> Iterator[str]:
+    """A limit that cannot fail must not look as if it had passed."""
+    per_kernel = ", ".join(name for name in limits if name != "file_bytes")
+    if per_kernel and not any(arch.kind == "sm" for arch in job.archs):
+        yield (
+            f"cannot check {per_kernel} without a cubin; add an sm_XX to `archs`,"
+            " or lift the limit with `false`"
+        )
+    elif "spill_bytes" in limits:
+        inputs = (
+            each for maker in job.needs if isinstance(maker, LinkJob) for each in maker.inputs
+        )
+        cubins = {
+            each.name for each in inputs if isinstance(each, Prebuilt) and each.kind == "cubin"
+        }
+        for name in sorted(cubins):
+            yield (
+                f"cannot check spill_bytes in {name}, since a cubin does not record its spills;"
+                " limit stack_bytes, which includes them, and set `spill_bytes = false`"
+            )

@@ -18,6 +18,8 @@ _VARIABLE_KINDS = (elf.OBJECT, 13)
 _ACCELERATED = 9
 # From sm_90 on, a kernel's shared section starts with this much that belongs to the system.
 _RESERVED_SHARED = 1024
+# libcudadevrt.a brings dozens of static kernels of its own, whose symbols name its source.
+_DEVICE_RUNTIME = "_cuda_device_runtime_cu"
 
 _PTX_KERNEL = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$]+)", re.MULTILINE)
 _PTX_VARIABLE = re.compile(
@@ -80,7 +82,8 @@ def of_cubin(data: bytes, spills: dict[str, int]) -> Contents:
 
     resources = {}
     for number, symbol in enumerate(symbols):
-        if symbol.kind == elf.FUNCTION and symbol.other & _ENTRY and symbol.defined:
+        is_kernel = symbol.kind == elf.FUNCTION and symbol.other & _ENTRY and symbol.defined
+        if is_kernel and _DEVICE_RUNTIME not in symbol.name:
             reached = {symbols[callee].name for callee in _reach(number, calls)}
             if spills:
                 reached |= {s.name for s in symbols if s.name.startswith(f"${symbol.name}$")}

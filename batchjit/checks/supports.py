@@ -1,0 +1,120 @@
+"""`supports`: a module must load on the GPUs, and with the driver, that its users have."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec.structs import replace
+
+from batchjit.checks import compatibility
+from batchjit.checks.compatibility import GPUS, Fatbin, Need, Version, show
+from batchjit.events import Diagnostic
+from batchjit.jobs import Job, LinkJob, PackJob, Prebuilt
+from batchjit.toolchain import Toolchain
+
+Finding = tuple[Literal["error", "warning"], str]
+
+
+def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
+    # A module's variants are alike in this, unless each has a PTX file of its own.
+    distinct: dict[tuple[str, Fatbin], PackJob] = {}
+    for job in fatbins:
+        if job.module.settings.supports:
+            versions = (_ptx_version(maker, toolchain) for maker in job.needs)
+            images = tuple(zip(job.archs, versions, strict=True))
+            fatbin = Fatbin(images, toolchain.installation.major, job.compress)
+            distinct.setdefault((job.module.name, fatbin), job)
+
+    found: dict[str, Diagnostic] = {}
+    for (name, fatbin), job in distinct.items():
+        settings = job.module.settings
+        node, driver = settings.nodes["supports"], settings.supports.get("cuda_driver")
+        gpus = [gpu.number for gpu in settings.supports.get("gpus", ())]
+        for gpu in gpus:
+            if gpu < max(GPUS) and gpu not in {*GPUS, *toolchain.abilities.archs}:
+                node.fail(f"no supported GPU is an sm_{gpu}; choose from {_listed(list(GPUS))}")
+        findings = _on_gpus(fatbin, gpus, driver) if gpus else _on_any_gpu(fatbin, driver)
+        for severity, text in findings:
+            problem = job.problem(f"module `{name}` {text}", node, severity=severity)
+            found.setdefault(problem.message, replace(problem, variant={}))
+    return list(found.values())
+
+
+def _ptx_version(maker: Job, toolchain: Toolchain) -> Version | None:
+    if not maker.arch or maker.arch.kind != "compute":
+        return None
+    if not isinstance(maker, LinkJob):
+        return compatibility.ptx_written_by(toolchain.abilities.nvrtc)
+    # A lone PTX file is packed as it is.
+    first = maker.inputs[0]
+    text = first.data if isinstance(first, Prebuilt) and first.kind == "ptx" else b""
+    if own := re.search(rb"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})", text, re.MULTILINE):
+        return int(own[1]), int(own[2])
+    return compatibility.ptx_written_by(toolchain.abilities.nvjitlink)
+
+
+def _on_gpus(fatbin: Fatbin, gpus: list[int], driver: Version | None) -> Iterator[Finding]:
+    failing: dict[str, list[int]] = {}
+    for gpu in gpus:
+        if objection := _objection(fatbin, gpu, driver):
+            failing.setdefault(objection, []).append(gpu)
+    for objection, some in failing.items():
+        yield "error", f"would not load on {_listed(some)}{objection}"
+
+    chosen = {fatbin.image_for(gpu) for gpu in gpus}
+    for arch, ptx in fatbin.images:
+        if arch in chosen or arch.kind == "lto":
+            continue
+        fitting = [gpu for gpu in gpus if compatibility.fits(arch, gpu)]
+        unused = f"has a {arch} image that no GPU in `supports` would load"
+        if not fitting:
+            yield "warning", f"{unused}; remove it from `archs`, or list its GPU"
+        elif not ptx:
+            better = fatbin.image_for(fitting[0])
+            yield "warning", f"{unused}: sm_{fitting[0]} takes {better}; remove it from `archs`"
+        # PTX behind a cubin is there for later GPUs, so it is enough that it could load.
+        elif driver and (need := fatbin.need(arch)).driver > driver and not failing:
+            yield "warning", f"{unused} with a CUDA {show(driver)} driver: {_because(need)}"
+
+
+def _objection(fatbin: Fatbin, gpu: int, driver: Version | None) -> str | None:
+    """Why it would not load, as the end of a sentence."""
+    arch, last = fatbin.image_for(gpu), compatibility.last_driver(gpu)
+    if arch is None:
+        held = ", ".join(str(arch) for arch, _ in fatbin.images)
+        lto = any(arch.kind == "lto" for arch, _ in fatbin.images)
+        note = " (LTO-IR must be linked first)" * lto
+        return f": it has only {held}{note}; add to `archs` a cubin for each GPU, or PTX"
+    need = fatbin.need(arch, gpu)
+    if last and (driver or need.driver) > last:
+        mend = "lower `cuda_driver`" if driver else need.mend
+        return f": no driver after CUDA {show(last)} knows that GPU; {mend}, or drop the GPU"
+    if driver and need.driver > driver:
+        return f" with a CUDA {show(driver)} driver: {_because(need)}; {_mend(need)}"
+    return None
+
+
+def _on_any_gpu(fatbin: Fatbin, driver: Version | None) -> Iterator[Finding]:
+    needs = {arch: fatbin.need(arch) for arch, _ in fatbin.images if arch.kind != "lto"}
+    if not driver or not needs:
+        return
+    old = f"a CUDA {show(driver)} driver"
+    if any(oldest <= driver for _, _, oldest in fatbin.gpus()):
+        for need in needs.values():
+            if need.driver > driver:
+                yield "warning", f"has an image that {old} would not load: {_because(need)}"
+    else:
+        need = min(fatbin.need(arch, arch.number) for arch in needs)
+        yield "error", f"would not load on any GPU with {old}: {_because(need)}; {_mend(need)}"
+
+
+def _because(need: Need) -> str:
+    return f"{need.cause}, which needs a driver for CUDA {show(need.driver)} or newer"
+
+
+def _mend(need: Need) -> str:
+    return f"{need.mend}, or " * bool(need.mend) + "raise `cuda_driver`"
+
+
+def _listed(gpus: list[int]) -> str:
+    return ", ".join(f"sm_{gpu}" for gpu in gpus)

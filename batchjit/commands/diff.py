@@ -1,0 +1,123 @@
+"""`batchjit diff`: what two builds differ in, and whether the new one is worse."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from batchjit import index
+from batchjit.events import label
+from batchjit.index import Entry, Image, Index
+from batchjit.reports.tables import aligned, code_span, markdown_row
+from batchjit.units import counted, show_size
+
+_HEADINGS = ("module", "kernel", "arch", "what", "old", "new", "change", "")
+_WORSE_IF_MORE = ("registers", "spill_bytes", "stack_bytes")
+# GitHub refuses a comment of more than 65,536 characters.
+_MARKDOWN_CHARACTERS = 60_000
+
+
+class Change(NamedTuple):
+    module: str
+    kernel: str
+    arch: str
+    what: str
+    old: str = ""
+    new: str = ""
+    amount: str = ""
+    regression: bool = False
+
+
+def run(arguments: argparse.Namespace) -> int:
+    old, new = index.read(arguments.old), index.read(arguments.new)
+    changes = sorted(compare(old, new), key=lambda change: not change.regression)
+    regressions = sum(change.regression for change in changes)
+    verdict = "No changes in kernels, archs, resources or sizes."
+    if changes:
+        before, after = (sum(entry.size for entry in each.modules) for each in (old, new))
+        verdict = (
+            f"{counted(len(changes), 'change')}, {counted(regressions, 'regression')}."
+            f" Total size: {show_size(before)} to {show_size(after)} ({after - before:+,} B)."
+        )
+    if arguments.markdown:
+        print("\n".join(_markdown(changes, verdict)), flush=True)
+    else:
+        rows = [(*change[:-1], "regression" * change.regression) for change in changes]
+        lines = aligned([_HEADINGS, *rows], right=(4, 5, 6))
+        print("\n".join([*lines, verdict]), file=sys.stderr)
+    return int(arguments.fail_on_regression and regressions > 0)
+
+
+def compare(old: Index, new: Index) -> Iterator[Change]:
+    for tool, version in new.toolchain.items():
+        if old.toolchain.get(tool, version) != version:
+            yield Change(tool, "", "", "compiler version", old.toolchain[tool], version)
+    before, after = (
+        {(entry.name, frozenset(entry.variant.items())): entry for entry in each.modules}
+        for each in (old, new)
+    )
+    for key, entry in (before | after).items():
+        name = label(entry.name, entry.variant)
+        if key in before and key in after:
+            yield from _of_entry(name, before[key], entry)
+        else:
+            what = "variant" if entry.variant else "module"
+            yield _came_or_went(name, "", "", what, gone=key in before)
+
+
+def _came_or_went(name: str, kernel: str, arch: str, what: str, *, gone: bool) -> Change:
+    return Change(name, kernel, arch, f"{what} {'removed' if gone else 'added'}", regression=gone)
+
+
+def _of_entry(name: str, old: Entry, new: Entry) -> Iterator[Change]:
+    moved = old.kernels.keys() ^ new.kernels.keys()
+    for kernel in sorted(moved):
+        yield _came_or_went(name, kernel, "", "kernel", gone=kernel in old.kernels)
+    before, after = ({image.arch: image for image in each.images} for each in (old, new))
+    for arch in before | after:
+        if arch in before and arch in after:
+            yield from _of_image(name, before[arch], after[arch], moved)
+        else:
+            yield _came_or_went(name, "", arch, "arch", gone=arch in before)
+    if old.size != new.size:
+        yield _figure(name, "", "", "file_bytes", old.size, new.size)
+
+
+def _of_image(name: str, old: Image, new: Image, reported: set[str]) -> Iterator[Change]:
+    if old.ptx_version != new.ptx_version:
+        yield Change(
+            name, "", new.arch, "PTX version", old.ptx_version or "", new.ptx_version or ""
+        )
+    before, after = old.resources or {}, new.resources or {}
+    for kernel, resources in (before | after).items():
+        if kernel in before and kernel in after:
+            for what in resources.__struct_fields__:
+                was, now = getattr(before[kernel], what), getattr(resources, what)
+                if was != now:
+                    yield _figure(name, kernel, new.arch, what, was, now)
+        elif kernel not in reported:
+            # `#if __CUDA_ARCH__` can take a kernel out of one image alone.
+            yield _came_or_went(name, kernel, new.arch, "kernel", gone=kernel in before)
+
+
+def _figure(name: str, kernel: str, arch: str, what: str, old: int, new: int) -> Change:
+    worse = new > old and what in _WORSE_IF_MORE
+    return Change(name, kernel, arch, what, f"{old:,}", f"{new:,}", f"{new - old:+,}", worse)
+
+
+def _markdown(changes: list[Change], verdict: str) -> Iterator[str]:
+    yield f"**Kernels:** {verdict}"
+    if changes:
+        yield from ("", markdown_row(_HEADINGS), "|---|---|---|---|--:|--:|--:|---|")
+    room = _MARKDOWN_CHARACTERS
+    for number, change in enumerate(changes):
+        names = map(code_span, (change.module, change.kernel, change.arch))
+        # A version is whatever the index says, so only figures go bare.
+        values = (v if change.amount else code_span(v) for v in (change.old, change.new))
+        mark = "**regression**" * change.regression
+        line = markdown_row([*names, change.what, *values, change.amount, mark])
+        room -= len(line) + 1
+        if room < 0:
+            yield f"\n{counted(len(changes) - number, 'more change')}; `batchjit diff` lists all."
+            return
+        yield line

@@ -1,0 +1,42 @@
+"""Diagnostics as GitHub Actions workflow commands, which it shows on the source line."""
+
+import os
+from collections.abc import Iterable
+
+from batchjit.events import Diagnostic
+from batchjit.reports.outcome import affected, body, place
+
+# GitHub keeps no more than this many for a job.
+_MOST = 50
+_COMMANDS = {"error": "error", "warning": "warning", "remark": "notice"}
+_IN_MESSAGE = {ord(each): f"%{ord(each):02X}" for each in "%\r\n"}
+_IN_PROPERTY = {ord(each): f"%{ord(each):02X}" for each in "%\r\n:,"}
+
+
+def annotations(groups: list[list[Diagnostic]]) -> Iterable[str]:
+    """One line for each group of like diagnostics, errors first."""
+    for alike in sorted(groups, key=lambda alike: list(_COMMANDS).index(alike[0].severity))[:_MOST]:
+        first = alike[0]
+        message = "\n".join(filter(None, [body(first), affected(alike)]))
+        properties = {}
+        if file := _in_workspace(first.file or ""):
+            properties = {"file": file} | ({"line": str(first.line)} if first.line else {})
+        elif first.file:
+            message = f"{place(first)}: {message}"
+        properties["title"] = f"batchjit: {first.module}" if first.module else "batchjit"
+        listed = ",".join(
+            f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items()
+        )
+        yield f"::{_COMMANDS[first.severity]} {listed}::{message.translate(_IN_MESSAGE)}"
+
+
+def _in_workspace(file: str) -> str | None:
+    """The path from the root of the checkout, which is how GitHub finds the file."""
+    workspace = os.environ.get("GITHUB_WORKSPACE") or os.getcwd()
+    if os.path.isabs(file):
+        # The real path comes first: a diff shows the file that a link leads to.
+        for resolve in (os.path.realpath, os.path.abspath):
+            relative = os.path.relpath(resolve(file), resolve(workspace))
+            if not relative.startswith("../"):
+                return relative
+    return None

@@ -1,0 +1,75 @@
+"""The HTML report: one file that holds its data, its style and its script."""
+
+import json
+from importlib import resources
+
+import msgspec
+
+from batchjit.events import Diagnostic, label
+from batchjit.index import Index
+from batchjit.reports.outcome import Outcome, affected, body, place, title
+
+
+def render(build: Outcome, index: Index | None) -> bytes:
+    # JSON has `<` only inside strings, and without one nothing can end the script element.
+    data = json.dumps(_data(build, index), separators=(",", ":")).replace("<", "\\u003c")
+    folder = resources.files(__package__)
+    page = (folder / "page.html").read_text("utf-8")
+    for name in ("page.css", "page.js"):
+        page = page.replace(f"/* {name} */", (folder / name).read_text("utf-8"))
+    return page.replace("/* data */", data).encode()
+
+
+def _data(build: Outcome, index: Index | None) -> dict[str, object]:
+    fields = ("id", "kind", "status", "worker", "start", "seconds", "peak_bytes")
+    fields_of_pch = ("pch", "pch_creator", "pch_heap_bytes")
+    jobs = [
+        {"title": title(job)} | {name: getattr(job, name) for name in fields + fields_of_pch}
+        for job in build.jobs
+    ]
+    jobs += [
+        {"title": title(job), "kind": job.kind, "status": "would run"} for job in build.planned
+    ]
+    state = "dry run" if build.planned else "passed"
+    if not build.summary.ok:
+        state = "interrupted" if build.interrupted else "failed"
+    return {
+        "name": build.name,
+        "state": state,
+        "summary": msgspec.to_builtins(build.summary),
+        "toolchain": index.toolchain if index else {},
+        "sizes": [entry.size for entry in index.modules] if index else [],
+        "messages": _messages(build),
+        "jobs": jobs,
+        "critical": [job.id for job in build.critical_path()],
+        "kernels": _kernels(index) if index else [],
+    }
+
+
+def _messages(build: Outcome) -> list[dict[str, str]]:
+    groups: dict[tuple[object, ...], list[Diagnostic]] = {}
+    notices = [Diagnostic("warning", notice) for notice in build.notices]
+    for each in sorted(build.diagnostics + notices, key=lambda each: each.severity != "error"):
+        groups.setdefault((each.severity, each.file, each.line, each.message), []).append(each)
+    return [
+        {
+            "severity": alike[0].severity,
+            "place": place(alike[0]),
+            "text": body(alike[0]),
+            "affected": affected(alike),
+        }
+        for alike in groups.values()
+    ]
+
+
+def _kernels(index: Index) -> list[list[object]]:
+    """The table's rows. An image without figures, such as PTX, has one row for all its kernels."""
+    rows: list[list[object]] = []
+    for entry in index.modules:
+        name = label(entry.name, entry.variant)
+        for image in entry.images:
+            rows += [
+                [name, kernel, image.arch, *msgspec.structs.astuple(figures), entry.size]
+                for kernel, figures in (image.resources or {}).items()
+            ] or [[name, ", ".join(entry.kernels), image.arch, *[None] * 4, entry.size]]
+    return rows
