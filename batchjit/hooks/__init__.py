@@ -1,0 +1,1 @@
+"""Plugins for build backends. setuptools imports this in every project, so it stays empty."""
