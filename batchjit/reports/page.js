@@ -29,8 +29,8 @@ const colour = (job) => (job.status === "failed" ? "failed" : job.pch || job.kin
 
 function time(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
-  return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+  if (seconds < 600) return `${seconds.toPrecision(3)} s`;
+  return `${(seconds / 60).toFixed(1)} min`;
 }
 
 function size(bytes) {

@@ -4,6 +4,7 @@ import json
 from importlib import resources
 
 import msgspec
+from msgspec.structs import astuple
 
 from batchjit.events import Diagnostic, label
 from batchjit.index import Index
@@ -63,13 +64,13 @@ def _messages(build: Outcome) -> list[dict[str, str]]:
 
 
 def _kernels(index: Index) -> list[list[object]]:
-    """The table's rows. An image without figures, such as PTX, has one row for all its kernels."""
     rows: list[list[object]] = []
     for entry in index.modules:
         name = label(entry.name, entry.variant)
+        # PTX and LTO-IR have no figures, so their kernels are named only if no cubin names them.
+        unmeasured = [] if any(image.resources for image in entry.images) else list(entry.kernels)
         for image in entry.images:
-            rows += [
-                [name, kernel, image.arch, *msgspec.structs.astuple(figures), entry.size]
-                for kernel, figures in (image.resources or {}).items()
-            ] or [[name, ", ".join(entry.kernels), image.arch, *[None] * 4, entry.size]]
+            figures = [[k, *astuple(each)] for k, each in (image.resources or {}).items()]
+            for kernel, *cells in figures or [[k, *[None] * 4] for k in unmeasured or [""]]:
+                rows.append([name, kernel or None, image.arch, *cells, entry.size])
     return rows
