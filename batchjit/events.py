@@ -22,8 +22,9 @@ class Subject(Event, frozen=True):
     arch: str | None
     source: str | None
 
-    def label(self) -> str:
-        return label(self.module, self.variant, self.arch)
+    def title(self) -> str:
+        source = f" ({self.source})" if self.source else ""
+        return f"{self.kind} {label(self.module, self.variant, self.arch)}{source}"
 
 
 class Start(Event, frozen=True, tag="start"):

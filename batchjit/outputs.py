@@ -14,6 +14,8 @@ from batchjit.inputs import Inputs
 from batchjit.manifest.document import shown
 from batchjit_workers.protocol import digest, read_file
 
+# The first line of each emitted file holds this. Later releases must keep recognising it.
+MARKER = b" From batchjit. "
 _STAGED = ".batchjit-staged-"
 
 
@@ -80,6 +82,16 @@ def earlier_index(folder: str) -> Index | None:
                 f"{shown(path)} is not batchjit's, and would be replaced; choose another `out`"
             ) from None
         return None
+
+
+def is_users(folder: str, name: str) -> bool:
+    """Whether a file named like an emitted one lacks the marker, and so must be left alone."""
+    try:
+        with open(f"{folder}/{name}", "rb") as file:
+            return MARKER not in file.readline(200)
+    except OSError as error:
+        # Publishing has its own message for a folder in the way.
+        return isinstance(error, PermissionError)
 
 
 def digest_of(folder: str, name: str) -> str | None:

@@ -66,6 +66,10 @@ class Pipeline:
                     lock = outputs.locked(self._out, progress.notice, self._control.check)
                     stack.enter_context(lock)
                 self._earlier = outputs.earlier_index(self._out)
+                if self._manifest.emit:
+                    from batchjit import emit
+
+                    emit.check_room(self._manifest.emit, self._manifest.name, self._out)
                 present = {
                     job: outputs.digest_of(self._out, job.file) for job in self._plan.fatbins
                 }
@@ -152,10 +156,10 @@ class Pipeline:
         own = [name for name in self._inputs.states if name[:1] != "<"]
         if changed := self._inputs.changed(own):
             return min(changed)
-        for name, (job, host) in runner.strays.items():
-            if host is session.local:
+        for name, host in runner.strays.items():
+            if host is session.local or not cluster:
                 return name
-            raise BuildError(cluster.explain_stray(name, job, host) if cluster else name)
+            self._report([events.Diagnostic("error", cluster.explain_stray(name, host))])
         return None
 
     def _report(self, diagnostics: list[events.Diagnostic]) -> None:
@@ -178,7 +182,13 @@ class Pipeline:
 
                 problems += limits.check(job, entry)
         if self._options.module and self._earlier:
-            built += [e for e in self._earlier.modules if e.name not in self._options.module]
+            kept = [e for e in self._earlier.modules if e.name not in self._options.module]
+            if kept and self._earlier.toolchain != self._toolchain.versions():
+                self._progress.notice(
+                    "the modules that --module keeps were built by other compilers than the index"
+                    " now names; build without --module to bring them in line"
+                )
+            built += kept
             order = {module.name: place for place, module in enumerate(self._manifest.modules)}
             built.sort(key=lambda entry: order.get(entry.name, len(order)))
         self.index = Index(index.FORMAT, self._manifest.name, self._toolchain.versions(), built)
@@ -214,7 +224,9 @@ class Pipeline:
                 files[name] = functools.partial(bytes, text)
 
         if files:
-            stale = self._earlier.listed() - self.index.listed() if self._earlier else set()
+            earlier = self._earlier or self.index
+            stale = earlier.listed() - self.index.listed()
+            stale -= {name for name in earlier.files if outputs.is_users(self._out, name)}
             outputs.publish(self._out, files, stale - {index.FILE})
             if remember:
                 self.history.save(self._plan.compiles(), self.results)

@@ -301,7 +301,8 @@ class _Planner:
         known = [
             n[3:-2] for each in folders for n in os.listdir(each) if re.match(r"libcu.*\.a$", n)
         ]
-        node.fail(f"the toolkit has no {file}; {suggest(node.string(), known)}")
+        mend = suggest(node.string(), known) if known else "the wheels of 12.9 and newer have it"
+        node.fail(f"the toolkit has no {file}; {mend}")
 
 
 def _octal(found: re.Match[str]) -> str:

@@ -37,9 +37,10 @@ class Runner:
         self._progress, self._pchs = progress, pchs
         self._family: dict[Job, Family] = {job: each for each in families for job in each.jobs}
         self._timeout, self._traced = timeout, traced
-        self.on_stored: Callable[[Job], None] | None = None
-        # For each name that a compile saw otherwise than the snapshot has it: the job and host.
-        self.strays: dict[str, tuple[Job, Host]] = {}
+        # Called for each result that is in the local cache, with whether it was just built.
+        self.on_known: Callable[[Job, bool], None] = lambda job, fresh: None
+        # For each name that a compile saw otherwise than the snapshot has it: where that was.
+        self.strays: dict[str, Host] = {}
 
     def needs(self, job: Job) -> Iterable[Job]:
         return job.needs
@@ -52,16 +53,17 @@ class Runner:
 
     def reuse(self, job: Job) -> bool:
         # Compiles were looked up before the scheduler started. The rest had no key until now.
-        return not isinstance(job, CompileJob) and self.take_from_cache(job)
-
-    def take_from_cache(self, job: Job) -> bool:
-        if not (self._results.find(job) and self._results.hold(job)):
+        if isinstance(job, CompileJob) or not (self._results.find(job) and self._results.hold(job)):
             return False
+        self.count_as_cached(job)
+        self.on_known(job, False)
+        return True
+
+    def count_as_cached(self, job: Job) -> None:
         if family := self._family.get(job):
             family.waiting -= 1
             self._pchs.tidy(family)
         self._progress.cached(job, self._results.known[job])
-        return True
 
     def offer(self, job: Job, machine: Machine) -> Offer | None:
         assert isinstance(machine, Host)
@@ -100,7 +102,7 @@ class Runner:
             if use:
                 reply, lists = self._with_pch(reply, use)
             for name in self._inputs.differences(reply.reads):
-                self.strays[name] = job, host
+                self.strays[name] = host
             if reply.peak_bytes:
                 self._history.measure(job, reply.seconds, reply.peak_bytes)
         if reply.ok:
@@ -109,9 +111,9 @@ class Runner:
             for list_digest in result.reads:
                 if not self._results.is_current(list_digest):
                     changed = self._inputs.differences(self._results.reads(list_digest) or {})
-                    self.strays.update(dict.fromkeys(changed, (job, host)))
-            if keep and self.on_stored:
-                self.on_stored(job)
+                    self.strays.update(dict.fromkeys(changed, host))
+            if keep:
+                self.on_known(job, True)
         pch = (use.prefix.create, use.pch.creator, use.pch.report.heap_needed) if use else None
         self._progress.ran(job, reply, f"{host.name}:{lane}", started, pch)
         return reply.ok

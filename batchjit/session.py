@@ -177,4 +177,4 @@ class Session:
             return None
         from batchjit.executors.cluster import Cluster
 
-        return Cluster(self)
+        return Cluster(self, self._toolchain)

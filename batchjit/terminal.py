@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     import rich.progress
 
 _MAX_VARIANTS_LISTED = 8
-_MAX_SHOWN = 30
+_MAX_SHOWN = 20
+_MAX_PLACES = 5
 _SECONDS_BETWEEN_LINES = 2.0
 _COLOURS = {"error": "1;31", "warning": "1;33", "remark": "1", "hint": "1;36", "ok": "1;32"}
 
@@ -62,9 +64,9 @@ class Terminal:
                 self.say(f"{self._paint('warning')}: {event.message}")
             case events.Planned():
                 self._planned += 1
-                self.say(f"would run: {_title(event)}")
+                self.say(f"would run: {event.title()}")
             case events.Explained():
-                self.say(f"{_title(event)}: {'; '.join(each.text for each in event.reasons)}")
+                self.say(f"{event.title()}: {'; '.join(each.text for each in event.reasons)}")
             case events.Summary():
                 self._stop_bar()
                 self._show_diagnostics()
@@ -86,14 +88,14 @@ class Terminal:
         self._done += 1
         if self._live:
             self._bar = self._bar or _start_bar(self._total)
-            self._bar.update(self._bar.task_ids[0], completed=self._done, description=_title(job))
+            self._bar.update(self._bar.task_ids[0], completed=self._done, description=job.title())
         elif job.status != "cached" and job.kind != "fatbin":
             # A small build shows each job. A large one shows that it is alive.
             due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
             if due or self._total <= 100:
                 self._last_line = time.monotonic()
                 failed = " failed" if job.status == "failed" else ""
-                self.say(f"[{self._done}/{self._total}] {_title(job)}{failed}")
+                self.say(f"[{self._done}/{self._total}] {job.title()}{failed}")
 
     def _stop_bar(self) -> None:
         if self._bar:
@@ -105,8 +107,18 @@ class Terminal:
         groups = sorted(self._alike.values(), key=lambda alike: alike[0].severity == "error")
         errors = [alike for alike in groups if alike[0].severity == "error"]
         hinted = set()
+        # GitHub's runner would obey a quoted source line that looks like one of its commands.
+        token = groups and os.environ.get("GITHUB_ACTIONS") == "true" and os.urandom(8).hex()
+        if token:
+            self.say(f"::stop-commands::{token}")
         for some in (groups[: len(groups) - len(errors)], errors):
-            for alike in some[:_MAX_SHOWN]:
+            repeats: Counter[str] = Counter()
+            chosen = []
+            for alike in some:
+                repeats[alike[0].message] += 1
+                if repeats[alike[0].message] <= _MAX_PLACES and len(chosen) < _MAX_SHOWN:
+                    chosen.append(alike)
+            for alike in chosen:
                 first = alike[0]
                 place = shown(first.file) if first.file and first.file[0] == "/" else first.file
                 place = f"{place}{f':{first.line}' if first.line else ''}: " if place else ""
@@ -116,11 +128,12 @@ class Terminal:
                     hinted.add(first.hint)
                     lines.append(f"  {self._paint('hint')}: {first.hint}")
                 self.say("\n".join(filter(None, lines)))
-            if rest := some[_MAX_SHOWN:]:
-                self.say(f"... and {counted(len(rest), 'more ' + rest[0][0].severity)}; see --json")
-        if os.environ.get("GITHUB_ACTIONS") == "true":
+            if rest := len(some) - len(chosen):
+                self.say(f"... and {counted(rest, 'more ' + some[-1][0].severity)}; see --json")
+        if token:
             from batchjit.reports import github
 
+            self.say(f"::{token}::")
             for line in github.annotations(groups):
                 self.say(line)
 
@@ -140,10 +153,6 @@ class Terminal:
             self.say(f"{self._paint('ok')}: {tail}")
         elif summary.compiled or summary.linked or summary.cached or summary.failed:
             self.say(f"{'failed' if self._alike else 'stopped'}: {tail}")
-
-
-def _title(job: events.Subject) -> str:
-    return f"{job.kind} {job.label()}" + (f" ({job.source})" if job.source else "")
 
 
 def _affected(alike: list[events.Diagnostic]) -> str:

@@ -1,9 +1,11 @@
 """A project on disk that tests edit and build with the real program."""
 
+import contextlib
 import ctypes
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from batchjit import toolchain
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = ROOT / "configs"
@@ -53,6 +57,19 @@ def toolchain_env(name):
     if not (TOOLCHAINS / name).is_dir():
         pytest.skip(f"the {name} toolchain is not installed; `make setup` does that")
     return {"PYTHONPATH": str(TOOLCHAINS / name)}
+
+
+def relocated_toolchain(folder, *, rebuilt=False):
+    """The environment for the installed wheels at another path, or for another build of them."""
+    nvrtc = Path(toolchain.find(None).libraries.nvrtc)
+    shutil.copytree(nvrtc.parents[2], folder / "nvidia", copy_function=os.symlink)
+    if rebuilt:
+        for path in (folder / "nvidia/cu13/lib").glob("libnvrtc*"):
+            path.unlink()
+            shutil.copy(nvrtc.with_name(path.name), path)
+        with open(folder / "nvidia/cu13/lib" / nvrtc.name, "ab") as file:
+            file.write(b"\0")
+    return {"PYTHONPATH": str(folder)}
 
 
 def wait_for(condition, seconds=60):
@@ -99,7 +116,10 @@ class Project:
     def write(self, name, content):
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        # By rename, as editors do, so that `watch` never sees half a file.
+        staged = self.scratch.with_suffix(".edit")
+        staged.write_bytes(content if isinstance(content, bytes) else content.encode())
+        staged.replace(path)
         return path
 
     def manifest(self, text, head=READABLE):
@@ -163,6 +183,19 @@ class Project:
                 continue
         return found
 
-    def workers(self):
-        processes = self.processes()
-        return [pid for pid, parent in processes.items() if parent in processes]
+    def busy_workers(self):
+        """The workers that have used over a quarter of a second, which only a slow compile does."""
+        processes, found = self.processes(), []
+        for pid in (pid for pid, parent in processes.items() if parent in processes):
+            with contextlib.suppress(OSError):
+                ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11]
+                found += [pid] * (int(ticks) > 25)
+        return found
+
+
+# Keeps the compiler busy for minutes, so that a test can catch a worker at work.
+ENDLESS = (
+    "#define A(x) x x x x x x x x x x\n"
+    + "".join(f"#if 0 {'A(' * 5}+1{')' * 5}\n#endif\n" for _ in range(5000))
+    + storing(1)
+)

@@ -226,7 +226,9 @@ def test_a_failed_build_is_reported_in_every_form(project, browser):
     env = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(project.root.parent)}
     run = project.build("--keep-going", "--report=r.html", "--junit=r.xml", status=1, env=env)
 
-    (line,) = [each for each in run.stderr.splitlines() if each.startswith("::")]
+    stop, resume, line = [each for each in run.stderr.splitlines() if each.startswith("::")]
+    assert resume == f"::{stop.removeprefix('::stop-commands::')}::"
+    assert run.stderr.index(stop) < run.stderr.index("error: ") < run.stderr.index(resume + "\n")
     assert line.startswith("::error file=project/src/a%2Cb.cu,line=3,title=batchjit%3A m::")
     assert 'a < b & "c" | 100%25%0A' in line
     root = ElementTree.parse(project.root / "r.xml").getroot()

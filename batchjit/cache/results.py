@@ -115,15 +115,16 @@ class Results:
         result = Result(
             digest(reply.data), len(reply.data), reply.contents, reply.diagnostics, reads
         )
-        if keep:
-            self.keep(job.key(self.known), result, reply.data)
-        self.spool.add(result.digest, reply.data)
-        self.known[job] = result
+        self.adopt(job, result, reply.data, keep=keep)
         return result
 
-    def keep(self, key: str, result: Result, data: bytes) -> None:
-        self.store.put("blob", result.digest, data)
-        self.store.save("result", key, merged(result, self.store.load("result", key, RESULTS)))
+    def adopt(self, job: Job, result: Result, data: bytes, *, keep: bool) -> None:
+        if keep:
+            key = job.key(self.known)
+            self.store.put("blob", result.digest, data)
+            self.store.save("result", key, merged(result, self.store.load("result", key, RESULTS)))
+        self.spool.add(result.digest, data)
+        self.known[job] = result
 
     def resolve(self, jobs: list[Job], wanted: dict[Job, str | None]) -> list[Job]:
         """Look all jobs up, and return those that must run.

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from batchjit.events import Diagnostic
-from batchjit.reports.outcome import Outcome, body, place, title
+from batchjit.reports.outcome import Outcome, body, place
 from batchjit.reports.tables import printable
 
 
@@ -24,9 +24,9 @@ def render(build: Outcome) -> bytes:
         said.setdefault((each.module, each.job), []).append(each)
     # The order of the plan, which does not depend on timing.
     for job in sorted(build.jobs, key=lambda job: job.id):
-        _attach(case(job.module, title(job), job.seconds), said.pop((job.module, job.id), []))
+        _attach(case(job.module, job.title(), job.seconds), said.pop((job.module, job.id), []))
     for planned in build.planned:
-        SubElement(case(planned.module, title(planned)), "skipped", message="dry run")
+        SubElement(case(planned.module, planned.title()), "skipped", message="dry run")
     # What stopped the build before or between jobs.
     for (module, _), diagnostics in said.items():
         _attach(case(module, f"check {module}" if module else "build"), diagnostics)

@@ -55,10 +55,6 @@ def of(log: list[events.Event]) -> Outcome:
     )
 
 
-def title(job: events.Subject) -> str:
-    return f"{job.kind} {job.label()}" + (f" ({job.source})" if job.source else "")
-
-
 def place(diagnostic: Diagnostic) -> str:
     file = diagnostic.file or ""
     name = shown(file) if file.startswith("/") else file

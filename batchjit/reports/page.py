@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from batchjit.events import Diagnostic, label
 from batchjit.index import Index
-from batchjit.reports.outcome import Outcome, affected, body, place, title
+from batchjit.reports.outcome import Outcome, affected, body, place
 
 
 def render(build: Outcome, index: Index | None) -> bytes:
@@ -25,11 +25,11 @@ def _data(build: Outcome, index: Index | None) -> dict[str, object]:
     fields = ("id", "kind", "status", "worker", "start", "seconds", "peak_bytes")
     fields_of_pch = ("pch", "pch_creator", "pch_heap_bytes")
     jobs = [
-        {"title": title(job)} | {name: getattr(job, name) for name in fields + fields_of_pch}
+        {"title": job.title()} | {name: getattr(job, name) for name in fields + fields_of_pch}
         for job in build.jobs
     ]
     jobs += [
-        {"title": title(job), "kind": job.kind, "status": "would run"} for job in build.planned
+        {"title": job.title(), "kind": job.kind, "status": "would run"} for job in build.planned
     ]
     state = "dry run" if build.planned else "passed"
     if not build.summary.ok:

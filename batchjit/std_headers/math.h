@@ -1,5 +1,6 @@
 #pragma once
 // NVRTC declares the functions itself, in the global namespace.
+#include <cuda/std/limits>
 #include "stdlib.h"
 #ifndef M_E
 #define M_E 2.7182818284590452354
@@ -41,16 +42,16 @@
 #define M_SQRT1_2 0.70710678118654752440
 #endif
 #ifndef INFINITY
-#define INFINITY (__builtin_huge_valf())
+#define INFINITY (::cuda::std::numeric_limits<float>::infinity())
 #endif
 #ifndef NAN
-#define NAN (__builtin_nanf(""))
+#define NAN (::cuda::std::numeric_limits<float>::quiet_NaN())
 #endif
 #ifndef HUGE_VAL
-#define HUGE_VAL (__builtin_huge_val())
+#define HUGE_VAL (::cuda::std::numeric_limits<double>::infinity())
 #endif
 #ifndef HUGE_VALF
-#define HUGE_VALF (__builtin_huge_valf())
+#define HUGE_VALF (::cuda::std::numeric_limits<float>::infinity())
 #endif
 namespace std {
 using ::acos; using ::acosf; using ::acosh; using ::acoshf; using ::asin; using ::asinf;

@@ -5,6 +5,6 @@ namespace std { using namespace ::cuda::std; }
 #ifndef NULL
 #define NULL 0
 #endif
-#ifndef offsetof
+// libcu++'s own is not a constant expression.
+#undef offsetof
 #define offsetof(type, member) ((size_t)__INTADDR__(&(((type*)0)->member)))
-#endif

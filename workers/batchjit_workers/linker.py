@@ -1,5 +1,6 @@
 """Link with nvJitLink, and say which input is at fault when that fails."""
 
+import itertools
 import os
 import re
 import time
@@ -13,6 +14,8 @@ from batchjit_workers.protocol import CheckLink, Contents, Diagnostic, Link, Lin
 
 _UNDEFINED = re.compile(r"(?:Undefined reference to|Unresolved extern \w+) '([^']+)'")
 _DUPLICATE = re.compile(r"(?:Multiple definition of|Linking globals named) '([^']+)'")
+_MAX_PAIRS = 200
+_MAX_EXPLAINED = 20
 
 
 def _fetch(handle: int, what: str) -> bytes:
@@ -67,7 +70,9 @@ def ltoir_contents(data: bytes) -> Contents:
 def link(request: Link) -> Reply:
     started = time.perf_counter()
     image, log = (ready, "") if (ready := _ready(request)) else _link(request)
-    diagnostics = tuple(_explain(each, request) for each in logs.diagnostics(log))
+    said = logs.diagnostics(log)
+    diagnostics = tuple(_explain(each, request) for each in said[:_MAX_EXPLAINED])
+    diagnostics += said[_MAX_EXPLAINED:]
     if not image:
         return Reply(ok=False, diagnostics=diagnostics)
     if request.arch.startswith("sm"):
@@ -104,13 +109,23 @@ def _explain(diagnostic: Diagnostic, request: Link) -> Diagnostic:
     if not found:
         return diagnostic
     symbol, name = found[1], contents.demangle(found[1])
-    named = [each.name for each in request.inputs if f"'{each.name}'" in diagnostic.message]
-    where = ", ".join(named or [each.name for each in request.inputs if _mentions(each, symbol)])
     if not undefined:
+        where = _definers(request, symbol)
         return Diagnostic("error", f"duplicate symbol `{name}` in {where}; define it only once")
+    # nvJitLink's own message names its last input, whichever one needs the symbol.
+    needing = [each for each in request.inputs if _mentions(each, symbol)]
+    where = ", ".join(each.name for each in needing) or "a device function of this module"
     runtime = re.match(r"_*cuda", name)
     mend = 'add libraries = ["cudadevrt"]' if runtime else "add its source to `sources`"
     return Diagnostic("error", f"undefined symbol `{name}`, needed by {where}; {mend}")
+
+
+def _definers(request: Link, symbol: str) -> str:
+    """Two inputs that define a symbol. LTO-IR cannot be read, so this links them in pairs."""
+    for pair in itertools.islice(itertools.combinations(request.inputs, 2), _MAX_PAIRS):
+        if symbol in _DUPLICATE.findall(_run(pair, request.arch, request.options)[1]):
+            return ", ".join(each.name for each in pair)
+    return "two of " + ", ".join(each.name for each in request.inputs)
 
 
 def _mentions(each: LinkInput, symbol: str) -> bool:

@@ -1,0 +1,239 @@
+"""A shared folder or an object store behind the local cache, with the same entries.
+
+Nothing from it is trusted before its checksum is, and nothing that goes wrong with it fails a
+build: the first trouble gives one warning, and the build goes on without it.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+import anyio
+import anyio.abc
+import msgspec
+
+from batchjit.cache import store
+from batchjit.cache.results import READS, RESULTS, Results, merged
+from batchjit.errors import ConfigError
+from batchjit.jobs import Job, PackJob, Result
+from batchjit.runner import Runner
+from batchjit.units import GIB
+from batchjit_workers.protocol import digest
+
+try:
+    import obstore.exceptions
+    import obstore.store
+except ImportError:
+    raise ConfigError("--remote-cache needs obstore; run: pip install 'batchjit[remote]'") from None
+
+T = TypeVar("T")
+
+# The wait for an answer to begin, and for look-ups that bring nothing to end.
+_ANSWER_SECONDS = 5
+_FRUITLESS_SECONDS = 15
+# The wait for one entry's bytes, and for the uploads that are left when the jobs are done.
+_TRANSFER_SECONDS = 30
+_UPLOADERS = 32
+_MAX_ENTRY_BYTES = GIB
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+# A store's error may quote a signed URL or a key, so only these known words are repeated.
+_CAUSE = re.compile(
+    r"\b[45]\d\d [A-Z][a-z]+(?: [A-Z][a-z]+)*|Connection re\w+|dns error|Permission denied"
+    r"|No space left|Read-only file system|Not a directory|certificate|timed out"
+)
+
+
+class _Unavailable(Exception):
+    pass
+
+
+def _open(url: str) -> tuple[Any, str]:
+    """The store, and the prefix of its names."""
+    if "://" not in url or url.startswith("file://"):
+        path = unquote(urlsplit(url).path) if "://" in url else os.path.expanduser(url)
+        return obstore.store.LocalStore("/"), os.path.abspath(path).lstrip("/") + "/"
+    endpoints = [value for name, value in os.environ.items() if re.match("AWS_ENDPOINT", name)]
+    plain = any(each.startswith("http://") for each in (url, *endpoints))
+    opened = obstore.store.from_url(
+        url,
+        client_options={"allow_http": True} if plain else None,
+        retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=_ANSWER_SECONDS)},
+    )
+    return opened, ""
+
+
+class Remote:
+    def __init__(self, url: str, read_only: bool, warn: Callable[[str], None]) -> None:
+        self._shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
+        try:
+            self._store, self._prefix = _open(url)
+        except Exception:
+            raise ConfigError(
+                f"--remote-cache: {self._shown} cannot be opened; give a folder, or a URL like"
+                " s3://bucket/prefix, gs://bucket/prefix or az://container/prefix"
+            ) from None
+        self._read_only, self._warn = read_only, warn
+        self._warned = False
+        # What the store is known to hold, so that `watch` does not ask again.
+        self._present: set[object] = set()
+
+    @contextlib.asynccontextmanager
+    async def serving(
+        self, results: Results, runner: Runner
+    ) -> AsyncIterator[Callable[[Job], Awaitable[bool]]]:
+        """Yields the look-up of one job. Uploads run beside the block, and are awaited after it."""
+        self._results, self._runner = results, runner
+        self._reading, self._writing = True, not self._read_only
+        self._last_hit = time.monotonic()
+        self._looking = 0
+        self._transfers: dict[tuple[str, str], anyio.Event] = {}
+        self._uploads: list[tuple[str, Result, bool]] = []
+        self._uploaders = 0
+        async with anyio.create_task_group() as self._group:
+            runner.on_known = self._queue
+            # A warm local cache must fill the shared one too, or a shard could leave a gap.
+            for job in results.known:
+                self._queue(job, fresh=False)
+            yield self._fetch
+            self._group.cancel_scope.deadline = anyio.current_time() + _TRANSFER_SECONDS
+        if self._group.cancel_scope.cancelled_caught:
+            self._give_up("uploads are too slow")
+
+    def _give_up(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            self._warn(f"going on without the remote cache {self._shown}: {cause}")
+
+    async def _request(self, action: Awaitable[T], seconds: float, *, reading: bool) -> T:
+        try:
+            with anyio.fail_after(seconds):
+                return await action
+        except (FileNotFoundError, obstore.exceptions.NotFoundError) as error:
+            if reading and "NoSuchBucket" not in str(error):
+                raise FileNotFoundError from None
+            cause = "it does not exist"
+        except TimeoutError:
+            cause = f"no answer in {seconds} s"
+        except Exception as error:
+            found = _CAUSE.search(str(error))
+            cause = found[0] if found else type(error).__name__
+        self._writing = False
+        self._reading = self._reading and not reading
+        self._give_up(cause if reading else f"cannot write to it: {cause}")
+        raise _Unavailable
+
+    async def _get(self, kind: str, key: str) -> bytes | None:
+        # A key from the store becomes part of a local file's name.
+        if not self._reading or not _DIGEST.fullmatch(key):
+            return None
+        name = self._prefix + store.entry_name(kind, key)
+        try:
+            answer = await self._request(self._store.get_async(name), _ANSWER_SECONDS, reading=True)
+            if answer.meta["size"] > _MAX_ENTRY_BYTES:
+                return None
+            data = await self._request(answer.bytes_async(), _TRANSFER_SECONDS, reading=True)
+        except (FileNotFoundError, _Unavailable):
+            return None
+        payload = store.unseal(kind, key, bytes(data))
+        return payload if kind == "result" or (payload and digest(payload) == key) else None
+
+    async def _put(self, kind: str, key: str, payload: bytes) -> None:
+        if not self._writing:
+            raise _Unavailable
+        name, data = self._prefix + store.entry_name(kind, key), store.seal(kind, key, payload)
+        await self._request(self._store.put_async(name, data), _TRANSFER_SECONDS, reading=False)
+
+    async def _once(self, verb: str, key: str, action: Callable[[], Awaitable[None]]) -> None:
+        """Many jobs share a list of reads. One of them moves it, and the others wait."""
+        if done := self._transfers.get((verb, key)):
+            await done.wait()
+            return
+        self._transfers[verb, key] = done = anyio.Event()
+        try:
+            await action()
+        finally:
+            done.set()
+
+    async def _fetch(self, job: Job) -> bool:
+        # Packing again is quicker than fetching.
+        if isinstance(job, PackJob):
+            return False
+        if not self._looking:
+            self._last_hit = time.monotonic()
+        elif self._reading and time.monotonic() - self._last_hit > _FRUITLESS_SECONDS:
+            self._reading = False
+            self._give_up("look-ups are too slow")
+        self._looking += 1
+        try:
+            key = job.key(self._results.known)
+            for result in store.decode(await self._get("result", key), RESULTS) or ():
+                if await self._is_current(result) and (
+                    data := await self._get("blob", result.digest)
+                ):
+                    self._results.adopt(job, result, data, keep=True)
+                    self._present.add((key, result.reads))
+                    self._runner.count_as_cached(job)
+                    self._last_hit = time.monotonic()
+                    return True
+            return False
+        finally:
+            self._looking -= 1
+
+    async def _is_current(self, result: Result) -> bool:
+        for list_digest in result.reads:
+
+            async def download(list_digest: str = list_digest) -> None:
+                reads = store.decode(await self._get("reads", list_digest), READS)
+                if reads is not None:
+                    self._results.add_reads(reads)
+
+            if not _DIGEST.fullmatch(list_digest):
+                return False
+            if self._results.reads(list_digest) is None:
+                await self._once("get", list_digest, download)
+            if not self._results.is_current(list_digest):
+                return False
+        return True
+
+    def _queue(self, job: Job, fresh: bool) -> None:
+        if self._writing and not isinstance(job, PackJob):
+            key, result = job.key(self._results.known), self._results.known[job]
+            if fresh or (key, result.reads) not in self._present:
+                self._uploads.append((key, result, fresh))
+                if self._uploaders < _UPLOADERS:
+                    self._uploaders += 1
+                    self._group.start_soon(self._upload_some)
+
+    async def _upload_some(self) -> None:
+        with contextlib.suppress(_Unavailable):
+            while self._uploads and self._writing:
+                await self._upload(*self._uploads.pop())
+        self._uploaders -= 1
+
+    async def _upload(self, key: str, result: Result, fresh: bool) -> None:
+        others = store.decode(await self._get("result", key), RESULTS)
+        # A fresh result was not usable from the store, so whatever of it lies there is damaged.
+        if fresh or not any(each.reads == result.reads for each in others or ()):
+            spool = self._results.spool
+            data = (
+                spool.read(result.digest)
+                if fresh
+                else self._results.store.get("blob", result.digest)
+            )
+            if data is None:
+                return
+            for list_digest in result.reads:
+                payload = msgspec.msgpack.encode(self._results.reads(list_digest))
+                await self._once(
+                    "put", list_digest, functools.partial(self._put, "reads", list_digest, payload)
+                )
+            await self._put("blob", result.digest, data)
+            # Last, so that whoever finds the result finds all that it refers to.
+            await self._put("result", key, msgspec.msgpack.encode(merged(result, others)))
+        self._present.add((key, result.reads))

@@ -1,0 +1,83 @@
+"""The files that travel to a cluster: the sources, their headers and the include folders."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from batchjit.errors import ConfigError
+from batchjit.inputs import Inputs
+from batchjit.jobs import CompileJob
+from batchjit.units import GIB, MIB, show_size
+from batchjit_workers.protocol import digest, read_file
+
+_HEADER = re.compile(r".*\.(h|hh|hpp|hxx|cu|cuh|inl|inc|ipp|tcc|def)", re.IGNORECASE)
+_MAX_FILE_BYTES = 32 * MIB
+_MAX_BYTES = GIB
+
+
+class Bundle:
+    def __init__(self, jobs: Iterable[CompileJob], inputs: Inputs, toolkit: Iterable[str]) -> None:
+        self.contents: dict[str, bytes] = {}
+        # By path here: its digest, and the first path of the same file, which #pragma once sees.
+        self.files: dict[str, tuple[str, str]] = {}
+        self._first_paths: dict[tuple[int, int], str] = {}
+        self._size = 0
+        self._out = inputs.out
+        options: set[str] = set()
+        beside: set[str] = set()
+        for job in jobs:
+            self.contents[job.recipe.source_digest] = job.text
+            options.update(
+                job.recipe.options, [f"-I{job.recipe.stand_ins}"] * bool(job.recipe.stand_ins)
+            )
+            beside.add(os.path.dirname(job.recipe.source))
+
+        def located(name: str) -> str:
+            return os.path.normpath(inputs.view.locate(name))
+
+        self.folders = {located(name) for name in ("", *beside)}
+        for name in sorted(beside):
+            for path in self._walk(located(name)):
+                if _HEADER.fullmatch(path):
+                    self._add(path)
+        for option in sorted(options - {f"-I{alias}" for alias in toolkit}):
+            if folder := re.fullmatch(r"(?:-I=?|--include-path[= ]) *(.*)", option):
+                self.folders.add(located(folder[1]))
+                for path in self._walk(located(folder[1])):
+                    self._add(path)
+            elif header := re.fullmatch(r"(?:--pre-include|-include)[= ]+(.*)", option):
+                self._add(located(header[1]))
+        self.folders = set(filter(os.path.isdir, self.folders))
+
+    def _walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+        real = os.path.realpath(folder)
+        if real in above or (
+            above and (folder == self._out or os.path.exists(f"{folder}/pyvenv.cfg"))
+        ):
+            return
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            return
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name.isprintable():
+                yield from (
+                    self._walk(entry.path, (*above, real)) if entry.is_dir() else [entry.path]
+                )
+
+    def _add(self, path: str) -> None:
+        if path in self.files or not os.path.isfile(path):
+            return
+        status = os.stat(path)
+        data = read_file(path) if status.st_size <= _MAX_FILE_BYTES else None
+        if data is None or b"\0" in data:
+            return
+        self._size += len(data)
+        if self._size > _MAX_BYTES:
+            raise ConfigError(
+                f"--dask: more than {show_size(_MAX_BYTES)} would travel to each node, as of"
+                f" {os.path.dirname(path)}; narrow `include_dirs` to the folders with headers"
+            )
+        first = self._first_paths.setdefault((status.st_dev, status.st_ino), path)
+        self.files[path] = digest(data), first
+        self.contents[self.files[path][0]] = data

@@ -1,0 +1,121 @@
+"""batchjit and its peers, each set up to build a workload in a folder of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import measure
+
+CORES = len(os.sched_getaffinity(0))
+HERE = os.path.dirname(os.path.abspath(__file__))
+_FIND = """
+import json, msgspec
+from batchjit import toolchain
+print(json.dumps(msgspec.to_builtins(toolchain.find(None))))
+"""
+
+
+def installation(env):
+    found = subprocess.check_output([sys.executable, "-c", _FIND], env=os.environ | env)
+    return json.loads(found)
+
+
+class Builder:
+    def __init__(self, workload, folder, env):
+        self.workload, self.folder, self.env = workload, workload.write(folder), env
+        self.cache = folder.with_name(folder.name + "-cache")
+
+    def cold(self, *flags, **options):
+        shutil.rmtree(self.cache, ignore_errors=True)
+        return self.fresh_checkout(*flags, **options)
+
+    def fresh_checkout(self, *flags, **options):
+        """Build a copy at another path, with the cache as it is."""
+        shutil.rmtree(self.folder / "build", ignore_errors=True)
+        moved = self.folder.with_name(self.folder.name + "x")
+        shutil.copytree(self.folder, moved, copy_function=shutil.copy)
+        shutil.rmtree(self.folder)
+        self.folder = moved
+        return self.build(*flags, **options)
+
+
+class Batchjit(Builder):
+    def command(self, verb, *flags):
+        return [sys.executable, "-m", "batchjit", verb, "--cache-dir", self.cache, *flags]
+
+    def build(self, *flags, events=True, **options):
+        command = self.command("build", *flags, *["--json"] * events)
+        figures, stdout = measure.run(command, self.folder, self.env, **options)
+        if events:
+            *log, summary = map(json.loads, stdout.splitlines())
+            inside = sum(event.get("compiler_seconds", 0) for event in log)
+            figures |= {"floor_seconds": inside / CORES, "compiled": summary["compiled"]}
+            figures |= {"pchs": summary["pch"]["created"], "pch_uses": summary["pch"]["used"]}
+        return figures
+
+    def outputs(self):
+        return {path.name: path.read_bytes() for path in (self.folder / "build/kernels").iterdir()}
+
+
+class Nvcc(Builder):
+    """Device code only, straight to cubins, which is the least that nvcc can do."""
+
+    launcher, mode = "", "-cubin"
+
+    def __init__(self, workload, folder, env):
+        super().__init__(workload, folder, env)
+        includes = " ".join(f"-I{each}" for each in workload.include_dirs)
+        command = f"{self.launcher} nvcc -std=c++17 -w --expt-relaxed-constexpr {includes}"
+        lines = [
+            "builddir = build",
+            "rule cuda",
+            f"  command = {command} $flags {self.mode} $in -o $out",
+        ]
+        for number, job in enumerate(workload.compiles()):
+            macros = " ".join(f"-D{name}={value}" for name, value in job["macros"].items())
+            lines += [
+                f"build build/{number}.o: cuda {job['source']}",
+                f"  flags = -arch={job['arch']} {macros}",
+            ]
+        (folder / "build.ninja").write_text("\n".join(lines) + "\n")
+        for module in workload.modules:
+            with open(folder / module.source.name, "a") as source:
+                for name, parameters in module.kernels.items():
+                    source.write(f"template __global__ void {name}({parameters});\n")
+
+    def build(self):
+        env = {"CCACHE_DIR": str(self.cache), "CCACHE_BASEDIR": str(self.folder)}
+        return measure.run(["ninja", "-j", CORES], self.folder, env)[0]
+
+
+class Ccache(Nvcc):
+    """ccache caches only `-c`, so that is what it gets. Only its warm time is reported."""
+
+    launcher, mode = "ccache", "-c"
+
+
+class Pool(Builder):
+    pch = False
+
+    def __init__(self, workload, folder, env):
+        super().__init__(workload, folder, env)
+        found = installation(env)
+        plan = {
+            "libraries": [found["libraries"]["builtins"], found["libraries"]["nvrtc"]],
+            "include_dirs": [*workload.include_dirs, *found["headers"].values()],
+            "default_device": "-default-device" in workload.options,
+            "compiles": workload.compiles(),
+        }
+        (folder / "jobs.json").write_text(json.dumps(plan))
+
+    def build(self):
+        command = [sys.executable, f"{HERE}/pool.py", "jobs.json", CORES, *[self.cache] * self.pch]
+        figures = measure.run(command, self.folder, self.env)[0]
+        shutil.rmtree(self.cache, ignore_errors=True)
+        return figures
+
+
+class PoolWithPch(Pool):
+    pch = True

@@ -1,0 +1,198 @@
+"""The cases. Each yields rows: a label, and its figures."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import measure
+import workloads
+from builders import CORES, Batchjit, Ccache, Nvcc, Pool, PoolWithPch
+from workloads import Workload
+
+
+def against_peers(bench, workload, toolchains=None):
+    """Cold builds, taking turns. A peer that is far behind another after one run is not repeated."""
+    entrants = {f"nvcc {bench.nvcc}": bench.make(Nvcc, workload)}
+    for version, env in (toolchains or bench.toolchains).items():
+        entrants[f"batchjit {version}"] = bench.make(Batchjit, workload, env)
+        entrants[f"pool {version}"] = bench.make(Pool, workload, env)
+        entrants[f"pool+pch {version}"] = bench.make(PoolWithPch, workload, env)
+    samples = {name: [builder.cold()] for name, builder in entrants.items()}
+    peers = {name: runs[0]["seconds"] for name, runs in samples.items() if "batchjit" not in name}
+    for _ in range(bench.runs - 1):
+        for name, builder in entrants.items():
+            if peers.get(name, 0) <= max(1.15 * min(peers.values()), 15):
+                samples[name].append(builder.cold())
+    for name, runs in samples.items():
+        yield name, measure.median(runs)
+
+
+def mixed(bench):
+    yield from against_peers(bench, workloads.mixed())
+
+
+def header_free(bench):
+    yield from against_peers(bench, workloads.header_free(500))
+
+
+def templates(bench):
+    yield from against_peers(bench, workloads.templates())
+
+
+def cutlass(bench):
+    # CUTLASS 4.2 does not compile with the CCCL of later releases.
+    yield from against_peers(bench, workloads.gemms(), {"13.0": bench.toolchains["13.0"]})
+
+
+def same_bytes(bench):
+    """Not a timing: the fast paths against the simplest build."""
+    builder = bench.make(Batchjit, workloads.mixed())
+    builder.cold()
+    fast = builder.outputs()
+    builder.fresh_checkout()
+    cached = builder.outputs()
+    figures = builder.cold("--no-pch", "--no-cache", "-j", "1")
+    if not fast == cached == builder.outputs():
+        raise SystemExit("the outputs differ")
+    yield "--no-pch --no-cache -j 1", measure.median([figures | {"equal_files": len(fast)}])
+
+
+def scale(bench):
+    imports = [sys.executable, "-c", "import anyio, asyncio, msgspec, tomllib"]
+    for count in (1000, 10_000):
+        builder = bench.make(Batchjit, workloads.header_free(count))
+        runs = bench.runs if count == 1000 else 1
+        yield f"cold, {count}", measure.median([builder.cold(events=False) for _ in range(runs)])
+        pairs = [(builder.build(events=False), measure.run(imports)[0]) for _ in range(15)]
+        yield f"nothing to do, {count}", measure.median([ours for ours, _ in pairs])
+        yield f"imports, beside {count}", measure.median([theirs for _, theirs in pairs])
+
+
+def warm(bench):
+    for name, kind in (("batchjit", Batchjit), ("ninja with ccache", Ccache)):
+        builder = bench.make(kind, workloads.mixed())
+        builder.cold()
+        yield name, measure.median([builder.fresh_checkout() for _ in range(5)])
+
+
+def memory(bench):
+    builder = bench.make(Batchjit, workloads.mixed())
+    figures = builder.cold("--max-memory", "1G", "-j", "16", sample_seconds=0.02)
+    yield "--max-memory 1G -j 16", measure.median([figures])
+
+
+def pch(bench):
+    workload = Workload([workloads.reductions(range(64, 513, 64), ("float", "int"))], ("sm_80",))
+    builder = bench.make(Batchjit, workload)
+    yield "32 variants", measure.median([builder.cold() for _ in range(bench.runs)])
+    yield "32 variants, --no-pch", measure.median([builder.cold("--no-pch")])
+
+
+def base_arch(bench):
+    module = workloads.reductions([256], ["float"])
+    module.matrix["METHOD"] = module.matrix["METHOD"][:1]
+    archs = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
+    for name, settings in (("six archs", ""), ("six archs, base_arch", "base_arch = 80")):
+        builder = bench.make(Batchjit, Workload([module], archs, settings=settings))
+        for flags in ([], ["-j", "1"]):
+            runs = [builder.cold(*flags) for _ in range(bench.runs)]
+            yield " ".join([name, *flags]), measure.median(runs)
+
+
+def watch(bench):
+    module = workloads.reductions([256], ["float"])
+    module.matrix["METHOD"] = module.matrix["METHOD"][:1]
+    builder = bench.make(Batchjit, Workload([module], ("sm_80",)))
+    yield "cold build", measure.median([builder.cold() for _ in range(bench.runs)])
+    source, scratch = builder.folder / "reduce.cu", builder.folder / "scratch"
+    text = source.read_text()
+    scratch.mkdir()
+    command = ["env", f"TMPDIR={scratch}", *builder.command("watch", "--json")]
+    samples = []
+    with subprocess.Popen(
+        command, cwd=builder.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
+        summaries = (e for e in map(json.loads, process.stdout) if e["event"] == "summary")
+        next(summaries)
+        for edit in range(1, 201):
+            started = time.perf_counter()
+            (builder.folder / "saved").write_text(text.replace("own = 0", f"own = {edit}"))
+            (builder.folder / "saved").replace(source)
+            summary = next(summaries)
+            seconds = time.perf_counter() - started
+            assert (summary["ok"], summary["compiled"]) == (True, 1)
+            held = measure.total_resident([process.pid, *measure.descendants(process.pid)])
+            disk = sum(path.stat().st_size for path in scratch.rglob("*"))
+            samples.append(
+                {
+                    "seconds": seconds,
+                    "held_mib": held / measure.MIB,
+                    "scratch_mib": disk / measure.MIB,
+                }
+            )
+        process.terminate()
+    yield "edits 2 to 21", measure.median(samples[1:21])
+    yield "edits 181 to 200", measure.median(samples[-20:])
+
+
+def remote(bench):
+    import servers
+
+    builder = bench.make(Batchjit, workloads.header_free(1000))
+    flags = ("--remote-cache", "s3://cache/bench")
+    with servers.s3_server(bench.folder / "s3") as port:
+        builder.env = builder.env | servers.s3_env(port)
+        builder.cold(*flags)
+        with servers.Proxy(port, delay=0.05) as proxy:
+            builder.env |= servers.s3_env(proxy.port)
+            runs = [builder.cold(*flags) for _ in range(bench.runs)]
+        assert not any(each["compiled"] for each in runs)
+    requests = proxy.requests / bench.runs
+    yield "1,000 hits, 50 ms a request", measure.median(runs) | {"requests": requests}
+
+
+def dask(bench):
+    import servers
+
+    builder = bench.make(Batchjit, workloads.mixed(scale=4))
+    local = [builder.cold() for _ in range(bench.runs)]
+    expected = builder.outputs()
+    with servers.Cluster(bench.folder / "cluster") as cluster:
+        cluster.add_workers("a", "b", "c", "d", threads=CORES // 4)
+        spread = [builder.cold("--dask", cluster.address) for _ in range(bench.runs)]
+    assert builder.outputs() == expected
+    yield "local", measure.median(local)
+    yield f"4 workers of {CORES // 4} cores", measure.median(spread)
+
+
+def gpu(bench):
+    import kernel_speed
+
+    yield from kernel_speed.compare(bench.folder)
+
+
+def has_nvcc():
+    return bool(shutil.which("nvcc") and shutil.which("ninja"))
+
+
+def has_gpu():
+    return has_nvcc() and bool(shutil.which("nvidia-smi"))
+
+
+def has_s3():
+    import servers
+
+    return bool(servers.WEED)
+
+
+# For each case: what it needs, if anything, and the test for that.
+CASES = {
+    **dict.fromkeys([mixed, header_free, templates, cutlass], ("nvcc and ninja", has_nvcc)),
+    warm: ("nvcc, ninja and ccache", lambda: has_nvcc() and shutil.which("ccache")),
+    **dict.fromkeys([scale, memory, pch, base_arch, watch, same_bytes]),
+    remote: ("SeaweedFS", has_s3),
+    dask: ("four cores", lambda: CORES >= 4),
+    gpu: ("a GPU, nvcc and CuPy", has_gpu),
+}

@@ -1,0 +1,114 @@
+"""The libraries that are built. batchjit's manifest and the peers' jobs come from one description."""
+
+import itertools
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CUTLASS = ROOT / ".toolchains/cutlass/cutlass_library/source/include"
+
+
+@dataclass
+class Module:
+    source: Path
+    matrix: dict = field(default_factory=dict)
+    # Instantiations, each with its parameter list, which nvcc needs.
+    kernels: dict = field(default_factory=dict)
+
+
+@dataclass
+class Workload:
+    modules: list
+    archs: tuple = ("sm_80", "sm_90")
+    include_dirs: tuple = ()
+    # For NVRTC alone: nvcc compiles host code too, and does not need them.
+    options: tuple = ()
+    settings: str = ""
+
+    def compiles(self):
+        return [
+            {
+                "source": module.source.name,
+                "macros": dict(zip(module.matrix, map(str, values), strict=True)),
+                "kernels": module.kernels,
+                "arch": arch,
+            }
+            for module in self.modules
+            for arch in self.archs
+            for values in itertools.product(*module.matrix.values())
+        ]
+
+    def write(self, folder):
+        folder.mkdir(parents=True)
+        lines = ['name = "bench"', "[defaults]", self.settings]
+        lines += [
+            f"{key} = {json.dumps(getattr(self, key))}"
+            for key in ("archs", "include_dirs", "options")
+        ]
+        for module in self.modules:
+            shutil.copy(module.source, folder)
+            lines += [f"[modules.{module.source.stem}]", f'sources = "{module.source.name}"']
+            lines += [
+                f"matrix.{key} = {json.dumps(list(values))}"
+                for key, values in module.matrix.items()
+            ]
+            lines.append(f"kernels = {json.dumps(list(module.kernels))}")
+        (folder / "batchjit.toml").write_text("\n".join(lines) + "\n")
+        return folder
+
+
+def kernel(name):
+    return ROOT / f"benchmarks/kernels/{name}.cu"
+
+
+def reductions(threads=(64, 128, 256, 512), types=("float", "double", "int")):
+    methods = ["BLOCK_REDUCE_WARP_REDUCTIONS", "BLOCK_REDUCE_RAKING"]
+    return Module(kernel("reduce"), {"ELEM": types, "THREADS": threads, "METHOD": methods})
+
+
+def mixed(archs=("sm_80", "sm_90"), scale=1):
+    """64 variants, 48 of them CUB's. `scale` multiplies them, through a macro that is not used."""
+    modules = [
+        reductions(),
+        Module(
+            kernel("scan"),
+            {"ELEM": ["float", "int"], "THREADS": [64, 128, 256, 512], "PER_THREAD": [4, 8]},
+        ),
+        Module(
+            kernel("sort"),
+            {"ELEM": ["float", "unsigned"], "THREADS": [128, 256], "PER_THREAD": [4, 8]},
+        ),
+        Module(kernel("groups"), {"LANES": [4, 8, 16, 32]}),
+        Module(kernel("half"), {"PER_THREAD": [1, 2, 4, 8]}),
+        Module(kernel("stencil"), {"RADIUS": [1, 2, 3, 4], "STRIDE": [1, 1024]}),
+    ]
+    for module in modules if scale > 1 else ():
+        module.matrix["COPY_NUMBER"] = range(scale)
+    return Workload(modules, archs)
+
+
+def header_free(count):
+    matrix = {"RADIUS": range(1, 5), "STRIDE": range(1, count // 4 + 1)}
+    return Workload([Module(kernel("stencil"), matrix)], ("sm_80",))
+
+
+def templates():
+    kernels = {
+        f"block_sum<{value}, {threads}>": f"const {value}*, {value}*"
+        for value in ("float", "double", "int", "long long")
+        for threads in range(64, 513, 64)
+    }
+    return Workload([Module(kernel("templates"), kernels=kernels)])
+
+
+def gemms():
+    tiles = {
+        "TILE_ROWS": [64, 128],
+        "TILE_COLUMNS": [64, 128],
+        "WARP_SIDE": [32],
+        "PIPELINE_DEPTH": [3, 4, 5],
+    }
+    module = Module(ROOT / "configs/cutlass/gemm.cu", tiles)
+    return Workload([module], ("sm_80",), (str(CUTLASS),), ("-default-device",))

@@ -1,0 +1,230 @@
+"""A PCH must change nothing but the time. Each test compares with a build that has none."""
+
+import resource
+
+import pytest
+
+from support import HALF, READABLE, storing
+
+MATRIX = "[modules.k]\nsources = 'k.cu'\nmatrix.NT = [32, 64, 96, 128]\n"
+CUB = """#include <cub/block/block_reduce.cuh>
+extern "C" __global__ void sum(const int* in, int* out) {
+  using Reduce = cub::BlockReduce<int, NT>;
+  __shared__ Reduce::TempStorage storage;
+  *out = Reduce(storage).Sum(in[threadIdx.x]);
+}
+"""
+
+
+def said(run):
+    fields = ("variant", "severity", "file", "line", "message", "detail")
+    by_job = sorted(run.events("diagnostic"), key=lambda event: event["job"])
+    return [[event[field] for field in fields] for event in by_job]
+
+
+def build_both_ways(project, *flags, **options):
+    run = project.build("-j", "1", *flags, **options)
+    outputs, plain = project.clean_build(*flags, **options)
+    assert project.outputs() == outputs
+    assert said(run) == said(plain)
+    assert plain.pch["used"] == 0
+    assert not list(project.scratch.iterdir())
+    return run
+
+
+def values(project):
+    return [project.value("k", NT=threads) for threads in (32, 64, 96, 128)]
+
+
+def test_sixteen_cub_variants_share_one_pch(project):
+    project.write("k.cu", CUB)
+    project.manifest(MATRIX.replace("[32, 64, 96, 128]", str([*range(32, 513, 32)])))
+    run = project.build("-j", "2", "--arch", "sm_80")
+    assert (run.compiled, run.pch["created"], run.pch["resized"]) == (16, 1, 0)
+    assert run.pch["used"] >= 12
+    assert project.outputs() == project.clean_build("--arch", "sm_80", "-j", "2")[0]
+
+
+def test_a_small_heap_grows_once_and_the_size_is_remembered(project):
+    project.write("k.cu", CUB)
+    project.manifest(MATRIX)
+    pch = project.build("-j", "1", "--pch-heap", "32MiB").pch
+    assert (pch["resized"], pch["created"], pch["used"]) == (1, 1, 2)
+    project.write("k.cu", CUB + "// edited\n")
+    pch = project.build("-j", "1", "--pch-heap", "32MiB").pch
+    assert (pch["resized"], pch["created"], pch["used"]) == (0, 1, 3)
+    assert 32 << 20 < pch["heap_bytes"] < 1 << 30
+
+
+DEPENDENT = {
+    "if": "#if NT > 64\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif\n",
+    "code": "constexpr int ANSWER = 1 + (NT > 64);\n",
+    "pasting": "#define CAT(a, b) a##b\n#if CAT(N, T) > 64\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif\n",
+    "stringizing": "#define S(x) #x\n#define TEXT(x) S(x)\nconstexpr char first = TEXT(NT)[0];\nconstexpr int ANSWER = first == '9' || first == '1' ? 2 : 1;\n",
+    "silenced": "#pragma nv_diag_suppress 55\nconstexpr int ANSWER = 1 + (NT + 1 > 65);\n",
+}
+
+
+@pytest.mark.parametrize("how", DEPENDENT)
+def test_only_the_includes_above_a_dependent_header_are_shared(project, how):
+    project.write("cfg.h", DEPENDENT[how])
+    project.write("k.cu", HALF + '#include "cfg.h"\n' + storing("ANSWER"))
+    project.manifest(MATRIX)
+    run = build_both_ways(project)
+    assert values(project) == [1, 1, 2, 2]
+    assert (run.pch["created"], run.pch["used"]) == (1, 2)
+
+
+@pytest.mark.parametrize("options", ['"--pre-include=cfg.h"', '"-include", "cfg.h", "-w"'])
+def test_a_dependent_pre_include_is_not_shared(project, options):
+    project.write("cfg.h", DEPENDENT["if"])
+    project.write("k.cu", HALF + storing("ANSWER"))
+    project.manifest(f"options = [{options}]\n" + MATRIX)
+    assert build_both_ways(project).pch["used"] == 0
+    assert values(project) == [1, 1, 2, 2]
+
+
+def test_a_header_that_only_mentions_the_macro_is_shared(project):
+    project.write("cfg.h", "#ifndef NT\n#define NT 1\n#endif\n#define TWICE (2 * NT)\n" + HALF)
+    head = '// A comment.\n#define EARLY 1 /* with\n a comment */\n#if EARLY\n#include "cfg.h"\n#endif\n'
+    project.write("k.cu", head + 'extern "C" {\n' + storing("TWICE * 100 + __LINE__") + "}\n")
+    project.manifest(MATRIX)
+    assert build_both_ways(project).pch["used"] == 3
+    assert values(project) == [6408, 12808, 19208, 25608]
+
+
+def test_an_undefined_macro_is_not_taken_for_a_defined_one(project):
+    project.write(
+        "cfg.h", HALF + "#ifdef FAST\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif\n"
+    )
+    project.write("k.cu", '#include "cfg.h"\n' + storing("ANSWER * 1000 + NT"))
+    project.manifest(MATRIX + "matrix.FAST = [true, false]")
+    assert build_both_ways(project).pch["created"] == 2
+    assert [project.value("k", NT=32, FAST=fast) for fast in ("true", "false")] == [2032, 1032]
+
+
+def test_sources_share_a_pch_only_if_their_includes_are_the_same_files(project):
+    project.write("include/cfg.h", HALF + "#define ANSWER 1\n")
+    project.write("z/cfg.h", HALF + "#define ANSWER 2\n")
+    for folder in "xyz":
+        project.write(f"{folder}/{folder}.cu", '#include "cfg.h"\n' + storing("ANSWER"))
+    project.manifest(
+        "include_dirs = 'include'\n[modules.k]\nsources = '*/*.cu'\neach_source = true\nmatrix.NT = [1, 2]"
+    )
+    pch = build_both_ways(project).pch
+    assert (pch["created"], pch["used"]) == (2, 4)
+    # y used the PCH that x made, and must still notice a header that appears beside it.
+    project.write("y/cfg.h", "#define ANSWER 3\n")
+    assert project.build().compiled == 2
+    assert [project.value("k", source=name, NT=1) for name in "xyz"] == [1, 3, 2]
+
+
+@pytest.mark.parametrize(("packing", "size"), [(1, 17), (8, 24)])
+def test_an_open_pragma_pack_is_kept(project, packing, size):
+    project.write("pack.h", f"#pragma pack(push, {packing})\n")
+    body = "struct S { char a; int4 b; };\n" + storing("sizeof(S)")
+    project.write("k.cu", HALF + '#include "pack.h"\n' + body)
+    project.manifest(MATRIX)
+    build_both_ways(project)
+    assert values(project) == [size] * 4
+
+
+def test_base_file_names_each_source(project):
+    project.write("base.h", HALF + "constexpr int LENGTH = sizeof(__BASE_FILE__);\n")
+    for name in ("a", "bb", "ccc"):
+        project.write(f"{name}.cu", '#include "base.h"\n' + storing("LENGTH"))
+    project.manifest("[modules.k]\nsources = '*.cu'\neach_source = true")
+    build_both_ways(project)
+    assert [project.value("k", source=name) for name in ("a", "bb", "ccc")] == [5, 6, 7]
+
+
+def test_a_specialization_below_the_includes_is_seen(project):
+    header = """struct Tag {};
+        template <class T> __device__ int pick(T, long) { return 1; }
+        template <class T> __device__ int call(T tag) { return pick(tag, 0); }
+        inline __device__ int answer() { return call(Tag()); }
+    """
+    project.write("late.h", HALF + header)
+    project.write(
+        "k.cu",
+        '#include "late.h"\n__device__ int pick(Tag, int) { return 2; }\n' + storing("answer()"),
+    )
+    project.manifest(MATRIX)
+    assert build_both_ways(project).pch["used"] == 3
+
+
+def test_warnings_are_the_same_for_every_variant(project):
+    project.write("noisy.h", HALF + "__device__ void f() { int in_header; }\n")
+    project.write("k.cu", '\n#include "noisy.h"\n\n' + storing("NT; int in_source"))
+    project.manifest(MATRIX)
+    run = build_both_ways(project)
+    assert run.pch["used"] == 3
+    assert [(each[2].rpartition("/")[2], each[3]) for each in said(run)] == [
+        ("noisy.h", 2),
+        ("k.cu", 4),
+    ] * 4
+
+
+@pytest.mark.parametrize("place", ["header", "source"])
+def test_a_redefined_macro_warns_only_where_it_would(project, place):
+    project.write("cfg.h", HALF + "#define NT 64\n" * (place == "header"))
+    project.write(
+        "k.cu", '#include "cfg.h"\n' + "#define NT 64\n" * (place == "source") + storing("NT")
+    )
+    project.manifest(MATRIX)
+    assert [each[0]["NT"] for each in said(build_both_ways(project))] == ["32", "96", "128"]
+
+
+def test_errors_are_the_same_and_show_nothing_injected(project):
+    project.write("k.cu", HALF + '\nstatic_assert(NT % 64 == 0, "odd");\n' + storing("NT"))
+    project.manifest(MATRIX)
+    run = project.build("-j", "1", "--keep-going", status=1)
+    assert said(run) == said(project.build("--no-cache", "--no-pch", "--keep-going", status=1))
+    assert [each[3] for each in said(run)] == [3, 3]
+    assert run.pch["used"] == 2
+    assert "__batchjit" not in run.stdout + run.stderr
+
+
+def test_debug_builds_are_the_same(project):
+    project.write("k.cu", HALF + storing("NT + __half2int_rn(__float2half(*out))"))
+    project.manifest("debug = 'full'\n" + MATRIX, READABLE.replace("compute_80", "sm_80"))
+    assert build_both_ways(project).pch["used"] == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "setting"),
+    [
+        (storing("NT"), ""),
+        ('#include "small.h"\n' + storing("NT"), ""),
+        (HALF + storing("NT"), "pch = false\n"),
+    ],
+)
+def test_no_pch_where_it_does_not_pay_or_is_off(project, source, setting):
+    project.write("small.h", "#define SMALL 1\n")
+    project.write("k.cu", source)
+    project.manifest(setting + MATRIX)
+    assert project.build().pch["created"] == 0
+
+
+@pytest.mark.parametrize(
+    ("limit", "size", "flags"),
+    [(resource.RLIMIT_FSIZE, 3 << 20, []), (resource.RLIMIT_AS, 1500 << 20, ["--pch-heap", "64G"])],
+    ids=["full disk", "address space"],
+)
+def test_no_pch_trouble_fails_a_build(project, limit, size, flags):
+    project.write("k.cu", HALF + storing("NT"))
+    project.manifest(MATRIX)
+    project.build(*flags, preexec_fn=lambda: resource.setrlimit(limit, (size, size)))
+    assert values(project) == [32, 64, 96, 128]
+
+
+def test_a_pch_is_deleted_when_its_jobs_are_done(project):
+    project.write("k.cu", HALF + storing("NT"))
+    project.manifest(MATRIX)
+    most = 0
+    with project.start("build", "--json", "-j", "1", "--arch", "75 80 86 89") as process:
+        for line in process.stdout:
+            most = max(most, len(list(project.scratch.glob("*/*.pch"))))
+            if '"fatbin"' in line:
+                assert not list(project.scratch.glob("*/*.pch"))
+    assert (process.returncode, most > 0) == (0, True)

@@ -1,0 +1,132 @@
+"""The remote cache and shards."""
+
+import os
+import socket
+
+import msgspec
+import pytest
+
+from batchjit.cache import store
+from batchjit.cache.results import RESULTS
+from servers import SECRET, WEED, Proxy, free_port, s3_env, s3_server
+from support import HALF, storing
+
+LIBRARY = """
+    [modules.k]
+    sources = "k.cu"
+    matrix.NT = [1, 2, 3, 4]
+    [modules.tiny]
+    sources = "tiny.cu"
+    matrix.NT = [1, 2, 3, 4, 5, 6, 7, 8]
+    [modules.linked]
+    sources = ["tiny.cu", "other.cu"]
+    defines.NT = 9
+    archs = 80
+"""
+COMPILES = 14
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    if not WEED:
+        assert not os.environ.get("REQUIRE_S3"), "SeaweedFS is not installed"
+        pytest.skip("needs SeaweedFS; `.ci/run` installs it")
+    with s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture
+def project(project):
+    project.write("v.h", HALF + "#define V 100\n")
+    project.write("k.cu", '#include "v.h"\n' + storing("V + NT"))
+    project.write("tiny.cu", storing("NT"))
+    project.write("other.cu", storing(1, "other"))
+    project.manifest(LIBRARY)
+    return project
+
+
+def warnings(run):
+    return [event["message"] for event in run.events("notice")]
+
+
+def test_s3_serves_a_second_checkout_at_once_and_survives_trouble(project, new_project, s3):
+    url = ("--remote-cache", "s3://cache/team")
+    assert warnings(project.build(*url, env=s3_env(s3))) == []
+
+    second = new_project("second", project.root)
+    with Proxy(s3, delay=0.05) as proxy:
+        summary = second.build(*url, env=s3_env(proxy.port)).summary
+    assert (summary["compiled"], summary["linked"], summary["cached"]) == (0, 0, COMPILES)
+    assert second.outputs() == project.outputs()
+    assert proxy.most_at_once >= COMPILES // 2
+
+    stopped = new_project("stopped", project.root)
+    with Proxy(s3, requests_before_stopping=20) as proxy:
+        run = stopped.build(*url, env=s3_env(proxy.port))
+    assert (len(warnings(run)), stopped.outputs()) == (1, project.outputs())
+
+    refused = new_project("refused", project.root)
+    run = refused.build(*url, env=s3_env(s3) | {"AWS_SECRET_ACCESS_KEY": "wrong-" + SECRET})
+    assert (run.compiled, len(warnings(run))) == (COMPILES, 1)
+    assert SECRET not in run.stdout + run.stderr
+
+
+@pytest.mark.parametrize("silent", [False, True], ids=["absent", "silent"])
+def test_a_store_that_does_not_answer_costs_one_warning(project, silent):
+    with socket.create_server(("127.0.0.1", 0), backlog=256) as server:
+        port = server.getsockname()[1] if silent else free_port()
+        run = project.build("--remote-cache", f"http://user:hunter2@127.0.0.1:{port}/cache")
+    assert (run.compiled, len(warnings(run))) == (COMPILES, 1)
+    assert "hunter2" not in run.stdout + run.stderr
+
+
+def test_a_shared_folder_tracks_headers_and_read_only_adds_nothing(project, new_project, tmp_path):
+    shared = tmp_path / "shared folder"
+    project.build()
+    # The results are in the local cache already, and still reach the shared one.
+    project.build("--remote-cache", shared)
+    before = sorted(shared.rglob("*"))
+    second = new_project("second", project.root)
+    second.write("v.h", "#define V 200\n")
+    run = second.build("--remote-cache-read-only", env={"BATCHJIT_REMOTE_CACHE": shared.as_uri()})
+    assert (run.compiled, second.value("k", NT=1)) == (4, 201)
+    assert sorted(shared.rglob("*")) == before
+
+
+@pytest.mark.parametrize("kind", ["blob", "reads", "result", "forged"])
+def test_a_damaged_remote_entry_is_a_miss_and_is_repaired(project, new_project, tmp_path, kind):
+    shared = tmp_path / "shared"
+    project.build("--remote-cache", shared)
+    for path in shared.rglob(f"*.{kind}"):
+        path.write_bytes(path.read_bytes()[:-1])
+    for path in shared.rglob("*.result") if kind == "forged" else ():
+        key = path.parent.name + path.stem
+        (result,) = RESULTS.decode(store.unseal("result", key, path.read_bytes()))
+        forged = msgspec.structs.replace(result, digest="../../../escaped")
+        path.write_bytes(store.seal("result", key, msgspec.msgpack.encode([forged])))
+    for name, compiles in (("second", COMPILES), ("third", 0)):
+        other = new_project(name, project.root)
+        assert other.build("--remote-cache", shared).compiled == compiles
+        assert other.outputs() == project.outputs()
+    assert not list(tmp_path.rglob("escaped*"))
+
+
+def test_three_shards_and_a_last_build_give_the_bytes_of_one(project, new_project, tmp_path):
+    remote = ("--remote-cache", tmp_path / "shared")
+    runs = []
+    for number in (1, 2, 3):
+        shard = new_project(f"shard{number}", project.root)
+        runs.append(shard.build("--shard", f"{number}/3", *remote))
+        assert not (shard.root / "build").exists()
+    assert sorted(run.compiled for run in runs) == [4, 5, 5]
+    assert sum(run.pch["created"] for run in runs) == 1
+    last = new_project("last", project.root)
+    assert last.build(*remote).compiled == 0
+    assert last.outputs() == project.clean_build()[0]
+
+
+def test_a_large_group_is_cut_evenly(project):
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\nmatrix.NT = {[*range(64)]}")
+    shares = [project.build("--dry-run", "--shard", f"{n}/2").events("plan") for n in (1, 2)]
+    assert [len(share) for share in shares] == [32, 32]
+    assert len({event["id"] for share in shares for event in share}) == 64
