@@ -17,6 +17,7 @@ lint: .venv/dev
 	$(BIN)/mypy
 
 bench: setup
+	$(BIN)/python -m compileall -q batchjit workers
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 setup: .venv/dev $(addprefix .toolchains/,12.6 12.9 13.0 cutlass)

@@ -1,5 +1,3 @@
-import sys
-
 from batchjit.cli import main
 
-sys.exit(main())
+main()

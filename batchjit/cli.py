@@ -1,11 +1,12 @@
 """The command line."""
 
 import argparse
+import contextlib
 import gc
 import importlib
+import os
 import signal
 import sys
-from collections.abc import Sequence
 from typing import NoReturn
 
 from batchjit import events, options
@@ -137,8 +138,16 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+def main() -> NoReturn:
+    status = _run(_parser().parse_args())
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    # All is closed by now, and freeing a large plan object by object would only add to the wait.
+    os._exit(status)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, _interrupt)
     try:

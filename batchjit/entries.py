@@ -59,9 +59,9 @@ def _names(contents: Contents, listed: dict[str, str], expected: Iterable[str]) 
     # A listed instantiation keeps the spelling that it was given, and gets no second name.
     taken = {symbol for name, symbol in listed.items() if "<" in name}
     short = {s: _short(text) for s, text in contents.kernels.items() if s not in taken}
-    uses = Counter(short.values())
+    overloaded = len(set(short.values())) < len(short) and Counter(short.values())
     for symbol, name in sorted(short.items()):
-        if uses[name] > 1:
+        if overloaded and overloaded[name] > 1:
             name = contents.kernels[symbol].removeprefix("void ")
         # Two sources may each have a static kernel of one signature.
         names[name if names.get(name, symbol) == symbol else symbol] = symbol

@@ -32,6 +32,7 @@ class Inputs:
         self._kept: dict[str, bytes] = {}
         self._binary: set[str] = set()
         self._stamps: dict[str, Stamp] = {}
+        self._outputs: dict[str, Stamp] = {}
 
     def _read(self, name: str) -> bytes | None:
         data = read_file(self.view.locate(name))
@@ -75,6 +76,13 @@ class Inputs:
         return sorted(
             filter(is_source, glob.glob(pattern, root_dir=self.view.root, recursive=True))
         )
+
+    def keep_eye_on(self, outputs: Iterable[str]) -> None:
+        """Note the published files, so that `watch` can restore one that is lost."""
+        self._outputs = {path: _stamp(path) for path in outputs}
+
+    def disturbed_outputs(self) -> set[str]:
+        return {path for path, stamp in self._outputs.items() if _stamp(path) != stamp}
 
     def changed(self, names: Iterable[str] | None = None) -> set[str]:
         """The names and glob patterns that differ from the snapshot."""

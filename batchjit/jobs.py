@@ -105,6 +105,11 @@ class LinkJob(Job, eq=False, kw_only=True):
     inputs: tuple[CompileJob | Prebuilt, ...]
     options: tuple[str, ...]
 
+    def listed_symbols(self, results: dict[Job, Result]) -> tuple[str, ...] | None:
+        """None if there is no C++ source to say which symbols the listed names stand for."""
+        lowered = [results[job].contents.lowered for job in self.needs]
+        return tuple(symbol for each in lowered for symbol in each.values()) if lowered else None
+
     def key(self, results: dict[Job, Result]) -> str:
         inputs = [
             (each.name, each.kind, each.digest)
@@ -112,7 +117,8 @@ class LinkJob(Job, eq=False, kw_only=True):
             else (each.recipe.source, each.recipe.output, results[each].digest)
             for each in self.inputs
         ]
-        return key_of(self.kind, self.compiler, str(self.arch), self.options, inputs)
+        listed = self.listed_symbols(results)
+        return key_of(self.kind, self.compiler, str(self.arch), self.options, inputs, listed)
 
 
 class PackJob(Job, eq=False, kw_only=True):

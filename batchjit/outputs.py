@@ -143,8 +143,7 @@ def write_depfile(path: str, inputs: Inputs, names: set[str], others: list[str])
     present = {os.path.normpath(inputs.view.locate(n)) for n in names if inputs.states.get(n)}
     # A file that appears shows as a change to its folder.
     absent = [name for name in names if not inputs.states.get(name) and name[:1] != "<"]
-    own = {os.path.realpath(each) for each in (inputs.out, os.path.dirname(path))}
-    listed = sorted({*present, *others, *(inputs.folders(absent) - own)})
+    listed = sorted({*present, *others, *(inputs.folders(absent) - {os.path.realpath(inputs.out)})})
     target = f"{inputs.out}/{index.FILE}"
     lines = [" \\\n  ".join([f"{escaped(target)}:", *map(escaped, listed)])]
     # Empty rules keep make going when one of them is deleted.

@@ -93,6 +93,8 @@ class Pipeline:
         return None
 
     def _list(self, pending: list[Job]) -> None:
+        if pending and self._options.remote_cache:
+            self._progress.notice("a dry run does not look in the remote cache")
         for job in pending:
             self._progress.emit(events.Planned(*job.subject()))
             self._progress.starting(job)
@@ -230,6 +232,8 @@ class Pipeline:
             outputs.publish(self._out, files, stale - {index.FILE})
             if remember:
                 self.history.save(self._plan.compiles(), self.results)
+        if self._session.lasting:
+            self._inputs.keep_eye_on(f"{self._out}/{n}" for n in (index.FILE, *self.index.listed()))
         if self._options.depfile:
             self._write_depfile(self._options.depfile)
 

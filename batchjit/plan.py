@@ -139,9 +139,11 @@ class _Planner:
         names = variant.sources + ([self._inline] if self._inline else [])
         compiled = [name for name in names if not variants.link_kind(name)]
         listed = variants.expressions(module, variant.values, compiled, self._inputs.view.root)
+        # Where a row of the matrix lacks a key, `defines` may give the default.
+        defaults = {key: value for key, (_, value) in module.settings.defines.items()}
         macros = tuple(
             (key, flags.macro_text(value))
-            for key, value in sorted(variant.values.items())
+            for key, value in sorted((defaults | variant.values).items())
             if key in module.macros and value is not False
         )
 

@@ -19,6 +19,8 @@ from batchjit.scheduler import Lane, Machine, Offer, Rank
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Compile, Reads, Reply, Request
 
+_UNTRIED_SECONDS = 100
+
 
 class Runner:
     def __init__(
@@ -75,6 +77,9 @@ class Runner:
             return None
         group = family.group if family and choice[1] == "create" else None
         weight = group.waiting() * self.cost(job) if group else None
+        if family and choice[1] == "use" and not self._history.past(job):
+            # With no history, each source is tried early, so that the short ones can go last.
+            weight = family.seconds_with_pch or _UNTRIED_SECONDS * family.waiting / len(family.jobs)
         return Offer(choice[0], self._history.memory(job), weight)
 
     def start(self, job: Job, lane: Lane) -> Callable[[], Awaitable[bool]]:
@@ -121,6 +126,8 @@ class Runner:
     def _with_pch(self, reply: Reply, use: Use) -> tuple[Reply, list[Reads | str]]:
         """Add what the PCH stood in for: its headers' warnings, and the names that it asked for."""
         pch = use.pch
+        if not use.prefix.create:
+            use.family.seconds_with_pch = reply.seconds
         pch.stored_reads = pch.stored_reads or self._results.add_reads(pch.report.reads)
         whole = replace(reply, diagnostics=pch.report.diagnostics + reply.diagnostics)
         return whole, [pch.stored_reads, use.family.siblings(use.group.depth) | reply.reads]
@@ -137,6 +144,10 @@ class Runner:
                     return reply
             except WorkerDied:
                 lives -= 1
+            except TimeoutError:
+                # Creating the PCH may be what took the time.
+                if not use.prefix.create:
+                    raise
             finally:
                 self._pchs.finish(use, report)
         while True:
@@ -169,9 +180,9 @@ class Runner:
                 list_ltoir_kernels=recipe.list_ltoir_kernels,
             )
         if isinstance(job, LinkJob):
-            return protocol.Link(
-                tuple(map(self._link_input, job.inputs)), str(job.arch), job.options
-            )
+            inputs = tuple(map(self._link_input, job.inputs))
+            listed = job.listed_symbols(self._results.known)
+            return protocol.Link(inputs, str(job.arch), job.options, listed)
         assert isinstance(job, PackJob)
         images = zip(map(str, job.archs), map(self._results.data, job.needs), strict=True)
         return protocol.Pack(tuple(images), job.compress)

@@ -1,6 +1,7 @@
 """The one way into a build, and what `watch` keeps from one build to the next."""
 
 import functools
+import importlib
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -100,6 +101,9 @@ class Session:
                 if not rounds_left:
                     raise BuildError(f"{moving} keeps changing during the build; build again")
                 progress.go_round(moving)
+        except UnicodeEncodeError as error:
+            name = error.object.encode(errors="backslashreplace").decode()
+            failure = ConfigError(f"the name {name} is not valid UTF-8; rename it")
         except OSError as error:
             failure = BuildError(f"{error.filename or 'the system'}: {error.strerror or error}")
         except BaseException as error:
@@ -135,6 +139,9 @@ class Session:
         return self._toolchain
 
     def _probe(self) -> Abilities:
+        # A new toolchain means work, so its modules are imported while the server starts.
+        self.server.start()
+        importlib.import_module("batchjit.execute")
         reply = self.server.ask(Probe())
         if reply.abilities is None:
             raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")

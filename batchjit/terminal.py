@@ -113,7 +113,7 @@ class Terminal:
             self.say(f"::stop-commands::{token}")
         for some in (groups[: len(groups) - len(errors)], errors):
             repeats: Counter[str] = Counter()
-            chosen = []
+            chosen: list[list[events.Diagnostic]] = []
             for alike in some:
                 repeats[alike[0].message] += 1
                 if repeats[alike[0].message] <= _MAX_PLACES and len(chosen) < _MAX_SHOWN:

@@ -13,7 +13,7 @@ from workloads import Workload
 
 
 def against_peers(bench, workload, toolchains=None):
-    """Cold builds, taking turns. A peer that is far behind another after one run is not repeated."""
+    """Cold builds, taking turns. A slow peer that is well behind another gets only one run."""
     entrants = {f"nvcc {bench.nvcc}": bench.make(Nvcc, workload)}
     for version, env in (toolchains or bench.toolchains).items():
         entrants[f"batchjit {version}"] = bench.make(Batchjit, workload, env)

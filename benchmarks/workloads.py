@@ -1,4 +1,4 @@
-"""The libraries that are built. batchjit's manifest and the peers' jobs come from one description."""
+"""The libraries to build. batchjit's manifest and the peers' jobs come from one description."""
 
 import itertools
 import json

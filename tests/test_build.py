@@ -290,3 +290,9 @@ def test_an_emitted_file_that_the_user_replaced_is_not_removed(project):
     project.manifest(module)
     project.build()
     assert project.outputs().keys() == {"__init__.py", "index.json", "k.fatbin"}
+
+
+def test_a_name_that_is_not_utf8_is_refused(project):
+    project.write(os.fsdecode(b"caf\xe9.cu"), storing(1))
+    project.manifest("[modules.k]\nsources = '*.cu'")
+    assert "is not valid UTF-8; rename it" in project.build(status=2).stderr

@@ -1,5 +1,6 @@
 """The store, what its keys cover, and what it explains."""
 
+import fcntl
 import json
 import os
 import random
@@ -218,11 +219,20 @@ def test_eight_builds_at_once_on_an_empty_cache(project):
     assert (
         sorted(json.loads(out.splitlines()[-1])["compiled"] for out, _ in said[:4])[:3] == [0] * 3
     )
-    assert any("waiting for another build" in err for _, err in said)
     clean = project.clean_build()[0]
     assert all(project.outputs(out) == clean for out in outs)
     assert project.build().compiled == 0
     assert not project.processes()
+
+
+def test_a_build_says_that_it_waits_for_the_folder(built):
+    folder = os.open(built.out, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    with built.start("build") as process:
+        assert "waiting for another build" in process.stderr.readline()
+        assert process.poll() is None
+        os.close(folder)
+        assert "ok: 0 compiled" in process.communicate(timeout=60)[1]
 
 
 def test_a_killed_build_resumes_and_leaves_nothing_running(project):

@@ -219,3 +219,11 @@ def test_plain_family_and_arch_specific_targets_stay_apart(project):
             "1032",
             "1036",
         ]
+
+
+@pytest.mark.parametrize("lto", ["true", "false"])
+def test_a_listed_variable_is_found_in_the_linked_image(project, lto):
+    project.write("h.cu", HELPER + "namespace ns { __device__ int table[4] = {1}; }")
+    setting = f"lto = {lto}\nkernels = [{{ name = '&ns::table', source = 'h.cu' }}]"
+    link_with(project, "h.cu", setting)
+    assert project.entry("k")["kernels"] == {"k": "k", "&ns::table": "_ZN2ns5tableE"}

@@ -258,3 +258,8 @@ def test_a_matrix_is_the_product_of_its_axes_less_the_excluded(axes, dropped):
     rows = [row for row in itertools.product(*axes.values()) if row[0] != dropped]
     expected = [dict(zip(axes, map(str, row), strict=True)) for row in rows]
     assert list(load.Matrix(top.table()).expand({})) == expected
+
+
+def test_defines_give_the_default_for_a_key_that_a_row_lacks(planned):
+    made = planned(K + "defines.S = 1\nmatrix.rows = [{ M = 1, S = 3 }, { M = 2 }]", READABLE)
+    assert [dict(job.recipe.macros)["S"] for job in made.compiles()] == ["3", "1"]

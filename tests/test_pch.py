@@ -228,3 +228,58 @@ def test_a_pch_is_deleted_when_its_jobs_are_done(project):
             if '"fatbin"' in line:
                 assert not list(project.scratch.glob("*/*.pch"))
     assert (process.returncode, most > 0) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("header", "setting", "expression"),
+    [
+        ("", "", "(assert(*out), 1)"),
+        (
+            "#if 0 /* a\n b */ || defined(FL\\\nAG)\n#define V 2\n#else\n#define V 1\n#endif\n",
+            "",
+            "V",
+        ),
+        ("", "options = '-DFLAG=7'\n", "FLAG"),
+    ],
+    ids=["in NVRTC's own header", "split over lines", "in the options"],
+)
+def test_a_macro_that_some_variants_lack_is_noticed_wherever_it_is_tested(
+    project, header, setting, expression
+):
+    key = "FLAG" if header or setting else "NDEBUG"
+    project.write("cfg.h", HALF + header)
+    project.write("k.cu", '#include "cfg.h"\n' + storing(expression))
+    project.manifest(
+        f"{setting}[modules.k]\nsources = 'k.cu'\nmatrix = {{ {key} = [7, false], NT = [1, 2] }}"
+    )
+    assert build_both_ways(project).pch["used"] > 0
+
+
+def test_a_macro_that_ends_in_a_backslash_and_a_blank_line(project):
+    head = "#ifndef SYNC\n#define SYNC \\\n  __syncthreads(); \\\n\n#define ANSWER 1\n#endif\n"
+    project.write(
+        "k.cu", head + HALF + "#ifndef ANSWER\n#define ANSWER 2\n#endif\n" + storing("ANSWER")
+    )
+    project.manifest(MATRIX)
+    assert build_both_ways(project).pch["used"] == 3
+    assert values(project) == [1] * 4
+
+
+def test_has_include_behind_a_macro_looks_beside_each_source(project):
+    project.write("include/has.h", HALF + "#define HAS(x) __has_include(x)\n")
+    head = '#include <has.h>\n#if HAS("cfg.h")\n#define V 1\n#else\n#define V 2\n#endif\n' + HALF
+    project.write("x/cfg.h", "")
+    for folder in "xy":
+        project.write(f"{folder}/{folder}.cu", head + storing("V"))
+    project.manifest(
+        "include_dirs = 'include'\n[modules.k]\nsources = '*/*.cu'\neach_source = true"
+    )
+    build_both_ways(project)
+    assert [project.value("k", source=name) for name in "xy"] == [1, 2]
+
+
+def test_a_debug_build_with_its_scratch_folder_inside_the_project(project):
+    project.write("k.cu", HALF + storing("NT"))
+    project.manifest("debug = 'lines'\n" + MATRIX)
+    run = project.build("-j", "1", env={"TMPDIR": str(project.root)})
+    assert (run.compiled, run.pch["used"]) == (4, 3)

@@ -272,3 +272,13 @@ def test_random_edits_always_give_what_a_clean_build_gives(project, seed):
                 project.write(name, source() if name == "k.cu" else header(name))
         project.build()
         assert project.outputs() == project.clean_build()[0]
+
+
+def test_a_deleted_or_damaged_output_is_restored(project, driver):
+    project.write("k.cu", storing(1))
+    driver.next()
+    before = project.outputs()
+    project.write("build/kernels/k.fatbin", "damaged")
+    assert (driver.next(), project.outputs()) == (0, before)
+    (project.root / "build").rename(project.root / "gone")
+    assert (driver.next(), project.outputs()) == (0, before)

@@ -56,7 +56,7 @@ class _Watcher:
                 inputs = self._session.inputs
                 names = [name for name in inputs.states.copy() if _is_users(name)]
                 self._arm(inputs.folders(names))
-                if changed := inputs.changed(names) - due:
+                if changed := (inputs.changed(names) | inputs.disturbed_outputs()) - due:
                     due |= changed
                     build.control.stop(self._outdated(set(due)))
 

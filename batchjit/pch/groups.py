@@ -28,6 +28,7 @@ class Family:
         self.steps = scan.steps(job.text)
         self.group: Group | None = None
         self.waiting = 0
+        self.seconds_with_pch = 0.0
         self._inputs = inputs
 
     def siblings(self, depth: int) -> Reads:
@@ -43,6 +44,7 @@ class Family:
             (recipe.options, recipe.stand_ins, recipe.folder, _fixed_macros(self.jobs[0])),
             tuple(step.text for step in self.steps[:depth]),
             tuple(name for name, state in self.siblings(depth).items() if state),
+            any(step.may_probe for step in self.steps[:depth]) and os.path.dirname(recipe.source),
         )
 
     def is_light(self, depth: int) -> bool:

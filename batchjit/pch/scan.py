@@ -12,6 +12,7 @@ _TOKEN = re.compile(
 _WORD = re.compile(rb"#[ \t]*(\w*)")
 INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:<([^>\n]+)>|"([^"\n]+)")')
 _HARMLESS_PRAGMA = re.compile(rb"#[ \t]*pragma[ \t]+(?:once|nv_diag_suppress)\b")
+_MACRO_TEST = re.compile(rb"#[ \t]*(?:el)?if\b")
 _COMMENT_AT_END = re.compile(rb"\s*(?://[^\n]*)?\s*\Z")
 # Text whose meaning depends on the file that it stands in, or that is not worth understanding.
 _LOCAL = re.compile(rb'__(?:LINE|FILE|BASE_FILE|DATE|TIME)|__has_include\s*\(\s*[^<\s]|R"|\?\?')
@@ -25,6 +26,8 @@ class Step(NamedTuple):
     includes: bool
     # What it includes in quotes, which is looked for beside the source first.
     quoted: tuple[str, ...]
+    # Whether it has a condition, in which a macro could ask for a file beside the source.
+    may_probe: bool
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,11 +54,11 @@ def steps(source: bytes) -> tuple[Step, ...]:
         if not known or depth < 0 or _LOCAL.search(line):
             break
         bare = include and _COMMENT_AT_END.match(line, include.end())
-        lines.append(include[0] if include and bare else line.rstrip(b"\n"))
+        lines.append(include[0] if include and bare else line.removesuffix(b"\n"))
         if not depth:
             text = b"\n".join(lines)
             names = INCLUDE.findall(text)
             quoted = tuple(name.decode(errors="replace") for _, name in names if name)
-            found.append(Step(text, position, bool(names), quoted))
+            found.append(Step(text, position, bool(names), quoted, bool(_MACRO_TEST.search(text))))
             lines = []
     return tuple(found)

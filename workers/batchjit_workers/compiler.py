@@ -99,16 +99,17 @@ def reads_clock(text: bytes) -> bool:
 
 
 def _contents(request: Compile, program: Any, data: bytes, log: str) -> Contents:
-    if request.output == "cubin":
-        found = contents.of_cubin(data, logs.spills(log))
-    elif request.output == "ptx":
-        found = contents.of_ptx(data)
-    else:
-        found = linker.ltoir_contents(data) if request.list_ltoir_kernels else Contents()
     lowered = {
         expression: nvrtc.nvrtcGetLoweredName(program, expression.encode())[1].decode()
         for expression in request.expressions
     }
+    wanted = set(lowered.values())
+    if request.output == "cubin":
+        found = contents.of_cubin(data, logs.spills(log), wanted)
+    elif request.output == "ptx":
+        found = contents.of_ptx(data, wanted)
+    else:
+        found = linker.ltoir_contents(data, wanted) if request.list_ltoir_kernels else Contents()
     return msgspec.structs.replace(found, lowered=lowered)
 
 

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from batchjit_workers import elf
 from batchjit_workers.intercept import libc
@@ -63,7 +63,12 @@ def cubin_target(cubin: elf.Elf) -> tuple[int, str]:
     return cubin.flags >> 8 & 0xFF, "a" * bool(marked or cubin.flags & 8)
 
 
-def of_cubin(data: bytes, spills: dict[str, int]) -> Contents:
+def _variables(symbols: Iterable[str], wanted: Container[str] | None) -> dict[str, str]:
+    """Only the wanted ones, if any are named: CUB's headers alone bring a thousand."""
+    return {name: demangle(name) for name in symbols if wanted is None or name in wanted}
+
+
+def of_cubin(data: bytes, spills: dict[str, int], wanted: Container[str] | None) -> Contents:
     cubin = elf.Elf(data)
     symbols = cubin.symbols()
     figures = {
@@ -99,7 +104,7 @@ def of_cubin(data: bytes, spills: dict[str, int]) -> Contents:
     variables = [s.name for s in symbols if s.defined and s.kind in _VARIABLE_KINDS]
     return Contents(
         kernels={name: demangle(name) for name in resources},
-        variables={name: demangle(name) for name in variables if name[:1] not in ".$"},
+        variables=_variables((name for name in variables if name[:1] not in ".$"), wanted),
         resources=resources,
         spills=spills if cubin.kind == elf.RELOCATABLE else {},
     )
@@ -119,10 +124,10 @@ def ptx_directive(data: bytes, name: str) -> str | None:
     return found[1].decode() if found else None
 
 
-def of_ptx(data: bytes) -> Contents:
+def of_ptx(data: bytes, wanted: Container[str] | None) -> Contents:
     text = re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', "", data.decode("latin-1"), flags=re.DOTALL)
     return Contents(
         kernels={name: demangle(name) for name in _PTX_KERNEL.findall(text)},
-        variables={name: demangle(name) for name in _PTX_VARIABLE.findall(text)},
+        variables=_variables(_PTX_VARIABLE.findall(text), wanted),
         ptx_version=ptx_directive(data, "version"),
     )

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import msgspec
 from cuda.bindings import nvjitlink
@@ -63,8 +63,8 @@ def _ltoir_as_ptx(data: bytes) -> bytes:
     return _run([LinkInput("input", "ltoir", data)], f"compute_{number}{suffix}", ())[0]
 
 
-def ltoir_contents(data: bytes) -> Contents:
-    return msgspec.structs.replace(contents.of_ptx(_ltoir_as_ptx(data)), ptx_version=None)
+def ltoir_contents(data: bytes, wanted: Container[str] | None) -> Contents:
+    return msgspec.structs.replace(contents.of_ptx(_ltoir_as_ptx(data), wanted), ptx_version=None)
 
 
 def link(request: Link) -> Reply:
@@ -77,9 +77,10 @@ def link(request: Link) -> Reply:
         return Reply(ok=False, diagnostics=diagnostics)
     if request.arch.startswith("sm"):
         spills = {name: size for each in request.inputs for name, size in each.spills.items()}
-        found = contents.of_cubin(image, spills | logs.spills(log))
+        found = contents.of_cubin(image, spills | logs.spills(log), request.variables)
     else:
-        found = contents.of_ptx(image) if request.arch[0] == "c" else ltoir_contents(image)
+        read = contents.of_ptx if request.arch.startswith("compute") else ltoir_contents
+        found = read(image, request.variables)
     return Reply(True, image, found, diagnostics, seconds=time.perf_counter() - started)
 
 

@@ -20,7 +20,7 @@ from collections.abc import Iterable
 import msgspec
 
 from batchjit_workers import compiler, logs
-from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply
+from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply, read_file
 from batchjit_workers.trace import MARK
 
 _OURS = "__batchjit_"
@@ -31,7 +31,10 @@ _PACK_PROBE = (
 )
 _MACRO_REDEFINED = 47
 _LINE_STOPS_CREATION = 20283
-_DIRECTIVE = re.compile(rb"#[ \t]*(?:if|elif|define|undef)(?:.*\\\n)*.*")
+_PASTED_TEST = re.compile(rb"defined[ (]*\w+ *##")
+_COMMENT = re.compile(
+    rb"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//[^\n]*|/\*.*?\*/""", re.DOTALL
+)
 
 
 def _source(request: Compile, prefix: Prefix) -> bytes:
@@ -76,7 +79,7 @@ def _suspect(diagnostic: Diagnostic) -> bool:
     return diagnostic.code == _MACRO_REDEFINED or _OURS in text or "PCH" in diagnostic.message
 
 
-def compile_with_pch(request: Compile, prefix: Prefix) -> Reply:
+def compile_with_pch(request: Compile, prefix: Prefix, builtins: str) -> Reply:
     path = f"{os.environ['TMPDIR']}/{prefix.file}"
     source = _source(request, prefix)
     run = compiler.run(request, source, _options(request, prefix, path))
@@ -88,7 +91,7 @@ def compile_with_pch(request: Compile, prefix: Prefix) -> Reply:
     steps = _steps_of(run.texts)
     reads = {name: state for name, state in run.reply.reads.items() if name in steps}
     if prefix.create:
-        report = _judge(request, prefix, run, steps, said_above, bool(announced))
+        report = _judge(request, prefix, run, steps, said_above, builtins)
         held = {name: state for name, state in reads.items() if steps[name] < len(prefix.steps)}
         reads = {name: state for name, state in reads.items() if name not in held}
         report = msgspec.structs.replace(report, reads=held, heap_needed=run.heap_needed)
@@ -129,7 +132,7 @@ def _judge(
     run: compiler.Run,
     steps: dict[str, int],
     said: tuple[Diagnostic, ...],
-    announced: bool,
+    builtins: str,
 ) -> PchReport:
     """Decide whether a new PCH may serve the whole group."""
     if run.heap_exhausted:
@@ -153,12 +156,12 @@ def _judge(
         unshared.append(max(packing, default=0))
     if unshared and min(unshared) < count:
         return PchReport("dependent", step=min(unshared))
-    if not announced or any(map(_suspect, said)):
+    if "creating precompiled header file" not in run.log or any(map(_suspect, said)):
         return PchReport("refused")
     if not run.reply.ok and not _whole(run):
         return PchReport("refused")
-    options = b"#define " + " ".join(request.options).encode()
-    if prefix.optional and _tests_any(prefix.optional, [*headers.values(), *prefix.steps, options]):
+    texts = [*headers.values(), *prefix.steps]
+    if prefix.optional and _could_notice(prefix.optional, texts, request.options, builtins):
         return PchReport("tested")
     return PchReport("created")
 
@@ -178,8 +181,25 @@ def _step_at(prefix: Prefix, line: int) -> int:
     return len(prefix.steps)
 
 
-def _tests_any(names: tuple[str, ...], texts: list[bytes]) -> bool:
-    """Whether a directive could tell these macros, defined as traps, from undefined ones."""
-    directives = b"\n".join(line for text in texts for line in _DIRECTIVE.findall(text))
-    pattern = rb"\b(?:%b)\b|defined[ (]*\w+ *##" % "|".join(names).encode()
-    return re.search(pattern, directives) is not None
+def _could_notice(
+    names: tuple[str, ...], texts: list[bytes], options: tuple[str, ...], builtins: str
+) -> bool:
+    """Whether anything above the stop point could tell a trap from an undefined macro."""
+    word = re.compile(rb"\b(?:%b)\b" % "|".join(names).encode())
+
+    def holds_word(text: bytes) -> bool:
+        return any(name.encode() in text for name in names) and bool(word.search(text))
+
+    # NVRTC's own header, which tests NDEBUG among others, is text inside this library.
+    built_in = read_file(builtins) or b""
+    if b"NDEBUG" not in built_in or holds_word(built_in):
+        return True
+    if any(name in option for name in names for option in options if option[:2] != "-I"):
+        return True
+    for text in texts:
+        text = text.replace(b"\\\n", b"")
+        if b"##" in text and _PASTED_TEST.search(text):
+            return True
+        if holds_word(text) and (b'R"' in text or word.search(_COMMENT.sub(rb"\1 ", text))):
+            return True
+    return False

@@ -133,6 +133,8 @@ class Link(Request, frozen=True):
     inputs: tuple[LinkInput, ...]
     arch: str
     options: tuple[str, ...]
+    # The symbols to look for among the image's variables. None: list them all.
+    variables: tuple[str, ...] | None = None
 
 
 class Pack(Request, frozen=True):

@@ -45,7 +45,7 @@ class Trace:
     def _name(self, path: bytes) -> str | None:
         """The name behind a path, or None for NVRTC's own files."""
         name = os.fsdecode(path)
-        if name.startswith(self._scratch) and not name.startswith(self._folder):
+        if name.startswith(self._scratch) and not name.startswith(self._scratch + "empty/"):
             return None
         return name.removeprefix(self._folder)
 

@@ -20,6 +20,7 @@ class Compilers:
     def __init__(self, paths: Libraries) -> None:
         # cuda-bindings takes libraries that are already loaded, so this decides which it uses.
         ctypes.CDLL(paths.builtins)
+        self._builtins = paths.builtins
         ctypes.CDLL(paths.nvjitlink)
         self._fatbin = ctypes.CDLL(paths.nvfatbin)
         # ctypes binds every import at once, so the table holds the real functions.
@@ -53,7 +54,7 @@ class Compilers:
         match request:
             case Compile(prefix=protocol.Prefix() as prefix):
                 try:
-                    return precompiled.compile_with_pch(request, prefix)
+                    return precompiled.compile_with_pch(request, prefix, self._builtins)
                 finally:
                     self.heap.wipe()
             case Compile():
