@@ -37,6 +37,7 @@ def run(
                 fetch = await stack.enter_async_context(remote.serving(results, runner))
             scheduler = Scheduler(pending, runner, keep_going=keep_going, fetch=fetch)
             scheduler.add_machine(local)
+            runner.on_new_offers = scheduler.reconsider
 
             loop = asyncio.get_running_loop()
 

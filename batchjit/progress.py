@@ -57,7 +57,7 @@ class Progress:
         self.linked += job.kind == "link"
         self.failed += not reply.ok
         created, creator, heap = pch or (False, None, 0)
-        self.pch.used += bool(pch) and not created
+        self.pch.used += bool(pch)
         diagnostics = reply.diagnostics
         if not reply.ok and not any(each.severity == "error" for each in diagnostics):
             diagnostics += (Diagnostic("error", f"the {job.kind} failed, and gave no reason"),)

@@ -1,9 +1,11 @@
 """Run jobs for the scheduler: make each request, survive a lost worker, and store the result."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 
+import anyio
 from msgspec.structs import replace
 
 from batchjit.cache.results import Results
@@ -41,6 +43,7 @@ class Runner:
         self._timeout, self._traced = timeout, traced
         # Called for each result that is in the local cache, with whether it was just built.
         self.on_known: Callable[[Job, bool], None] = lambda job, fresh: None
+        self.on_new_offers: Callable[[], None] = lambda: None
         # For each name that a compile saw otherwise than the snapshot has it: where that was.
         self.strays: dict[str, Host] = {}
 
@@ -92,8 +95,11 @@ class Runner:
     async def _run(self, job: Job, host: Host, lane: int, use: Use | None) -> bool:
         self._progress.starting(job)
         started = time.monotonic()
+        request, creation = self._request(job), None
+        if use and use.prefix.create:
+            use, creation = await self._create_pch(host, request, use)
         try:
-            reply = await self._ask(host, self._request(job), use)
+            reply = await self._ask(host, request, use)
         except TimeoutError:
             reply = protocol.failure(f"timed out after {self._timeout:g} s; raise --timeout")
         except WorkerDied as death:
@@ -119,18 +125,32 @@ class Runner:
                     self.strays.update(dict.fromkeys(changed, host))
             if keep:
                 self.on_known(job, True)
-        pch = (use.prefix.create, use.pch.creator, use.pch.report.heap_needed) if use else None
+        if creation:
+            peak = max(reply.peak_bytes, creation.peak_bytes)
+            reply = replace(reply, seconds=reply.seconds + creation.seconds, peak_bytes=peak)
+        pch = (bool(creation), use.pch.creator, use.pch.report.heap_needed) if use else None
         self._progress.ran(job, reply, f"{host.name}:{lane}", started, pch)
         return reply.ok
 
     def _with_pch(self, reply: Reply, use: Use) -> tuple[Reply, list[Reads | str]]:
         """Add what the PCH stood in for: its headers' warnings, and the names that it asked for."""
         pch = use.pch
-        if not use.prefix.create:
-            use.family.seconds_with_pch = reply.seconds
+        use.family.seconds_with_pch = reply.seconds
         pch.stored_reads = pch.stored_reads or self._results.add_reads(pch.report.reads)
         whole = replace(reply, diagnostics=pch.report.diagnostics + reply.diagnostics)
         return whole, [pch.stored_reads, use.family.siblings(use.group.depth) | reply.reads]
+
+    async def _create_pch(self, host: Host, request: Request, use: Use) -> tuple[Use | None, Reply]:
+        """Whatever goes wrong here, the job goes on plain."""
+        assert isinstance(request, Compile)
+        reply = Reply(ok=False)
+        try:
+            with contextlib.suppress(WorkerDied, TimeoutError):
+                reply = await host.run(replace(request, prefix=use.prefix), self._timeout)
+        finally:
+            ready = self._pchs.created(use, reply.pch)
+            self.on_new_offers()
+        return ready, reply
 
     async def _ask(self, host: Host, request: Request, use: Use | None) -> Reply:
         """A reply that has a PCH report is a success through that PCH."""
@@ -144,10 +164,10 @@ class Runner:
                     return reply
             except WorkerDied:
                 lives -= 1
-            except TimeoutError:
-                # Creating the PCH may be what took the time.
-                if not use.prefix.create:
-                    raise
+            except anyio.get_cancelled_exc_class():
+                # No fault of the PCH, which `watch` wants for the next build.
+                report = protocol.PchReport("used")
+                raise
             finally:
                 self._pchs.finish(use, report)
         while True:

@@ -18,8 +18,6 @@ T = TypeVar("T", bound=Hashable)
 _WINDOW = 48
 # A lane stays with its last queue, whose worker is warm, unless another is this much longer.
 _LOYALTY = 2.0
-# Offers can change with time alone.
-_RECONSIDER_SECONDS = 0.5
 _FETCHERS = 128
 
 
@@ -113,6 +111,10 @@ class Scheduler(Generic[T]):
         self._free = [lane for lane in self._free if lane.machine is not machine]
         self._changed.set()
 
+    def reconsider(self) -> None:
+        """Ask for offers again, because a running task has changed them."""
+        self._changed.set()
+
     def stop(self, cancel: Callable[[T], bool]) -> None:
         """Start nothing more, and cancel the running tasks that `cancel` picks."""
         self._stopping = True
@@ -130,8 +132,7 @@ class Scheduler(Generic[T]):
                 self._changed = anyio.Event()
                 if not self._stopping:
                     self._dispatch(group)
-                with anyio.move_on_after(_RECONSIDER_SECONDS if self._free else None):
-                    await self._changed.wait()
+                await self._changed.wait()
             group.cancel_scope.cancel()
 
     def _fetching(self) -> bool:

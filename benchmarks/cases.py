@@ -46,6 +46,11 @@ def cutlass(bench):
     yield from against_peers(bench, workloads.gemms(), {"13.0": bench.toolchains["13.0"]})
 
 
+def cutlass_four_archs(bench):
+    workload = workloads.gemms(("sm_80", "sm_86", "sm_89", "sm_90"))
+    yield from against_peers(bench, workload, {"13.0": bench.toolchains["13.0"]})
+
+
 def same_bytes(bench):
     """Not a timing: the fast paths against the simplest build."""
     builder = bench.make(Batchjit, workloads.mixed())
@@ -190,6 +195,7 @@ def has_s3():
 # For each case: what it needs, if anything, and the test for that.
 CASES = {
     **dict.fromkeys([mixed, header_free, templates, cutlass], ("nvcc and ninja", has_nvcc)),
+    cutlass_four_archs: ("eight cores, nvcc and ninja", lambda: CORES >= 8 and has_nvcc()),
     warm: ("nvcc, ninja and ccache", lambda: has_nvcc() and shutil.which("ccache")),
     **dict.fromkeys([scale, memory, pch, base_arch, watch, same_bytes]),
     remote: ("SeaweedFS", has_s3),

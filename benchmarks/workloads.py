@@ -103,7 +103,7 @@ def templates():
     return Workload([Module(kernel("templates"), kernels=kernels)])
 
 
-def gemms():
+def gemms(archs=("sm_80",)):
     tiles = {
         "TILE_ROWS": [64, 128],
         "TILE_COLUMNS": [64, 128],
@@ -111,4 +111,4 @@ def gemms():
         "PIPELINE_DEPTH": [3, 4, 5],
     }
     module = Module(ROOT / "configs/cutlass/gemm.cu", tiles)
-    return Workload([module], ("sm_80",), (str(CUTLASS),), ("-default-device",))
+    return Workload([module], archs, (str(CUTLASS),), ("-default-device",))

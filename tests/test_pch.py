@@ -49,10 +49,10 @@ def test_a_small_heap_grows_once_and_the_size_is_remembered(project):
     project.write("k.cu", CUB)
     project.manifest(MATRIX)
     pch = project.build("-j", "1", "--pch-heap", "32MiB").pch
-    assert (pch["resized"], pch["created"], pch["used"]) == (1, 1, 2)
+    assert (pch["resized"], pch["created"], pch["used"]) == (1, 1, 3)
     project.write("k.cu", CUB + "// edited\n")
     pch = project.build("-j", "1", "--pch-heap", "32MiB").pch
-    assert (pch["resized"], pch["created"], pch["used"]) == (0, 1, 3)
+    assert (pch["resized"], pch["created"], pch["used"]) == (0, 1, 4)
     assert 32 << 20 < pch["heap_bytes"] < 1 << 30
 
 
@@ -72,7 +72,7 @@ def test_only_the_includes_above_a_dependent_header_are_shared(project, how):
     project.manifest(MATRIX)
     run = build_both_ways(project)
     assert values(project) == [1, 1, 2, 2]
-    assert (run.pch["created"], run.pch["used"]) == (1, 2)
+    assert (run.pch["created"], run.pch["used"]) == (1, 3)
 
 
 @pytest.mark.parametrize("options", ['"--pre-include=cfg.h"', '"-include", "cfg.h", "-w"'])
@@ -89,7 +89,7 @@ def test_a_header_that_only_mentions_the_macro_is_shared(project):
     head = '// A comment.\n#define EARLY 1 /* with\n a comment */\n#if EARLY\n#include "cfg.h"\n#endif\n'
     project.write("k.cu", head + 'extern "C" {\n' + storing("TWICE * 100 + __LINE__") + "}\n")
     project.manifest(MATRIX)
-    assert build_both_ways(project).pch["used"] == 3
+    assert build_both_ways(project).pch["used"] == 4
     assert values(project) == [6408, 12808, 19208, 25608]
 
 
@@ -112,7 +112,7 @@ def test_sources_share_a_pch_only_if_their_includes_are_the_same_files(project):
         "include_dirs = 'include'\n[modules.k]\nsources = '*/*.cu'\neach_source = true\nmatrix.NT = [1, 2]"
     )
     pch = build_both_ways(project).pch
-    assert (pch["created"], pch["used"]) == (2, 4)
+    assert (pch["created"], pch["used"]) == (2, 6)
     # y used the PCH that x made, and must still notice a header that appears beside it.
     project.write("y/cfg.h", "#define ANSWER 3\n")
     assert project.build().compiled == 2
@@ -150,7 +150,7 @@ def test_a_specialization_below_the_includes_is_seen(project):
         '#include "late.h"\n__device__ int pick(Tag, int) { return 2; }\n' + storing("answer()"),
     )
     project.manifest(MATRIX)
-    assert build_both_ways(project).pch["used"] == 3
+    assert build_both_ways(project).pch["used"] == 4
 
 
 def test_warnings_are_the_same_for_every_variant(project):
@@ -158,7 +158,7 @@ def test_warnings_are_the_same_for_every_variant(project):
     project.write("k.cu", '\n#include "noisy.h"\n\n' + storing("NT; int in_source"))
     project.manifest(MATRIX)
     run = build_both_ways(project)
-    assert run.pch["used"] == 3
+    assert run.pch["used"] == 4
     assert [(each[2].rpartition("/")[2], each[3]) for each in said(run)] == [
         ("noisy.h", 2),
         ("k.cu", 4),
@@ -188,7 +188,7 @@ def test_errors_are_the_same_and_show_nothing_injected(project):
 def test_debug_builds_are_the_same(project):
     project.write("k.cu", HALF + storing("NT + __half2int_rn(__float2half(*out))"))
     project.manifest("debug = 'full'\n" + MATRIX, READABLE.replace("compute_80", "sm_80"))
-    assert build_both_ways(project).pch["used"] == 3
+    assert build_both_ways(project).pch["used"] == 4
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_a_macro_that_ends_in_a_backslash_and_a_blank_line(project):
         "k.cu", head + HALF + "#ifndef ANSWER\n#define ANSWER 2\n#endif\n" + storing("ANSWER")
     )
     project.manifest(MATRIX)
-    assert build_both_ways(project).pch["used"] == 3
+    assert build_both_ways(project).pch["used"] == 4
     assert values(project) == [1] * 4
 
 
@@ -282,4 +282,10 @@ def test_a_debug_build_with_its_scratch_folder_inside_the_project(project):
     project.write("k.cu", HALF + storing("NT"))
     project.manifest("debug = 'lines'\n" + MATRIX)
     run = project.build("-j", "1", env={"TMPDIR": str(project.root)})
-    assert (run.compiled, run.pch["used"]) == (4, 3)
+    assert (run.compiled, run.pch["used"]) == (4, 4)
+
+
+def test_no_pch_when_every_job_can_start_at_once(project):
+    project.write("k.cu", HALF + storing("NT"))
+    project.manifest(MATRIX)
+    assert project.build("-j", "4").pch["created"] == 0

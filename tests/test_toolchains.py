@@ -99,7 +99,7 @@ def test_a_pch_gives_the_same_bytes(project, release):
         "k.cu", HALF + "namespace { __device__ int hidden; }\n" + storing("NT + hidden++")
     )
     project.manifest("[modules.k]\nsources = 'k.cu'\nmatrix.NT = [1, 2, 3]\narchs = 90")
-    assert project.build("-j", "1").pch["used"] == 2
+    assert project.build("-j", "1").pch["used"] == 3
     assert project.outputs() == project.clean_build()[0]
 
 
@@ -124,7 +124,7 @@ def test_cutlass_builds_over_several_tiles_with_a_pch(new_project):
     paths = [toolchain_env(name)["PYTHONPATH"] for name in ("13.0", "cutlass")]
     gemms = new_project("gemms", CONFIGS / "cutlass")
     run = gemms.build("-j", "1", env={"PYTHONPATH": ":".join(paths)})
-    assert (run.compiled, run.pch["created"], run.pch["used"]) == (4, 1, 3)
+    assert (run.compiled, run.pch["created"], run.pch["used"]) == (4, 1, 4)
     assert len({entry["sha256"] for entry in gemms.index()["modules"]}) == 4
 
 

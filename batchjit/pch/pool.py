@@ -7,6 +7,8 @@ import itertools
 import time
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from batchjit.events import PchSummary
 from batchjit.executors.host import Host
 from batchjit.inputs import Inputs
@@ -21,9 +23,8 @@ from batchjit_workers.protocol import PchReport, Prefix
 DEFAULT_HEAP = GIB
 _GUESSED_FILE_BYTES = 400 * MIB
 # Creating a PCH takes about as long as a plain compile. A plain one that starts early ends with
-# it, and one that starts later holds a core that could be using it. Past the second figure the
-# creator is probably in its own long source, and waiting is the larger loss.
-_WAITING_PAYS_SECONDS = (0.3, 4.0)
+# it, and one that starts later than this holds a core that could be using it.
+_WAITING_PAYS_AFTER_SECONDS = 0.3
 # A PCH is made on one more node only if each core that has it would get this many more jobs.
 _BACKLOG_PER_CORE = 6
 
@@ -87,15 +88,18 @@ class PchPool:
         if pch := self._pchs.get((host, group.key)):
             if pch.state != "creating":
                 return Rank.NORMAL, "use" if pch.state == "ready" else "plain"
-            early, late = _WAITING_PAYS_SECONDS
-            return None if early < time.monotonic() - pch.used_at < late else (Rank.FILLER, "plain")
+            early = time.monotonic() - pch.used_at < _WAITING_PAYS_AFTER_SECONDS
+            return (Rank.FILLER, "plain") if early else None
         holders = [
             p.host for p in self._pchs.values() if p.key == group.key and p.state != "broken"
         ]
         waiting = group.waiting()
         if holders and waiting < _BACKLOG_PER_CORE * sum(each.cores for each in holders):
             return Rank.LAST_RESORT, "plain"
-        if waiting < 2 and not self._lasting:
+        # If every job that is left can start now, none would be there to use it.
+        room = min(host.cores - host.running, host.memory // _GUESSED_FILE_BYTES)
+        few = waiting <= room and sum(each.waiting() for each in self._groups.values()) <= room
+        if (waiting < 2 or few) and not self._lasting:
             return Rank.NORMAL, "plain"
         held = [pch for pch in self._pchs.values() if pch.host is host and pch.state != "broken"]
         busy = sum(pch.report.file_bytes for pch in held if self._is_wanted(pch))
@@ -131,30 +135,33 @@ class PchPool:
         )
         return Use(pch, group, family, prefix)
 
-    def finish(self, use: Use, report: PchReport | None) -> None:
-        """Learn from a compile through a PCH. Without a report, its worker was lost."""
+    def created(self, use: Use, report: PchReport | None) -> Use | None:
+        """Learn how a creation went, and return how its job goes on. None: plain."""
         pch = use.pch
-        pch.users -= 1
-        status = report.status if report else "refused"
-        if report and use.prefix.create:
+        if report:
             pch.report = report
             self.heap_needed = max(self.heap_needed, report.heap_needed)
-        current = self._pchs.get((pch.host, pch.key)) is pch
-        if not current:
-            pch.host.delete_pch(pch.file)
-        elif status == "created":
-            pch.state = "ready"
-            self._counts.created += 1
-        elif report and status in ("dependent", "tested"):
-            self._verdicts[pch.key] = report
-            for each in [each for each in self._pchs.values() if each.key == pch.key]:
-                self._delete(each)
-            self._groups.update({group.key: group for group in self._form(use.group.families)})
-        elif status == "exhausted" and not self._counts.resized:
-            self._grow()
-        elif status != "used":
-            pch.state = "broken"
-            pch.host.delete_pch(pch.file)
+        if report and self._pchs.get((pch.host, pch.key)) is pch:
+            if report.status == "created":
+                pch.state = "ready"
+                self._counts.created += 1
+                return use._replace(prefix=replace(use.prefix, create=False))
+            if report.status in ("dependent", "tested"):
+                self._verdicts[pch.key] = report
+                for each in [each for each in self._pchs.values() if each.key == pch.key]:
+                    self._delete(each)
+                self._groups.update({each.key: each for each in self._form(use.group.families)})
+            elif report.status == "exhausted" and not self._counts.resized:
+                self._grow()
+        self.finish(use, None)
+        return None
+
+    def finish(self, use: Use, report: PchReport | None) -> None:
+        """A job is done with its PCH. Unless that was used, it is not tried again."""
+        use.pch.users -= 1
+        if not report or report.status != "used":
+            use.pch.state = "broken"
+            use.pch.host.delete_pch(use.pch.file)
         self.tidy(use.family)
 
     def _grow(self) -> None:

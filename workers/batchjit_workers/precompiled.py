@@ -1,7 +1,7 @@
 """Compile through a PCH, and prove that the result is that of a plain compile.
 
 The source is rewritten as: its leading directives, a stop point, the variant's macros, and the
-rest of the text at its own line numbers. The first job of a group creates the PCH as it compiles.
+rest of the text at its own line numbers. Creating the PCH takes only the first two.
 
 NVRTC refuses a PCH whose options differ, so a macro that varies is given in the options as a
 *trap*, which is a fatal error wherever it is expanded, and gets its value below the stop point.
@@ -12,7 +12,6 @@ Whenever anything is unusual, the reply has no image, and the parent compiles th
 That is also why no injected text can show in an error.
 """
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -20,8 +19,18 @@ from collections.abc import Iterable
 import msgspec
 
 from batchjit_workers import compiler, logs
-from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply, read_file
+from batchjit_workers.protocol import (
+    Compile,
+    Diagnostic,
+    PchReport,
+    Prefix,
+    Reads,
+    Reply,
+    read_file,
+)
 from batchjit_workers.trace import MARK
+
+_Said = tuple[Diagnostic, ...]
 
 _OURS = "__batchjit_"
 # An open `#pragma pack` is lost at the stop point, so it must keep the PCH from being used.
@@ -29,8 +38,8 @@ _PACK_PROBE = (
     f"struct {_OURS}probe {{ char a; int4 b; }};"
     f' static_assert(sizeof({_OURS}probe) == 32, "{_OURS}pack");'
 )
+_END = f"{_OURS}end"
 _MACRO_REDEFINED = 47
-_LINE_STOPS_CREATION = 20283
 _PASTED_TEST = re.compile(rb"defined[ (]*\w+ *##")
 _COMMENT = re.compile(
     rb"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//[^\n]*|/\*.*?\*/""", re.DOTALL
@@ -42,6 +51,9 @@ def _source(request: Compile, prefix: Prefix) -> bytes:
     for number, step in enumerate(prefix.steps):
         lines += [_mark(number), step]
     below = [_mark(len(prefix.steps)).decode(), _PACK_PROBE, "#pragma nv_hdrstop"]
+    if prefix.create:
+        # The PCH is whole by now, and others wait for it, so the compile ends here.
+        return b"\n".join([*lines, "\n".join([*below, f"#error {_END}\n"]).encode()])
     values = dict(request.macros)
     for name in prefix.trapped:
         if name in values:
@@ -57,7 +69,11 @@ def _mark(step: int) -> bytes:
     return f'#if __has_include("/{MARK}/{step}")\n#endif'.encode()
 
 
-def _options(request: Compile, prefix: Prefix, path: str) -> list[str]:
+def _path(prefix: Prefix) -> str:
+    return f"{os.environ['TMPDIR']}/{prefix.file}"
+
+
+def _options(request: Compile, prefix: Prefix) -> list[str]:
     options = [f"-D{name}={value}" for name, value in request.macros if name not in prefix.trapped]
     for name in prefix.trapped:
         options += [f"-D{name}={_OURS}{name}", f"-D{_OURS}{name}={_OURS}trap_(1,2)"]
@@ -67,9 +83,7 @@ def _options(request: Compile, prefix: Prefix, path: str) -> list[str]:
         f"-D{_OURS}trap_(x)=@",
         # Instantiating early would miss overloads and specializations below the stop point.
         "--instantiate-templates-in-pch=false",
-        # The `#line` comes after the stop point, and the PCH is whole by then.
-        f"--diag-suppress={_LINE_STOPS_CREATION}",
-        f"--{'create' if prefix.create else 'use'}-pch={path}",
+        f"--{'create' if prefix.create else 'use'}-pch={_path(prefix)}",
     ]
 
 
@@ -79,40 +93,50 @@ def _suspect(diagnostic: Diagnostic) -> bool:
     return diagnostic.code == _MACRO_REDEFINED or _OURS in text or "PCH" in diagnostic.message
 
 
-def compile_with_pch(request: Compile, prefix: Prefix, builtins: str) -> Reply:
-    path = f"{os.environ['TMPDIR']}/{prefix.file}"
-    source = _source(request, prefix)
-    run = compiler.run(request, source, _options(request, prefix, path))
+def _run(request: Compile, prefix: Prefix) -> tuple[compiler.Run, bool, _Said, _Said]:
+    """The run, whether NVRTC announced the PCH, and what it said above and below that point."""
+    run = compiler.run(request, _source(request, prefix), _options(request, prefix))
     verb = "creating" if prefix.create else "using"
     above, announced, below = run.log.partition(f'"{request.name}": {verb} precompiled header file')
-    said_above = logs.diagnostics(above)
-    said_below = logs.diagnostics(below.partition("\n")[2])
+    return run, bool(announced), logs.diagnostics(above), logs.diagnostics(below.partition("\n")[2])
 
-    steps = _steps_of(run.texts)
-    reads = {name: state for name, state in run.reply.reads.items() if name in steps}
-    if prefix.create:
-        report = _judge(request, prefix, run, steps, said_above, builtins)
-        held = {name: state for name, state in reads.items() if steps[name] < len(prefix.steps)}
-        reads = {name: state for name, state in reads.items() if name not in held}
-        report = msgspec.structs.replace(report, reads=held, heap_needed=run.heap_needed)
-        if report.status == "created":
-            size = os.path.getsize(path)
-            report = msgspec.structs.replace(report, file_bytes=size, diagnostics=said_above)
-        else:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-    else:
-        report = PchReport("used" if announced and not said_above else "refused")
 
-    trusted = (
-        report.status in ("created", "used")
-        and run.reply.ok
-        and not run.only_probed_stand_in
-        and not any(map(_suspect, said_below))
-    )
-    if not trusted:
+def use(request: Compile, prefix: Prefix) -> Reply:
+    run, announced, above, below = _run(request, prefix)
+    report = PchReport("used" if announced and not above else "refused")
+    usual = report.status == "used" and not run.only_probed_stand_in
+    if not usual or not run.reply.ok or any(map(_suspect, below)):
         return Reply(ok=False, pch=report, seconds=run.reply.seconds)
-    return msgspec.structs.replace(run.reply, diagnostics=said_below, reads=reads, pch=report)
+    return msgspec.structs.replace(run.reply, diagnostics=below, reads=_reads(run), pch=report)
+
+
+def create(request: Compile, prefix: Prefix, builtins: str) -> Reply:
+    run, announced, above, below = _run(request, prefix)
+    steps = _steps_of(run.texts)
+    headers = {name: text for name, text in run.texts.items() if text}
+    step = _first_unshareable(request, prefix, run, headers, steps, above)
+    if any(f"{_OURS}pack" in each.message for each in below):
+        packing = [steps[name] for name, text in headers.items() if re.search(rb"\bpack\b", text)]
+        step = min(step, max(packing, default=0))
+    whole = announced and [_END in each.message for each in below] == [True]
+    texts = [*headers.values(), *prefix.steps]
+
+    report = PchReport("created", step, run.heap_needed, 0, _reads(run), above)
+    if run.heap_exhausted:
+        report = msgspec.structs.replace(report, status="exhausted")
+    elif step < len(prefix.steps):
+        report = msgspec.structs.replace(report, status="dependent")
+    elif not whole or run.reply.volatile or any(map(_suspect, above)):
+        report = msgspec.structs.replace(report, status="refused")
+    elif prefix.optional and _could_notice(prefix.optional, texts, request.options, builtins):
+        report = msgspec.structs.replace(report, status="tested")
+    else:
+        report = msgspec.structs.replace(report, file_bytes=os.path.getsize(_path(prefix)))
+    return Reply(ok=False, pch=report, seconds=run.reply.seconds)
+
+
+def _reads(run: compiler.Run) -> Reads:
+    return {name: state for name, state in run.reply.reads.items() if MARK not in name}
 
 
 def _steps_of(names: Iterable[str]) -> dict[str, int]:
@@ -126,51 +150,28 @@ def _steps_of(names: Iterable[str]) -> dict[str, int]:
     return steps
 
 
-def _judge(
+def _first_unshareable(
     request: Compile,
     prefix: Prefix,
     run: compiler.Run,
+    headers: dict[str, bytes],
     steps: dict[str, int],
-    said: tuple[Diagnostic, ...],
-    builtins: str,
-) -> PchReport:
-    """Decide whether a new PCH may serve the whole group."""
-    if run.heap_exhausted:
-        return PchReport("exhausted")
-    count = len(prefix.steps)
-    headers = {name: text for name, text in run.texts.items() if text and steps[name] < count}
-    unshared = [
+    said: _Said,
+) -> int:
+    """The first step that cannot serve the whole group, or else the number of steps."""
+    found = [
         steps[name]
         for name, text in headers.items()
         if b"__BASE_FILE__" in text or compiler.reads_clock(text)
     ]
     if run.only_probed_stand_in:
-        unshared += [steps[name] for name in headers if name.startswith(request.stand_ins or "")]
+        found += [steps[name] for name in headers if name.startswith(request.stand_ins or "")]
     for diagnostic in said:
         if diagnostic.file == request.name:
-            unshared.append(_step_at(prefix, diagnostic.line))
+            found.append(_step_at(prefix, diagnostic.line))
         elif diagnostic.severity == "error" or _suspect(diagnostic):
-            unshared.append(steps.get(diagnostic.file, -1))
-    if any(f"{_OURS}pack" in diagnostic.message for diagnostic in run.reply.diagnostics):
-        packing = [steps[name] for name, text in headers.items() if re.search(rb"\bpack\b", text)]
-        unshared.append(max(packing, default=0))
-    if unshared and min(unshared) < count:
-        return PchReport("dependent", step=min(unshared))
-    if "creating precompiled header file" not in run.log or any(map(_suspect, said)):
-        return PchReport("refused")
-    if not run.reply.ok and not _whole(run):
-        return PchReport("refused")
-    texts = [*headers.values(), *prefix.steps]
-    if prefix.optional and _could_notice(prefix.optional, texts, request.options, builtins):
-        return PchReport("tested")
-    return PchReport("created")
-
-
-def _whole(run: compiler.Run) -> bool:
-    """Whether a failed compile had written all of its PCH, and failed in the source's own text."""
-    return any(d.severity == "error" and d.line for d in run.reply.diagnostics) and not any(
-        "precompiled" in d.message or "PCH" in d.message for d in run.reply.diagnostics
-    )
+            found.append(steps.get(diagnostic.file, -1))
+    return min(found, default=len(prefix.steps))
 
 
 def _step_at(prefix: Prefix, line: int) -> int:

@@ -54,7 +54,9 @@ class Compilers:
         match request:
             case Compile(prefix=protocol.Prefix() as prefix):
                 try:
-                    return precompiled.compile_with_pch(request, prefix, self._builtins)
+                    if prefix.create:
+                        return precompiled.create(request, prefix, self._builtins)
+                    return precompiled.use(request, prefix)
                 finally:
                     self.heap.wipe()
             case Compile():
