@@ -12,29 +12,47 @@ class Stopped(Exception):
     """The build was stopped before it published anything."""
 
 
+class Outdated(Exception):
+    """The input that the message names has changed, so the build must start over."""
+
+
 class Control:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._stopped = False
-        self._picker: Picker | None = None
+        self._outdated: tuple[str, Picker] | None = None
         self._listener: Callable[[Picker | None], object] | None = None
 
-    def stop(self, cancel: Picker | None = None) -> None:
-        """Start no more jobs, and cancel the running ones that `cancel` picks, or else all."""
+    def stop(self) -> None:
         with self._lock:
-            self._stopped, self._picker = True, cancel
-            if self._listener:
-                self._listener(cancel)
+            self._stopped = True
+            self._tell()
+
+    def outdate(self, changed: str, cancel: Picker) -> None:
+        """Start no more jobs, cancel the running ones that `cancel` picks, and start over."""
+        with self._lock:
+            self._outdated = changed, cancel
+            self._tell()
 
     def listen(self, listener: Callable[[Picker | None], object] | None) -> None:
+        """The listener gets the jobs to cancel, or None to cancel everything."""
         with self._lock:
             self._listener = listener
-            if listener and self._stopped:
-                listener(self._picker)
+            self._tell()
+
+    def _tell(self) -> None:
+        if self._listener and self._stopped:
+            self._listener(None)
+        elif self._listener and self._outdated:
+            self._listener(self._outdated[1])
 
     def check(self) -> None:
+        with self._lock:
+            outdated, self._outdated = self._outdated, None
         if self._stopped:
             raise Stopped
+        if outdated:
+            raise Outdated(outdated[0])
 
 
 class Background(threading.Thread):

@@ -9,7 +9,7 @@ import msgspec
 
 from batchjit import entries, events, index, outputs, plan
 from batchjit.cache.results import Results
-from batchjit.control import Control
+from batchjit.control import Control, Outdated
 from batchjit.errors import BuildError
 from batchjit.history import History
 from batchjit.index import Entry, Index
@@ -39,8 +39,7 @@ class Pipeline:
     def history(self) -> History:
         return History(self._session.store, self._manifest.name, self._options.profile)
 
-    def run(self) -> str | None:
-        """Returns None when done, or the name of an input that changed in the meantime."""
+    def run(self) -> None:
         options, progress = self._options, self._progress
         self._toolchain = self._session.toolchain(options.cuda or self._manifest.cuda)
         progress.cuda_major = self._toolchain.installation.major
@@ -80,9 +79,9 @@ class Pipeline:
             progress.emit(events.Start(self._manifest.name, len(pending)))
             if options.dry_run:
                 self._list(pending)
-                return None
-            if (pending or self._session.remote) and (moving := self._execute(pending)):
-                return moving
+                return
+            if pending or self._session.remote:
+                self._execute(pending)
             if progress.failed:
                 raise BuildError(
                     f"{counted(progress.failed, 'job')} failed: {progress.first_error}"
@@ -90,7 +89,6 @@ class Pipeline:
             self._control.check()
             if not options.shard:
                 self._publish(present, remember=not pending)
-        return None
 
     def _list(self, pending: list[Job]) -> None:
         if pending and self._options.remote_cache:
@@ -99,7 +97,7 @@ class Pipeline:
             self._progress.emit(events.Planned(*job.subject()))
             self._progress.starting(job)
 
-    def _execute(self, pending: list[Job]) -> str | None:
+    def _execute(self, pending: list[Job]) -> None:
         session, options, abilities = self._session, self._options, self._toolchain.abilities
         if pending:
             # The server loads the compilers while this process imports the rest.
@@ -108,7 +106,7 @@ class Pipeline:
         from batchjit.pch import groups, pool
         from batchjit.runner import Runner
 
-        preflight.check(pending, self._toolchain, session.server.ask)
+        preflight.check(pending, self._toolchain, session.server.ask, session.warn)
         families = groups.families(self._plan.compiles(), self._inputs)
         for family in families:
             family.waiting = sum(job not in self.results.known for job in family.jobs)
@@ -157,12 +155,11 @@ class Pipeline:
         # Each result is stored under what it really read, but a mix of two states is not published.
         own = [name for name in self._inputs.states if name[:1] != "<"]
         if changed := self._inputs.changed(own):
-            return min(changed)
+            raise Outdated(min(changed))
         for name, host in runner.strays.items():
             if host is session.local or not cluster:
-                return name
+                raise Outdated(name)
             self._report([events.Diagnostic("error", cluster.explain_stray(name, host))])
-        return None
 
     def _report(self, diagnostics: list[events.Diagnostic]) -> None:
         for diagnostic in diagnostics:

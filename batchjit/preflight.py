@@ -19,7 +19,12 @@ _SINCE = {
 }
 
 
-def check(jobs: list[Job], toolchain: Toolchain, ask: Callable[[Request], Reply]) -> None:
+def check(
+    jobs: list[Job],
+    toolchain: Toolchain,
+    ask: Callable[[Request], Reply],
+    warn: Callable[[str], None],
+) -> None:
     users: dict[str, Job] = {}
     for options, user in {j.recipe.options: j for j in jobs if isinstance(j, CompileJob)}.items():
         users.update(dict.fromkeys(options, user))
@@ -47,7 +52,9 @@ def check(jobs: list[Job], toolchain: Toolchain, ask: Callable[[Request], Reply]
             inputs = tuple(protocol.LinkInput(each.name, each.kind, each.data) for each in given)
             link = protocol.Link(inputs, str(job.arch), job.options)
             for problem in ask(protocol.CheckLink(link, len(job.inputs) == 1)).diagnostics:
-                job.module.node.fail(problem.message)
+                if problem.severity == "error":
+                    job.module.node.fail(problem.message)
+                warn(problem.message)
 
 
 def _refuse(option: str, objection: str, job: Job, toolchain: Toolchain) -> None:

@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import itertools
+import os
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -10,11 +12,12 @@ import msgspec
 
 from batchjit import events, toolchain
 from batchjit.cache.store import Store
-from batchjit.control import Control
+from batchjit.control import Control, Outdated
 from batchjit.errors import BatchjitError, BuildError, ConfigError
 from batchjit.inputs import Inputs
 from batchjit.manifest import load
 from batchjit.options import Options
+from batchjit.pipeline import Pipeline
 from batchjit.progress import Progress
 from batchjit.toolchain import Toolchain
 from batchjit_workers.protocol import Abilities, Probe
@@ -25,7 +28,6 @@ if TYPE_CHECKING:
     from batchjit.executors.local import LocalHost
     from batchjit.executors.server import ForkServer
     from batchjit.pch.pool import PchPool
-    from batchjit.pipeline import Pipeline
 
 # How often a build starts over because its inputs changed under it.
 _ROUNDS = 3
@@ -78,8 +80,6 @@ class Session:
 
     def build(self, control: Control) -> BuildResult:
         """Build once. However it ends, the last event is a summary."""
-        from batchjit.pipeline import Pipeline
-
         log: list[events.Event] = []
         options = self.options
 
@@ -88,19 +88,17 @@ class Session:
             self._emit(event)
 
         progress = Progress(logged if options.report or options.junit else self._emit)
-        self.pipeline = None
         failure: BaseException | None = None
         try:
-            for rounds_left in reversed(range(_ROUNDS)):
-                self.inputs = progress.inputs = Inputs(str(Path(self.manifest_path).parent))
-                self.inputs.state(Path(self.manifest_path).name)
-                manifest = load.load(self.manifest_path, options.profile)
-                self.pipeline = Pipeline(self, manifest, progress, control)
-                if not (moving := self.pipeline.run()):
+            # Under `watch` it is the user who edits, and may go on doing so.
+            for number in itertools.count(1):
+                try:
+                    self._go_round(progress, control)
                     break
-                if not rounds_left:
-                    raise BuildError(f"{moving} keeps changing during the build; build again")
-                progress.go_round(moving)
+                except Outdated as changed:
+                    if number == _ROUNDS and not self.lasting:
+                        raise BuildError(f"{changed} keeps changing; build again") from None
+                    progress.go_round(str(changed))
         except UnicodeEncodeError as error:
             name = error.object.encode(errors="backslashreplace").decode()
             failure = ConfigError(f"the name {name} is not valid UTF-8; rename it")
@@ -127,6 +125,14 @@ class Session:
             raise failure
         out = Path(self.inputs.out)
         return BuildResult(out, summary.compiled, summary.linked, summary.cached, summary.seconds)
+
+    def _go_round(self, progress: Progress, control: Control) -> None:
+        self.pipeline = None
+        self.inputs = progress.inputs = Inputs(os.path.dirname(self.manifest_path))
+        self.inputs.state(os.path.basename(self.manifest_path))
+        manifest = load.load(self.manifest_path, self.options.profile)
+        self.pipeline = Pipeline(self, manifest, progress, control)
+        self.pipeline.run()
 
     def toolchain(self, cuda: str | None) -> Toolchain:
         installation = toolchain.find(cuda)

@@ -85,9 +85,9 @@ class Nvcc(Builder):
                 for name, parameters in module.kernels.items():
                     source.write(f"template __global__ void {name}({parameters});\n")
 
-    def build(self):
+    def build(self, cores=CORES):
         env = {"CCACHE_DIR": str(self.cache), "CCACHE_BASEDIR": str(self.folder)}
-        return measure.run(["ninja", "-j", CORES], self.folder, env)[0]
+        return measure.run(["ninja", "-j", cores], self.folder, env, cores=cores)[0]
 
 
 class Ccache(Nvcc):

@@ -20,11 +20,14 @@ def against_peers(bench, workload, toolchains=None):
         entrants[f"pool {version}"] = bench.make(Pool, workload, env)
         entrants[f"pool+pch {version}"] = bench.make(PoolWithPch, workload, env)
     samples = {name: [builder.cold()] for name, builder in entrants.items()}
-    peers = {name: runs[0]["seconds"] for name, runs in samples.items() if "batchjit" not in name}
+    first = {name: runs[0]["seconds"] for name, runs in samples.items()}
+    repeated = {name for name in entrants if first[name] < 15 or name.startswith("batchjit")}
+    for version in toolchains or bench.toolchains:
+        peers = [f"nvcc {bench.nvcc}", f"pool {version}", f"pool+pch {version}"]
+        repeated |= {name for name in peers if first[name] <= 1.15 * min(map(first.get, peers))}
     for _ in range(bench.runs - 1):
-        for name, builder in entrants.items():
-            if peers.get(name, 0) <= max(1.15 * min(peers.values()), 15):
-                samples[name].append(builder.cold())
+        for name in filter(repeated.__contains__, entrants):
+            samples[name].append(entrants[name].cold())
     for name, runs in samples.items():
         yield name, measure.median(runs)
 
@@ -79,7 +82,10 @@ def warm(bench):
     for name, kind in (("batchjit", Batchjit), ("ninja with ccache", Ccache)):
         builder = bench.make(kind, workloads.mixed())
         builder.cold()
-        yield name, measure.median([builder.fresh_checkout() for _ in range(5)])
+        yield name, measure.median([builder.fresh_checkout() for _ in range(9)])
+        if CORES > 2:
+            runs = [builder.fresh_checkout(cores=2) for _ in range(9)]
+            yield f"{name}, 2 cores", measure.median(runs)
 
 
 def memory(bench):

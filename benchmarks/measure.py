@@ -37,7 +37,7 @@ def total_resident(pids):
     return total
 
 
-def run(command, cwd=None, env=None, sample_seconds=0.25):
+def run(command, cwd=None, env=None, sample_seconds=0.25, cores=None):
     figures = {"peak_mib": 0, "parent_mib": 0, "children_mib": 0}
     done = threading.Event()
 
@@ -47,12 +47,16 @@ def run(command, cwd=None, env=None, sample_seconds=0.25):
             for name, size in zip(figures, (parent + rest, parent, rest), strict=False):
                 figures[name] = max(figures[name], round(size / MIB))
 
+    # Children inherit the affinity of the thread that starts them.
+    everywhere = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(everywhere)[:cores])
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started = time.perf_counter()
         command = list(map(str, command))
         process = subprocess.Popen(
             command, cwd=cwd, env=os.environ | (env or {}), stdout=out, stderr=err
         )
+        os.sched_setaffinity(0, everywhere)
         sampler = threading.Thread(target=sample)
         sampler.start()
         _, status, usage = os.wait4(process.pid, 0)

@@ -46,6 +46,11 @@ def _gpu_count():
 needs_gpu = pytest.mark.skipif(not _gpu_count(), reason="needs an NVIDIA GPU")
 
 
+def needs(*programs):
+    missing = [each for each in programs if not shutil.which(each)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
+
+
 def cuobjdump(*arguments):
     wheels = [Path(each, "nvidia/cu13/bin/cuobjdump") for each in sys.path]
     program = next((each for each in wheels if each.exists()), "cuobjdump")
@@ -109,7 +114,7 @@ class Project:
     def __init__(self, root, cache, scratch):
         self.root, self.cache, self.scratch = root, cache, scratch
         self.out = root / "build/kernels"
-        self.env = {"BATCHJIT_CACHE_DIR": str(cache), "TMPDIR": str(scratch)}
+        self.env = {"BATCHJIT_CACHE_DIR": str(cache), "TMPDIR": str(scratch), "BATCHJIT_JOBS": "2"}
         root.mkdir(parents=True, exist_ok=True)
         scratch.mkdir(exist_ok=True)
 

@@ -5,9 +5,9 @@ import sysconfig
 
 import pytest
 
-from support import CONFIGS
+from support import CONFIGS, needs
 
-pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+pytestmark = needs("cmake", "g++")
 
 
 def cmake(project, *arguments):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from servers import Cluster, free_port
-from support import HALF, relocated_toolchain, storing
+from support import HALF, needs, relocated_toolchain, storing
 
 
 @pytest.fixture
@@ -38,6 +38,7 @@ def workers_of(run):
     return {job["worker"].partition(":")[0] for job in jobs}
 
 
+@needs("unshare", "mount")
 def test_a_cluster_gives_the_bytes_of_a_local_build(project, tmp_path):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("hiding the project from the workers needs user namespaces")
@@ -70,6 +71,7 @@ def test_a_cluster_gives_the_bytes_of_a_local_build(project, tmp_path):
     assert not list((tmp_path / "cluster").glob("batchjit-*"))
 
 
+@needs("openssl")
 def test_tls_works_and_another_compiler_is_refused_by_name(project, tmp_path):
     other = relocated_toolchain(tmp_path / "site", rebuilt=True)
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"

@@ -7,7 +7,7 @@ import pytest
 
 from batchjit import emit
 from batchjit.index import Entry, Image, Index
-from support import ROOT, storing
+from support import ROOT, needs, storing
 
 HEAD = 'name = "my-lib"\nemit = ["python", "c"]\n[defaults]\narchs = ["sm_80"]\n'
 MODULES = f"""
@@ -49,6 +49,7 @@ def compile_lookup(folder, compiler, name, prefix):
     return lookup
 
 
+@needs("gcc")
 def test_the_outputs_stand_alone_and_do_not_depend_on_the_folder(project):
     project.manifest(MODULES, HEAD)
     project.build()
@@ -100,6 +101,7 @@ def test_a_users_own_file_is_not_replaced(project, name, text):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS, ids=" ".join)
+@needs("gcc", "g++")
 def test_any_bytes_and_any_text_survive_in_c_and_cpp(tmp_path, compiler):
     odd = '*/ "é1" \\ ??/ %s ${prefix}\n#error'
     rows = [

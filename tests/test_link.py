@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from support import CONFIGS, READABLE, cuobjdump, storing, toolchain_env
+from support import CONFIGS, READABLE, cuobjdump, needs, storing, toolchain_env
 
 SM80 = READABLE.replace("compute_80", "sm_80")
 CALLER = "__device__ int helper(int);\n" + storing("helper(*out)")
@@ -71,7 +71,8 @@ def test_the_linked_example(new_project):
 )
 def test_each_kind_of_image_links(project, name, arch):
     path = prebuild(project, name, arch)
-    assert link_with(project, name).summary["linked"] == 1
+    run = link_with(project, name)
+    assert (run.summary["linked"], run.events("notice")) == (1, [])
     assert project.entry("k")["kernels"] == {"k": "k"}
     before = project.outputs()
     prebuild(project, name, arch, source=HELPER.replace("3", "5"))
@@ -80,6 +81,7 @@ def test_each_kind_of_image_links(project, name, arch):
     assert project.outputs() != before
 
 
+@needs("as", "ar")
 @pytest.mark.parametrize("name", ["h.o", "libh.a"])
 def test_host_objects_and_archives_link(project, name):
     prebuild(project, "h.fatbin", "sm_80")
@@ -93,6 +95,15 @@ def test_host_objects_and_archives_link(project, name):
     subprocess.run(["ar", "rc", "libh.a", "h.o"], cwd=project.root, check=True)
     link_with(project, name)
     assert "_Z6helperi" in functions(project.fatbin("k"))
+
+
+def test_a_fatbin_of_final_code_does_not_vanish_unnoticed(project):
+    prebuild(project, "final.fatbin", "sm_80", "", storing(7, "lost"))
+    project.write("k.cu", storing(1))
+    project.manifest("[modules.k]\nsources = ['k.cu', 'final.fatbin']", SM80)
+    assert "final.fatbin seems to hold only final code" in project.build().stderr
+    project.manifest("[modules.k]\nsources = 'final.fatbin'", SM80)
+    assert "make it with -rdc=true" in project.build(status=2).stderr
 
 
 def test_a_lone_input_that_is_already_an_image_is_kept(project):

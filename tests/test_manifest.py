@@ -172,6 +172,7 @@ def test_pyproject_and_the_search_upward(project, monkeypatch):
         (K + "matrix = { A = 1, t = [{ A = 2 }] }", "`A` already has values"),
         (K + "matrix.SIZE = 1\nexclude = [{ SIZ = 1 }]", "did you mean `SIZE`"),
         (K + "matrix.A = 1\nexclude = [{ A = 1 }]", "drops every variant"),
+        (K + "matrix.E = ['int', 'double']\nexclude = [{ E = 'doubel' }]", "did you mean `double`"),
         (K + "matrix.SIZE = 1\nmacros = ['SIZF']", "did you mean `SIZE`"),
         (K + "matrix.SIZE = 1\nkernels = 'k<{size}>'", "did you mean `SIZE`"),
         (K + "kernels = [{ name = 'k', source = 'j.cu' }]", "not a C.. source of this module"),
@@ -249,10 +250,10 @@ def test_file_names_are_safe_short_and_distinct(pairs):
 @settings(max_examples=100)
 @given(
     st.dictionaries(st.sampled_from("ABC"), st.lists(st.integers(0, 3), min_size=1), min_size=1),
-    st.integers(0, 3),
 )
-def test_a_matrix_is_the_product_of_its_axes_less_the_excluded(axes, dropped):
+def test_a_matrix_is_the_product_of_its_axes_less_the_excluded(axes):
     first = next(iter(axes))
+    dropped = axes[first][-1]
     text = "".join(f"matrix.{key} = {values}\n" for key, values in axes.items())
     top = load.document.parse("m.toml", f"{text}exclude = [{{ {first} = {dropped} }}]".encode())
     rows = [row for row in itertools.product(*axes.values()) if row[0] != dropped]

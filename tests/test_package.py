@@ -9,7 +9,7 @@ import sysconfig
 
 import pytest
 
-from support import CONFIGS, ROOT
+from support import CONFIGS, ROOT, needs
 
 
 def imported_by(folder):
@@ -31,7 +31,7 @@ def test_the_parent_and_the_workers_share_only_the_protocol():
     assert shared == {"protocol"}
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=needs("git"))])
 def test_an_installed_copy_builds_the_example(new_project, tmp_path, origin):
     source, environment = tmp_path / "source", tmp_path / "environment"
     for name in ("batchjit", "workers"):

@@ -170,10 +170,8 @@ def test_a_file_edited_in_mid_compile(project, driver):
 
     editor = threading.Thread(target=edit)
     editor.start()
-    if isinstance(driver, Watch):
-        wait_for(lambda: driver.summary()["ok"])
-    else:
-        assert driver.next() == 3
+    # Under `watch` the outdated compile may be cancelled before it counts.
+    assert driver.next() in ((2, 3) if isinstance(driver, Watch) else (3,))
     editor.join()
     assert project.value("k") == 2
     project.write("include/v.h", "#define V 1\n")
@@ -228,7 +226,6 @@ def test_watch_cancels_the_job_that_an_edit_outdates(project, watch):
     project.write("k.cu", ENDLESS)
     wait_for(project.busy_workers)
     project.write("k.cu", storing(2))
-    assert watch.next(ok=False) == 0
     assert (watch.next(), project.value("k")) == (1, 2)
 
 

@@ -5,6 +5,7 @@ saving by rename, switching branches and the build's own output need no special 
 """
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import NoReturn
 
 import watchfiles
 
-from batchjit.control import Background, Picker, Stopped
+from batchjit.control import Background, Picker
 from batchjit.errors import BatchjitError
 from batchjit.jobs import CompileJob, Job
 from batchjit.session import Session
@@ -41,30 +42,27 @@ class _Watcher:
     def follow(self, build: Background, say: Callable[[str], None]) -> None:
         """Return once the build has ended and another is due."""
         ended = False
-        due: set[str] = set()
-        ticks = 0
-        while not (ended and due):
-            stirred = self._wait(build if due else None)
-            ticks += 1
+        told: object = None
+        for tick in itertools.count():
+            stirred = self._wait()
             if not ended and build.done.is_set():
                 ended = stirred = True
-                with contextlib.suppress(BatchjitError, Stopped):
+                with contextlib.suppress(BatchjitError):
                     build.result()
-                if not due:
-                    say("watching for changes; Ctrl-C stops")
-            if stirred or ticks % _TICKS_BETWEEN_LOOKS == 0:
+                say("watching for changes; Ctrl-C stops")
+            if stirred or tick % _TICKS_BETWEEN_LOOKS == 0:
                 inputs = self._session.inputs
                 names = [name for name in inputs.states.copy() if _is_users(name)]
                 self._arm(inputs.folders(names))
-                if changed := (inputs.changed(names) | inputs.disturbed_outputs()) - due:
-                    due |= changed
-                    build.control.stop(self._outdated(set(due)))
+                changed = inputs.changed(names)
+                if ended and (changed or inputs.disturbed_outputs()):
+                    return
+                if changed and told != (inputs, changed):
+                    told = inputs, changed
+                    build.control.outdate(min(changed), self._outdated(changed))
 
-    def _wait(self, build: Background | None) -> bool:
-        """Wait a tick for events, or for the end of a build that was told to stop."""
-        if build:
-            build.done.wait(_TICK_MILLISECONDS / 1000)
-            return True
+    def _wait(self) -> bool:
+        """Wait a tick, and say whether anything may have happened."""
         try:
             return bool(next(self._events))
         except (StopIteration, OSError, RuntimeError):

@@ -68,8 +68,8 @@ class ForkServer:
         environment["GLIBC_TUNABLES"] = ":".join(tunables)
         # The server must import what this process would, however its path was set up.
         home = os.path.dirname(os.path.dirname(batchjit_workers.__file__))
-        found = [each for each in sys.path if each == home or each.endswith("-packages")]
-        paths = [*os.environ.get("PYTHONPATH", "").split(":"), *found, home]
+        # The first entry is only the script's folder, or the current one.
+        paths = [*sys.path[not sys.flags.safe_path :], home]
         environment["PYTHONPATH"] = ":".join(os.path.abspath(each) for each in paths if each)
         command = [sys.executable, "-P", "-m", "batchjit_workers.server", str(theirs.fileno())]
         self._log = os.memfd_create("log")

@@ -30,11 +30,19 @@ class Matrix:
             self._axes.append(rows)
         self._excluded = [
             {
-                key: {text_of(value) for value in _values(node)}
+                key: self._dropped(key, node)
                 for key, node in _nonempty(row, row.table([*self.keys, *outer_keys])).items()
             }
             for row in (fields["exclude"].items() if "exclude" in fields else ())
         ]
+
+    def _dropped(self, key: str, node: Node) -> set[str]:
+        rows = [row for axis in self._axes for row in axis]
+        known = dict.fromkeys(text_of(value) for row in rows for value in row.get(key, ()))
+        texts = {text_of(value) for value in _values(node)}
+        for text in sorted(texts - known.keys()) if key in self.keys else ():
+            node.fail(f"the matrix never gives `{key}` the value `{text}`; {suggest(text, known)}")
+        return texts
 
     def size(self) -> int:
         """The number of combinations before any is excluded, found without expanding them."""

@@ -136,7 +136,8 @@ def _mentions(each: LinkInput, symbol: str) -> bool:
 def check(request: CheckLink) -> Reply:
     """Find what would keep the prebuilt inputs from linking, before anything is compiled."""
     arch, version = request.link.arch, nvjitlink.version()
-    problems = []
+    problems: list[str] = []
+    doubts: list[str] = []
     for each in request.link.inputs:
         problem = prebuilt.problem(each, arch, request.alone, version)
         if not problem and each.kind == "ptx" and arch.startswith("sm"):
@@ -150,9 +151,22 @@ def check(request: CheckLink) -> Reply:
                 )
         if problem:
             problems.append(f"{each.name} {problem}")
+        elif each.kind in ("fatbin", "object") and _adds_nothing(each, arch):
+            doubt = "seems to hold only final code, which the linker drops; make it with -rdc=true"
+            (problems if request.alone else doubts).append(f"{each.name} {doubt}")
     for option in request.link.options:
         try:
             nvjitlink.destroy(nvjitlink.create(2, [f"-arch=sm_{arch.partition('_')[2]}", option]))
         except nvjitlink.nvJitLinkError:
             problems.append(f"nvJitLink does not take {option}; remove it from `link_options`")
-    return Reply(not problems, diagnostics=tuple(Diagnostic("error", each) for each in problems))
+    errors = [Diagnostic("error", each) for each in problems]
+    return Reply(not errors, diagnostics=(*errors, *(Diagnostic("warning", d) for d in doubts)))
+
+
+def _adds_nothing(each: LinkInput, arch: str) -> bool:
+    """Its images may be compressed, so it is linked with itself: relocatable code would clash.
+
+    Code that has only weak device functions looks the same, so this can only raise a doubt.
+    """
+    image = _run([each, each], arch, ())[0]
+    return bool(image) and not contents.of_cubin(image, {}, ()).kernels
