@@ -4,6 +4,7 @@ import os
 import re
 
 from batchjit.jobs import CompileJob, Job
+from batchjit.variants import relative
 from batchjit_workers.protocol import Diagnostic
 
 # The start of a toolkit header's name, and the wheel that has it.
@@ -41,7 +42,15 @@ def for_compile(job: Job, diagnostic: Diagnostic, cuda_major: int) -> str | None
     if "Unresolved extern" in message:
         return "add the source that defines it to this module's `sources`"
     if diagnostic.file == "__nv_name_map":
-        return "each entry of `kernels` must name a kernel of its source, or a variable as &name"
+        return (
+            "in `kernels`, write a template with its arguments, like f<int>, and a variable as &v"
+        )
+    return clashing_macro(job, diagnostic)
+
+
+def clashing_macro(job: Job, diagnostic: Diagnostic) -> str | None:
+    if not isinstance(job, CompileJob) or diagnostic.severity != "error":
+        return None
     from_toolkit = diagnostic.file.startswith(("<", "__nv_", "/"))
     for name, _ in job.recipe.macros if from_toolkit else ():
         if re.search(rf"\b{name}\b", diagnostic.detail):
@@ -61,4 +70,10 @@ def _missing_header(header: str, job: CompileJob, cuda_major: int) -> str | None
         if header.startswith(start):
             suffix = "-cu12" if cuda_major == 12 else ""
             return f"this header comes with the toolkit's wheel: pip install {wheel}{suffix}"
+    root = os.path.dirname(job.module.node.file)
+    for folder in job.module.settings.include_dirs:
+        if not folder.package and not os.path.isdir(
+            os.path.join(root, relative(folder.path, root))
+        ):
+            return f"`{folder.path}` in `include_dirs` does not exist; is it misspelled?"
     return "if this header is yours, add its folder to `include_dirs`"

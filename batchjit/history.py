@@ -3,6 +3,7 @@
 Nothing here decides whether a job runs, so losing it costs only speed.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -42,8 +43,8 @@ def guess_seconds(job: Job) -> float:
 
 
 class History:
-    def __init__(self, store: Store, name: str, profile: str | None) -> None:
-        self._store, self._key = store, key_of("history", name, profile)
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._key = store, key_of("history", name)
         decoder = msgspec.msgpack.Decoder(Record)
         self.record = store.load("history", self._key, decoder) or Record()
         self._seconds: dict[Job, float] = {}
@@ -104,7 +105,9 @@ class History:
 
 def _differences(old: Recipe, new: Recipe) -> Iterator[Reason]:
     def macros(recipe: Recipe) -> list[str]:
-        return [*recipe.options, *(f"-D{name}={value}" for name, value in recipe.macros)]
+        # With debug info, the toolkit's folders are spelled out, which is no change of the user's.
+        own = [o for o in recipe.options if old.folder == new.folder or not re.match("-I[</]", o)]
+        return [*own, *(f"-D{name}={value}" for name, value in recipe.macros)]
 
     def compare(kind: str, before: list[str], after: list[str]) -> Iterator[Reason]:
         changes = [(each, "removed") for each in before if each not in after]
@@ -126,5 +129,6 @@ def _differences(old: Recipe, new: Recipe) -> Iterator[Reason]:
         ("list_ltoir_kernels", "the list of archs"),
         ("folder", "the folder that debug info records"),
     ):
-        if getattr(old, field) != getattr(new, field):
+        before, after = getattr(old, field), getattr(new, field)
+        if before != after and not (field == "stand_ins" and before and after):
             yield Reason("setting", field, f"{subject} changed")

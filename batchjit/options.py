@@ -86,6 +86,12 @@ def _path(value: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(value))
 
 
+def _file(value: str | os.PathLike[str]) -> str:
+    if os.path.isdir(path := _path(value)):
+        raise ValueError(f"{os.fspath(value)} is a folder; name a file")
+    return path
+
+
 def _words(value: object) -> tuple[str, ...]:
     many = isinstance(value, Iterable) and not isinstance(value, str)
     return tuple(map(str, value)) if many else (str(value),)  # type: ignore[call-overload]
@@ -111,7 +117,8 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "cuda": lambda value: parse_cuda(str(value)),
     "timeout": _seconds,
     "shard": _shard,
-    **dict.fromkeys(["out", "cache_dir", "depfile", "report", "junit"], _path),
+    **dict.fromkeys(["out", "cache_dir"], _path),
+    **dict.fromkeys(["depfile", "report", "junit"], _file),
     **dict.fromkeys(["pch_heap", "max_memory", "cache_size"], _size),
     **dict.fromkeys(["profile", "remote_cache", "dask"], str),
 }

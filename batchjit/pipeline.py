@@ -37,7 +37,7 @@ class Pipeline:
 
     @functools.cached_property
     def history(self) -> History:
-        return History(self._session.store, self._manifest.name, self._options.profile)
+        return History(self._session.store, self._manifest.name)
 
     def run(self) -> None:
         options, progress = self._options, self._progress
@@ -173,6 +173,11 @@ class Pipeline:
         for job in self._plan.fatbins:
             entry, missing = entries.describe(job, self.results)
             built.append(entry)
+            if not entry.kernels and any(arch.kind != "lto" for arch in job.archs):
+                self._session.warn(
+                    f"{entry.name} holds no kernel; a template is built only for the arguments"
+                    ' listed in `kernels`, like "scale<float>"'
+                )
             for message in missing:
                 node = job.module.node.child("kernels")
                 problems.append(job.problem(message, node))

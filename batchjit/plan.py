@@ -53,7 +53,8 @@ def make(
     for module in modules:
         targets = _archs(module, options, toolchain)
         if not targets:
-            emit(Notice(f"skipping {module.name}: none of its own archs was asked for"))
+            own = ", ".join(map(str, module.own_archs or ()))
+            emit(Notice(f"skipping {module.name}, so `out` will lack it: it is only for {own}"))
             continue
         sources = variants.Sources(module, inputs)
         parses = 1 if module.settings.base_arch else len(targets)
@@ -294,16 +295,12 @@ class _Planner:
     def _library(self, number: int) -> Prebuilt:
         node = self._module.libraries[number]
         file = f"lib{node.string().removeprefix('lib').removesuffix('.a')}.a"
-        folders = [
-            each for each in self._toolchain.installation.library_dirs if os.path.isdir(each)
-        ]
-        for folder in folders:
+        for folder in self._toolchain.installation.library_dirs:
             if "/" not in file and os.path.isfile(f"{folder}/{file}"):
                 return self._prebuilt(f"{folder}/{file}", file)
-        known = [
-            n[3:-2] for each in folders for n in os.listdir(each) if re.match(r"libcu.*\.a$", n)
-        ]
-        mend = suggest(node.string(), known) if known else "the wheels of 12.9 and newer have it"
+        mend = "the one that device code can link is `cudadevrt`"
+        if file == "libcudadevrt.a":
+            mend = "the wheels of CUDA 12.9 and newer have it"
         node.fail(f"the toolkit has no {file}; {mend}")
 
 

@@ -65,7 +65,9 @@ def _refuse(option: str, objection: str, job: Job, toolchain: Toolchain) -> None
         key, problem = "archs", f"cannot build for {option.removeprefix('-arch=')}"
         mend = f"it has {', '.join(f'sm_{number}' for number in toolchain.abilities.archs)}"
         if job.arch and job.arch.number in (50, 52, 53, 60, 61, 62, 70, 72, 101) and have[0] > 12:
-            mend = "CUDA 12 has it: pip install 'batchjit[cu12]', and set `cuda = 12`"
+            mend = "CUDA 12 has it: install batchjit's extra `cu12`, and set `cuda = 12`"
+    elif " -" in option:
+        mend = "write each option as a string of its own, in a list"
     elif option.startswith("-std="):
         key = "std"
     if since > have:

@@ -63,6 +63,9 @@ class Progress:
             diagnostics += (Diagnostic("error", f"the {job.kind} failed, and gave no reason"),)
         for diagnostic in diagnostics:
             self.diagnose(job, diagnostic)
+            # A hundred more errors follow from this one, and would bury its hint.
+            if hints.clashing_macro(job, diagnostic):
+                break
         self.emit(
             events.JobDone(
                 *job.subject(),

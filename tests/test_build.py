@@ -156,6 +156,7 @@ def test_a_matrix_key_that_breaks_a_toolkit_header_gets_a_hint(project):
     project.manifest(f"[modules.k]\ncode = '''{storing(1)}'''\nmatrix.T = ['float']")
     said = project.build(status=1).stderr
     assert "the matrix key `T`" in said
+    assert said.count("error:") == 1
     assert "leave it out of the module's `macros`" in said
 
 

@@ -179,6 +179,12 @@ def test_explain_says_why(built):
     assert f"compile k compute_80 (k.cu): {'; '.join(expected)}" in built.build("--explain").stderr
 
 
+def test_explain_names_only_what_a_profile_changed(built):
+    built.manifest("include_dirs = ['early', 'include']\n" + K + "[profiles.p]\ndebug = 'lines'")
+    said = built.build("--explain", "--dry-run", "--profile", "p").stderr
+    assert ": option -lineinfo added; the folder that debug info records changed\n" in said
+
+
 def test_make_rebuilds_by_the_depfile(new_project):
     project = new_project("with space")
     header = project.write("include/v$1.h", "#define V 7\n")

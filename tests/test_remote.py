@@ -91,6 +91,8 @@ def test_a_shared_folder_tracks_headers_and_read_only_adds_nothing(project, new_
     run = second.build("--remote-cache-read-only", env={"BATCHJIT_REMOTE_CACHE": shared.as_uri()})
     assert (run.compiled, second.value("k", NT=1)) == (4, 201)
     assert sorted(shared.rglob("*")) == before
+    run = second.build("--remote-cache", tmp_path / "typo", "--remote-cache-read-only")
+    assert "no such folder" in warnings(run)[0]
 
 
 @pytest.mark.parametrize("kind", ["blob", "reads", "result", "forged"])

@@ -150,7 +150,7 @@ def test_a_builds_report_shows_its_jobs_and_sorts_and_filters(project, browser):
     assert "Cache hits20%2 of 10 compiles" in browser.texts(".tile")
     assert len(browser.texts(".bar")) == 16
     assert len(browser.texts(".bar.created")) == len(browser.texts("#heap .meter")) == 1
-    assert len(browser.texts(".bar.used")) == run.pch["used"] > 0
+    assert len(browser.texts(".bar.used")) == run.pch["used"] - run.pch["created"] > 0
     assert "of the 1.0 GiB heap" in browser.texts("#heap")[0]
     assert len(browser.texts(".bar.critical")) == len(browser.texts("#path .meter")) == 3
     browser.mouse(".bar.created", "mouseMoved")

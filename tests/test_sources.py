@@ -37,18 +37,23 @@ def test_common_stumbles_get_a_hint(project):
         "int twice(int x) { return 2 * x; }": "mark it __device__",
         "#include <curand_globals_too.h>": "pip install nvidia-curand",
         "#include <cstdint>": "`std_headers = true`",
-        '#include "mine.h"': "`include_dirs`",
+        '#include "mine.h"': "`inclde` in `include_dirs` does not exist",
         "__global__ void k(uint n) {}": "<sys/types.h>",
     }
     modules = [f"[modules.m{n}]\ncode = '{code}'\n" for n, code in enumerate(cases)]
-    project.manifest("std_headers = false\n" + "".join(modules))
+    project.manifest("std_headers = false\ninclude_dirs = 'inclde'\n" + "".join(modules))
     run = project.build("--keep-going", status=1)
     hints = {event["module"]: event["hint"] for event in reversed(run.events("diagnostic"))}
     assert all(hint in hints[f"m{n}"] for n, hint in enumerate(cases.values())), hints
 
 
+def test_a_template_that_is_not_listed_draws_a_warning(project):
+    project.manifest("[modules.k]\ncode = 'template <class T> __global__ void t(T*) {}'")
+    assert "k holds no kernel" in project.build().stderr
+
+
 def test_init_makes_a_starter_project_once(project):
-    project.run("init", "new")
+    assert project.run("init", "new").stderr.endswith("next: batchjit build new\n")
     assert project.build("new").compiled == 3
     assert "exists already" in project.run("init", "new", status=2).stderr
 

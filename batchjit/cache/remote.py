@@ -30,7 +30,7 @@ try:
     import obstore.exceptions
     import obstore.store
 except ImportError:
-    raise ConfigError("--remote-cache needs obstore; run: pip install 'batchjit[remote]'") from None
+    raise ConfigError("--remote-cache needs obstore; run: pip install obstore") from None
 
 T = TypeVar("T")
 
@@ -80,6 +80,8 @@ class Remote:
             ) from None
         self._read_only, self._warn = read_only, warn
         self._warned = False
+        if read_only and self._prefix and not os.path.isdir(f"/{self._prefix}"):
+            self._give_up("there is no such folder")
         # What the store is known to hold, so that `watch` does not ask again.
         self._present: set[object] = set()
 

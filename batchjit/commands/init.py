@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -123,7 +124,6 @@ def run(arguments: argparse.Namespace) -> int:
             source.write(_STARTER_SOURCE)
         text, made = text + _STARTER_MODULE, "and src/scale.cu"
     (root / "batchjit.toml").write_text(text, "utf-8")
-    print(
-        f"wrote {shown(str(root / 'batchjit.toml'))} {made}; next: batchjit build", file=sys.stderr
-    )
+    place = "" if root == Path.cwd() else " " + shlex.quote(shown(str(root)))
+    print(f"wrote batchjit.toml {made} in {root}; next: batchjit build{place}", file=sys.stderr)
     return 0

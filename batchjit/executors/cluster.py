@@ -28,7 +28,7 @@ try:
 
     from batchjit.executors import node
 except ImportError:
-    raise ConfigError("--dask needs Dask; run: pip install 'batchjit[dask]'") from None
+    raise ConfigError("--dask needs Dask; run: pip install distributed") from None
 
 if TYPE_CHECKING:
     from batchjit.session import Session
