@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from batchjit.manifest.document import shown
+
 JobKind = Literal["compile", "link", "fatbin"]
 
 
@@ -82,6 +84,11 @@ class Diagnostic(Event, frozen=True, tag="diagnostic"):
     variant: dict[str, str] = {}
     arch: str | None = None
     job: int | None = None
+
+    def place(self) -> str:
+        file = self.file or ""
+        name = shown(file) if file.startswith("/") else file
+        return f"{name}:{self.line}" if name and self.line else name
 
 
 class Notice(Event, frozen=True, tag="notice"):

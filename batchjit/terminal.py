@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from batchjit import events
-from batchjit.manifest.document import shown
 from batchjit.units import counted
 
 if TYPE_CHECKING:
@@ -120,8 +119,7 @@ class Terminal:
                     chosen.append(alike)
             for alike in chosen:
                 first = alike[0]
-                place = shown(first.file) if first.file and first.file[0] == "/" else first.file
-                place = f"{place}{f':{first.line}' if first.line else ''}: " if place else ""
+                place = f"{first.place()}: " if first.file else ""
                 lines = [f"{place}{self._paint(first.severity)}: {first.message}", first.detail]
                 lines.append(_affected(alike))
                 if first.hint and first.hint not in hinted:

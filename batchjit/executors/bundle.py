@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from batchjit.errors import ConfigError
 from batchjit.inputs import Inputs
 from batchjit.jobs import CompileJob
+from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.units import GIB, MIB, show_size
 from batchjit_workers.protocol import digest, read_file
 
@@ -45,7 +46,7 @@ class Bundle:
                 self.folders.add(located(folder[1]))
                 for path in self._walk(located(folder[1])):
                     self._add(path)
-            elif header := re.fullmatch(r"(?:--pre-include|-include)[= ]+(.*)", option):
+            elif header := PRE_INCLUDE.fullmatch(option):
                 self._add(located(header[1]))
         self.folders = set(filter(os.path.isdir, self.folders))
 

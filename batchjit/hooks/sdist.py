@@ -14,6 +14,7 @@ from batchjit import variants
 from batchjit.hooks.package import Package
 from batchjit.manifest import load
 from batchjit.manifest.matrix import fill
+from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit_workers.protocol import read_file
 
 _INCLUDE = re.compile(
@@ -23,7 +24,6 @@ _INCLUDE = re.compile(
 )
 _HEADER = re.compile(r"\.(cu|cuh|h|hh|hpp|hxx|inc|inl|ipp|tcc|def)$")
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path)[= ]?(.+)")
-_FILE_OPTION = re.compile(r"(?:-include|--pre-include)[= ](.+)")
 
 
 def files(package: Package, warn: Callable[[str], object]) -> list[str]:
@@ -55,7 +55,7 @@ def _of_module(module: load.Module, root: str, seen: dict[tuple[str, ...], set[s
 
     listed = [each.path for each in module.settings.include_dirs if not each.package]
     folders = tuple(own(listed + option_values(_FOLDER_OPTION)))
-    inline = "".join(f'#include "{name}"\n' for name in option_values(_FILE_OPTION))
+    inline = "".join(f'#include "{name}"\n' for name in option_values(PRE_INCLUDE))
     inline += module.code.value if module.code else ""
     waiting = [*own(list(_sources(module, root))), *_included(inline.encode(), root, folders)]
     found = seen.setdefault(folders, set())

@@ -14,6 +14,9 @@ from batchjit.units import parse_size
 
 LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "file_bytes")
 
+# An option that includes a header before the source.
+PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
+
 _MACRO = re.compile(rf"({IDENTIFIER.pattern})(\([\w\s,.]*\))?")
 _RESERVED = {
     r"-arch|--gpu-architecture|-gencode|--generate-code": "list the archs in `archs`",

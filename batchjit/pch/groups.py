@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from batchjit.inputs import Inputs
 from batchjit.jobs import CompileJob, key_of
+from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.pch import scan
 from batchjit.units import KIB
 from batchjit_workers.protocol import PchReport, Reads
@@ -16,7 +17,6 @@ _SHARES = (4, 2)
 _LIGHT_BYTES = 32 * KIB
 # A value that might read differently in a #define than in a -D stays in the options.
 _UNTRAPPABLE = re.compile(r"/[/*]|[\\#]|\?\?|^$")
-_PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
 
 
 class Family:
@@ -51,7 +51,7 @@ class Family:
         """A guess, from the text alone. A header that is not the project's own counts as heavy."""
         options = self.recipe.options
         folders = [option[2:] for option in options if re.match("-I(?!<)", option)]
-        first = [f'#include "{m[1]}"'.encode() for o in options if (m := _PRE_INCLUDE.match(o))]
+        first = [f'#include "{m[1]}"'.encode() for o in options if (m := PRE_INCLUDE.match(o))]
         texts = [("", each) for each in first]
         texts += [(os.path.dirname(self.recipe.source), step.text) for step in self.steps[:depth]]
         seen, total = set(), 0
@@ -122,7 +122,7 @@ def form(
     for family in members:
         family.group = None
         ends = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
-        pre_included = any(map(_PRE_INCLUDE.match, family.recipe.options))
+        pre_included = any(map(PRE_INCLUDE.match, family.recipe.options))
         for depth in [0] * pre_included + ends if family.jobs[0].module.settings.pch else ():
             candidates.setdefault((depth, family.prefix(depth)), []).append(family)
 

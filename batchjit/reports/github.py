@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from batchjit.events import Diagnostic
-from batchjit.reports.outcome import affected, body, place
+from batchjit.reports.outcome import affected, body
 
 # GitHub keeps no more than this many for a job.
 _MOST = 50
@@ -22,7 +22,7 @@ def annotations(groups: list[list[Diagnostic]]) -> Iterable[str]:
         if file := _in_workspace(first.file or ""):
             properties = {"file": file} | ({"line": str(first.line)} if first.line else {})
         elif first.file:
-            message = f"{place(first)}: {message}"
+            message = f"{first.place()}: {message}"
         properties["title"] = f"batchjit: {first.module}" if first.module else "batchjit"
         listed = ",".join(
             f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items()

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from batchjit.events import Diagnostic
-from batchjit.reports.outcome import Outcome, body, place
+from batchjit.reports.outcome import Outcome, body
 from batchjit.reports.tables import printable
 
 
@@ -52,7 +52,7 @@ def _attach(case: Element, diagnostics: list[Diagnostic]) -> None:
 
 
 def _text(diagnostics: list[Diagnostic]) -> str:
-    parts = (filter(None, [place(each), each.severity, body(each)]) for each in diagnostics)
+    parts = (filter(None, [each.place(), each.severity, body(each)]) for each in diagnostics)
     return _legal("\n".join(map(": ".join, parts)))
 
 

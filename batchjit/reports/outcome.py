@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from batchjit import events
 from batchjit.events import Diagnostic, JobDone
-from batchjit.manifest.document import shown
 
 
 class Outcome(NamedTuple):
@@ -53,12 +52,6 @@ def of(log: list[events.Event]) -> Outcome:
         notices=list(dict.fromkeys(e.message for e in log if isinstance(e, events.Notice))),
         summary=summary,
     )
-
-
-def place(diagnostic: Diagnostic) -> str:
-    file = diagnostic.file or ""
-    name = shown(file) if file.startswith("/") else file
-    return f"{name}:{diagnostic.line}" if name and diagnostic.line else name
 
 
 def body(diagnostic: Diagnostic) -> str:

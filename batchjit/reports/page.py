@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from batchjit.events import Diagnostic, label
 from batchjit.index import Index
-from batchjit.reports.outcome import Outcome, affected, body, place
+from batchjit.reports.outcome import Outcome, affected, body
 
 
 def render(build: Outcome, index: Index | None) -> bytes:
@@ -55,7 +55,7 @@ def _messages(build: Outcome) -> list[dict[str, str]]:
     return [
         {
             "severity": alike[0].severity,
-            "place": place(alike[0]),
+            "place": alike[0].place(),
             "text": body(alike[0]),
             "affected": affected(alike),
         }
