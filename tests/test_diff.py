@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from batchjit.commands.diff import compare
+from batchjit.cli.diff import compare
 from batchjit.index import Index
 from batchjit.reports.tables import code_span, markdown_row, printable
 from support import storing

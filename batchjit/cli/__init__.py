@@ -119,7 +119,7 @@ def _build(arguments: argparse.Namespace) -> int:
         return 2
     with session:
         if watching:
-            from batchjit.commands.watch import watch
+            from batchjit.cli.watch import watch
 
             watch(session, terminal.say)
         # The plan is many small objects that all live to the end; looking for cycles is waste.
@@ -153,9 +153,7 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         if arguments.command in ("build", "watch"):
             return _build(arguments)
-        status: int = importlib.import_module(f"batchjit.commands.{arguments.command}").run(
-            arguments
-        )
+        status: int = importlib.import_module(f"batchjit.cli.{arguments.command}").run(arguments)
         return status
     except (BatchjitError, OSError) as error:
         if not isinstance(error, BrokenPipeError):

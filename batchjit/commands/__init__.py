@@ -1,1 +1,0 @@
-"""The commands other than `build`, each imported only when it runs."""
