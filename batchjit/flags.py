@@ -10,7 +10,7 @@ from batchjit.inputs import Inputs
 from batchjit.manifest.document import Value
 from batchjit.manifest.load import Module
 from batchjit.manifest.settings import IncludeDir
-from batchjit.toolchain import Toolchain
+from batchjit.toolchain.installation import Toolchain
 from batchjit.variants import relative
 
 STAND_INS = "<std>"

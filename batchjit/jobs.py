@@ -5,9 +5,9 @@ from typing import ClassVar, Literal
 import msgspec
 
 from batchjit import events
-from batchjit.archs import Arch
 from batchjit.manifest.document import Node
 from batchjit.manifest.load import Module
+from batchjit.toolchain.archs import Arch
 from batchjit_workers.protocol import Contents, Diagnostic, ImageKind, InputKind, digest
 
 # Raise this whenever the same recipe would give another result, or one read differently.

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from batchjit import archs
 from batchjit.errors import ConfigError
 from batchjit.manifest.load import parse_cuda
+from batchjit.toolchain import archs
 from batchjit.units import GIB, parse_size
 
 

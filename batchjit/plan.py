@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from batchjit import archs, flags, variants
-from batchjit.archs import Arch
+from batchjit import flags, variants
 from batchjit.errors import ConfigError, suggest
 from batchjit.events import Listener, Notice
 from batchjit.inputs import Inputs
@@ -16,7 +15,9 @@ from batchjit.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt, Recipe, k
 from batchjit.manifest.document import shown
 from batchjit.manifest.load import Manifest, Module
 from batchjit.options import Options
-from batchjit.toolchain import Toolchain
+from batchjit.toolchain import archs
+from batchjit.toolchain.archs import Arch
+from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import ImageKind, clean_text, digest
 
 MAX_COMPILES = 200_000

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from batchjit.errors import ConfigError
 from batchjit.jobs import CompileJob, Job, LinkJob, Prebuilt
-from batchjit.toolchain import Toolchain, install_command
+from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Reply, Request
 

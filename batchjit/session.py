@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from batchjit import events, toolchain
+from batchjit import events
 from batchjit.cache.store import Store
 from batchjit.control import Control, Outdated
 from batchjit.errors import BatchjitError, BuildError, ConfigError
@@ -19,7 +19,8 @@ from batchjit.manifest import load
 from batchjit.options import Options
 from batchjit.pipeline import Pipeline
 from batchjit.progress import Progress
-from batchjit.toolchain import Toolchain
+from batchjit.toolchain import installation as toolchain
+from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Abilities, Probe
 
 if TYPE_CHECKING:

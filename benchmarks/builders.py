@@ -12,7 +12,7 @@ CORES = len(os.sched_getaffinity(0))
 HERE = os.path.dirname(os.path.abspath(__file__))
 _FIND = """
 import json, msgspec
-from batchjit import toolchain
+from batchjit.toolchain import installation as toolchain
 print(json.dumps(msgspec.to_builtins(toolchain.find(None))))
 """
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from batchjit import toolchain
+from batchjit.toolchain import installation as toolchain
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = ROOT / "configs"

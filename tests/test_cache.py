@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from batchjit import toolchain
 from batchjit.cache.store import Store
+from batchjit.toolchain import installation as toolchain
 from support import HALF, relocated_toolchain, storing, wait_for
 
 K = "[modules.k]\nsources = 'k.cu'\n"
@@ -74,7 +74,7 @@ def test_another_place_and_environment_hit_the_same_cache(project, new_project, 
     project.manifest("defines = 'CCCL_ENABLE_ASSERTIONS'\n" + K)
     project.build()
     elsewhere = relocated_toolchain(tmp_path / "site")
-    package = Path(toolchain.__file__).parent
+    package = Path(toolchain.__file__).parent.parent
     shutil.copytree(package, tmp_path / "site/batchjit")
     copy = new_project("copy", project.root)
     assert copy.build("--cache-dir", project.cache, env=elsewhere).compiled == 0

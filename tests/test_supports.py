@@ -7,9 +7,8 @@ from cuda.bindings.utils import get_minimal_required_cuda_ver_from_ptx_ver
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchjit import archs
-from batchjit.checks import compatibility
-from batchjit.checks.compatibility import GPUS, Fatbin
+from batchjit.toolchain import archs, compatibility
+from batchjit.toolchain.compatibility import GPUS, Fatbin
 from support import storing, toolchain_env
 
 HEAD = 'name = "test"\n[defaults]\n'

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from batchjit import toolchain
 from batchjit.errors import ConfigError
+from batchjit.toolchain import installation as toolchain
 from support import CONFIGS, HALF, TOOLCHAINS, storing, toolchain_env
 
 STANDARD = """

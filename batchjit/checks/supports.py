@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from batchjit.checks import compatibility
-from batchjit.checks.compatibility import GPUS, Fatbin, Need, Version, show
 from batchjit.events import Diagnostic
 from batchjit.jobs import Job, LinkJob, PackJob, Prebuilt
-from batchjit.toolchain import Toolchain
+from batchjit.toolchain import compatibility
+from batchjit.toolchain.compatibility import GPUS, Fatbin, Need, Version, show
+from batchjit.toolchain.installation import Toolchain
 
 Finding = tuple[Literal["error", "warning"], str]
 

@@ -7,10 +7,11 @@ import os
 import re
 import sys
 
-from batchjit import options, toolchain
+from batchjit import options
 from batchjit.errors import ConfigError
 from batchjit.executors.server import ForkServer
 from batchjit.manifest import load
+from batchjit.toolchain import installation as toolchain
 from batchjit_workers.protocol import Abilities, Probe, read_file
 
 _HEADER_VERSIONS = {

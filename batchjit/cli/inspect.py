@@ -9,14 +9,15 @@ from collections.abc import Iterator
 
 import msgspec
 
-from batchjit import archs, index
-from batchjit.archs import Arch
-from batchjit.checks.compatibility import Fatbin, Version, show
+from batchjit import index
 from batchjit.errors import ConfigError
 from batchjit.index import Entry, Index
 from batchjit.manifest import load
 from batchjit.manifest.document import shown
 from batchjit.reports.tables import Row, aligned, printable
+from batchjit.toolchain import archs
+from batchjit.toolchain.archs import Arch
+from batchjit.toolchain.compatibility import Fatbin, Version, show
 from batchjit.units import counted, show_size
 
 _HEADINGS = ("variant", "size", "kernel", "arch", "registers", "spill", "stack", "shared")

@@ -20,7 +20,7 @@ from batchjit.executors.host import Host
 from batchjit.executors.server import WorkerDied
 from batchjit.jobs import KEY_VERSION, CompileJob, Job, PackJob
 from batchjit.scheduler import Scheduler
-from batchjit.toolchain import Toolchain
+from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Compile, Reply, Request, View, digest
 
 try:

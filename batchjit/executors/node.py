@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import distributed
 import msgspec
 
-from batchjit import resources, toolchain
+from batchjit import resources
 from batchjit.executors.local import LocalHost
 from batchjit.executors.server import ForkServer, WorkerDied
 from batchjit.jobs import KEY_VERSION
+from batchjit.toolchain import installation as toolchain
 from batchjit_workers.protocol import AnyRequest, Compile, Libraries, View
 
 # A build whose client vanished is cleared away after this long without a job.

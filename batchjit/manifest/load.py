@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from batchjit.archs import Wish
 from batchjit.errors import ConfigError, suggest
 from batchjit.manifest import document
 from batchjit.manifest.document import Node, shown
 from batchjit.manifest.matrix import Matrix, check_placeholders
 from batchjit.manifest.settings import READERS, Settings
+from batchjit.toolchain.archs import Wish
 from batchjit.units import show_size
 from batchjit_workers.protocol import read_file
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from batchjit import archs
-from batchjit.archs import Arch, Wish
 from batchjit.manifest.document import Node, Value
 from batchjit.manifest.matrix import IDENTIFIER
+from batchjit.toolchain import archs
+from batchjit.toolchain.archs import Arch, Wish
 from batchjit.units import parse_size
 
 LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "file_bytes")

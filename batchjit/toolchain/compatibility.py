@@ -6,7 +6,7 @@ A driver is named by the CUDA version that nvidia-smi shows. docs/ci.md lists th
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from batchjit.archs import Arch
+from batchjit.toolchain.archs import Arch
 
 Version = tuple[int, int]
 

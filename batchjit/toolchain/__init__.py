@@ -1,0 +1,1 @@
+"""The compilers on this machine, archs, and which image fits which GPU."""
