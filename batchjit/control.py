@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from batchjit.jobs import Job
+from batchjit.plan.jobs import Job
 
 Picker = Callable[[Job], bool]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from batchjit.cache.results import Results
 from batchjit.index import Entry, Image
-from batchjit.jobs import CompileJob, Job, PackJob
+from batchjit.plan.jobs import CompileJob, Job, PackJob
 from batchjit_workers.protocol import Contents
 
 

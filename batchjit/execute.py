@@ -9,7 +9,7 @@ import anyio
 from batchjit.cache.results import Results
 from batchjit.control import Control, Picker
 from batchjit.executors.local import LocalHost
-from batchjit.jobs import Job
+from batchjit.plan.jobs import Job
 from batchjit.runner import Runner
 from batchjit.scheduler import Scheduler
 

@@ -12,7 +12,7 @@ from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.events import Reason
 from batchjit.inputs import Inputs
-from batchjit.jobs import CompileJob, Job, Recipe, key_of
+from batchjit.plan.jobs import CompileJob, Job, Recipe, key_of
 from batchjit.units import MIB
 
 _MAX_REMEMBERED = 200_000

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from batchjit import entries, events, index, outputs, plan
+from batchjit import entries, events, index, outputs
 from batchjit.cache.results import Results
 from batchjit.control import Control, Outdated
 from batchjit.errors import BuildError
 from batchjit.history import History
 from batchjit.index import Entry, Index
-from batchjit.jobs import CompileJob, Job
 from batchjit.manifest.load import Manifest
+from batchjit.plan import planner as plan
+from batchjit.plan.jobs import CompileJob, Job
 from batchjit.progress import Progress
 from batchjit.units import counted
 from batchjit_workers.protocol import clean_text, read_file
@@ -47,7 +48,7 @@ class Pipeline:
             self._manifest, options, self._toolchain, self._inputs, progress.emit
         )
         if any(module.settings.supports for module in self._plan.modules):
-            from batchjit.checks import supports
+            from batchjit.plan import supports
 
             self._report(supports.check(self._plan.fatbins, self._toolchain))
         if options.explain:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from batchjit.errors import ConfigError
-from batchjit.jobs import CompileJob, Job, LinkJob, Prebuilt
+from batchjit.plan.jobs import CompileJob, Job, LinkJob, Prebuilt
 from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Reply, Request

@@ -4,10 +4,11 @@ import os
 import time
 from collections.abc import Callable
 
-from batchjit import events, hints
+from batchjit import events
 from batchjit.inputs import Inputs
-from batchjit.jobs import CompileJob, Job, Result
-from batchjit.variants import inline_name
+from batchjit.plan import hints
+from batchjit.plan.jobs import CompileJob, Job, Result
+from batchjit.plan.variants import inline_name
 from batchjit_workers.protocol import Diagnostic, Reply
 
 

@@ -13,9 +13,9 @@ from batchjit.executors.host import Host
 from batchjit.executors.server import WorkerDied
 from batchjit.history import History
 from batchjit.inputs import Inputs
-from batchjit.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt
 from batchjit.pch.groups import Family
 from batchjit.pch.pool import PchPool, Use
+from batchjit.plan.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt
 from batchjit.progress import Progress
 from batchjit.scheduler import Lane, Machine, Offer, Rank
 from batchjit_workers import protocol

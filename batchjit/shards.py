@@ -4,9 +4,9 @@ import math
 
 from batchjit.history import guess_seconds
 from batchjit.inputs import Inputs
-from batchjit.jobs import CompileJob, Job, LinkJob
 from batchjit.pch import groups
-from batchjit.plan import Plan
+from batchjit.plan.jobs import CompileJob, Job, LinkJob
+from batchjit.plan.planner import Plan
 
 # With a PCH, a compile takes about this share of the time of a plain one.
 _PCH_SHARE = 0.25

@@ -13,7 +13,7 @@ import msgspec
 
 from batchjit.cache.store import Store
 from batchjit.inputs import Inputs
-from batchjit.jobs import Job, Result
+from batchjit.plan.jobs import Job, Result
 from batchjit.units import MIB
 from batchjit_workers.protocol import Reads, Reply, digest
 

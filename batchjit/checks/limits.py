@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from batchjit.events import Diagnostic, label
 from batchjit.index import Entry
-from batchjit.jobs import LinkJob, PackJob, Prebuilt
+from batchjit.plan.jobs import LinkJob, PackJob, Prebuilt
 
 
 def check(job: PackJob, entry: Entry) -> list[Diagnostic]:

@@ -15,7 +15,7 @@ import watchfiles
 
 from batchjit.control import Background, Picker
 from batchjit.errors import BatchjitError
-from batchjit.jobs import CompileJob, Job
+from batchjit.plan.jobs import CompileJob, Job
 from batchjit.session import Session
 
 _TICK_MILLISECONDS = 100

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from batchjit.errors import ConfigError
 from batchjit.inputs import Inputs
-from batchjit.jobs import CompileJob
 from batchjit.manifest.settings import PRE_INCLUDE
+from batchjit.plan.jobs import CompileJob
 from batchjit.units import GIB, MIB, show_size
 from batchjit_workers.protocol import digest, read_file
 

@@ -18,7 +18,7 @@ from batchjit.errors import BuildError, ConfigError
 from batchjit.executors.bundle import Bundle
 from batchjit.executors.host import Host
 from batchjit.executors.server import WorkerDied
-from batchjit.jobs import KEY_VERSION, CompileJob, Job, PackJob
+from batchjit.plan.jobs import KEY_VERSION, CompileJob, Job, PackJob
 from batchjit.scheduler import Scheduler
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Compile, Reply, Request, View, digest

@@ -13,7 +13,7 @@ import anyio
 from batchjit import resources
 from batchjit.executors.host import Host
 from batchjit.executors.server import ForkServer, WorkerDied, take_reply
-from batchjit.jobs import Job
+from batchjit.plan.jobs import Job
 from batchjit.units import GIB, MIB
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Compile, Pack, Reply, Request

@@ -16,7 +16,7 @@ import msgspec
 from batchjit import resources
 from batchjit.executors.local import LocalHost
 from batchjit.executors.server import ForkServer, WorkerDied
-from batchjit.jobs import KEY_VERSION
+from batchjit.plan.jobs import KEY_VERSION
 from batchjit.toolchain import installation as toolchain
 from batchjit_workers.protocol import AnyRequest, Compile, Libraries, View
 

@@ -10,11 +10,11 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 
-from batchjit import variants
 from batchjit.hooks.package import Package
 from batchjit.manifest import load
 from batchjit.manifest.matrix import fill
 from batchjit.manifest.settings import PRE_INCLUDE
+from batchjit.plan import variants
 from batchjit_workers.protocol import read_file
 
 _INCLUDE = re.compile(

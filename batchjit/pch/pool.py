@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from batchjit.events import PchSummary
 from batchjit.executors.host import Host
 from batchjit.inputs import Inputs
-from batchjit.jobs import CompileJob
 from batchjit.pch import groups
 from batchjit.pch.groups import Family, Group
+from batchjit.plan.jobs import CompileJob
 from batchjit.scheduler import Rank
 from batchjit.units import GIB, MIB
 from batchjit_workers.protocol import PchReport, Prefix

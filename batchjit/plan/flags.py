@@ -10,8 +10,8 @@ from batchjit.inputs import Inputs
 from batchjit.manifest.document import Value
 from batchjit.manifest.load import Module
 from batchjit.manifest.settings import IncludeDir
+from batchjit.plan.variants import relative
 from batchjit.toolchain.installation import Toolchain
-from batchjit.variants import relative
 
 STAND_INS = "<std>"
 
@@ -44,7 +44,7 @@ def macro_text(value: Value) -> str:
 def of(module: Module, toolchain: Toolchain, inputs: Inputs) -> Flags:
     settings, aliases = module.settings, inputs.view.aliases
     aliases.update(toolchain.installation.headers)
-    aliases[STAND_INS] = os.path.join(os.path.dirname(__file__), "std_headers")
+    aliases[STAND_INS] = os.path.join(os.path.dirname(os.path.dirname(__file__)), "std_headers")
     chosen = (*_DEBUG[settings.debug], *settings.options)
     followed = [
         found.expand(replacement)

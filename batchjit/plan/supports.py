@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from batchjit.events import Diagnostic
-from batchjit.jobs import Job, LinkJob, PackJob, Prebuilt
+from batchjit.plan.jobs import Job, LinkJob, PackJob, Prebuilt
 from batchjit.toolchain import compatibility
 from batchjit.toolchain.compatibility import GPUS, Fatbin, Need, Version, show
 from batchjit.toolchain.installation import Toolchain

@@ -3,8 +3,8 @@
 import os
 import re
 
-from batchjit.jobs import CompileJob, Job
-from batchjit.variants import relative
+from batchjit.plan.jobs import CompileJob, Job
+from batchjit.plan.variants import relative
 from batchjit_workers.protocol import Diagnostic
 
 # The start of a toolkit header's name, and the wheel that has it.
@@ -62,7 +62,7 @@ def clashing_macro(job: Job, diagnostic: Diagnostic) -> str | None:
 
 
 def _missing_header(header: str, job: CompileJob, cuda_major: int) -> str | None:
-    if os.path.exists(f"{os.path.dirname(__file__)}/std_headers/{header}"):
+    if os.path.exists(f"{os.path.dirname(__file__)}/../std_headers/{header}"):
         return None if job.recipe.stand_ins else "`std_headers = true` provides this header"
     if _HOST_HEADERS.fullmatch(header):
         return _HOST_CODE
