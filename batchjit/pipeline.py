@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from batchjit import entries, events, index, outputs
+from batchjit import events
 from batchjit.cache.results import Results
 from batchjit.control import Control, Outdated
 from batchjit.errors import BuildError
 from batchjit.history import History
-from batchjit.index import Entry, Index
 from batchjit.manifest.load import Manifest
+from batchjit.output import describe as entries
+from batchjit.output import folder as outputs
+from batchjit.output import index
+from batchjit.output.index import Entry, Index
 from batchjit.plan import planner as plan
 from batchjit.plan.jobs import CompileJob, Job
 from batchjit.progress import Progress
@@ -67,7 +70,7 @@ class Pipeline:
                     stack.enter_context(lock)
                 self._earlier = outputs.earlier_index(self._out)
                 if self._manifest.emit:
-                    from batchjit import emit
+                    from batchjit.output import emit
 
                     emit.check_room(self._manifest.emit, self._manifest.name, self._out)
                 present = {
@@ -183,7 +186,7 @@ class Pipeline:
                 node = job.module.node.child("kernels")
                 problems.append(job.problem(message, node))
             if job.module.settings.limits:
-                from batchjit.checks import limits
+                from batchjit.output import limits
 
                 problems += limits.check(job, entry)
         if self._options.module and self._earlier:
@@ -213,7 +216,7 @@ class Pipeline:
             if job.code_file and job.module.code
         }
         if self._manifest.emit:
-            from batchjit import emit
+            from batchjit.output import emit
 
             def image(entry: Entry) -> bytes | None:
                 fresh = files.get(entry.file)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from batchjit.cli.diff import compare
-from batchjit.index import Index
+from batchjit.output.index import Index
 from batchjit.reports.tables import code_span, markdown_row, printable
 from support import storing
 from test_resources import SPILLING

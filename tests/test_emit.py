@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from batchjit import emit
-from batchjit.index import Entry, Image, Index
+from batchjit.output import emit
+from batchjit.output.index import Entry, Image, Index
 from support import ROOT, needs, storing
 
 HEAD = 'name = "my-lib"\nemit = ["python", "c"]\n[defaults]\narchs = ["sm_80"]\n'

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import batchjit
-from batchjit import index, loader, outputs
+from batchjit import loader
+from batchjit.output import folder as outputs
+from batchjit.output import index
 from support import Project, storing
 
 MANIFEST = f"""

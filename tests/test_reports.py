@@ -17,8 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchjit import events, reports
-from batchjit.index import Entry, Image, Index
 from batchjit.options import Options
+from batchjit.output.index import Entry, Image, Index
 from batchjit.reports import github, junit, outcome
 from batchjit_workers.protocol import Resources
 from support import HALF, storing, wait_for

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from batchjit import index
 from batchjit.events import label
-from batchjit.index import Entry, Image, Index
+from batchjit.output import index
+from batchjit.output.index import Entry, Image, Index
 from batchjit.reports.tables import aligned, code_span, markdown_row
 from batchjit.units import counted, show_size
 

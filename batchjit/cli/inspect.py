@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from batchjit import index
 from batchjit.errors import ConfigError
-from batchjit.index import Entry, Index
 from batchjit.manifest import load
 from batchjit.manifest.document import shown
+from batchjit.output import index
+from batchjit.output.index import Entry, Index
 from batchjit.reports.tables import Row, aligned, printable
 from batchjit.toolchain import archs
 from batchjit.toolchain.archs import Arch

@@ -2,10 +2,11 @@
 
 import os
 
-from batchjit import index, outputs
 from batchjit.errors import ConfigError
 from batchjit.manifest import load
 from batchjit.manifest.document import shown
+from batchjit.output import folder as outputs
+from batchjit.output import index
 
 
 class Package:

@@ -1,9 +1,9 @@
 """A build's results for other readers: an HTML page, JUnit XML, annotations and Markdown."""
 
-from batchjit import outputs
 from batchjit.events import Event
-from batchjit.index import Index
 from batchjit.options import Options
+from batchjit.output import folder as outputs
+from batchjit.output.index import Index
 
 
 def write(options: Options, events: list[Event], index: Index | None) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from batchjit.events import Diagnostic, label
-from batchjit.index import Index
+from batchjit.output.index import Index
 from batchjit.reports.outcome import Outcome, affected, body
 
 

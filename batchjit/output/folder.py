@@ -7,11 +7,11 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from batchjit import index
 from batchjit.errors import BuildError, ConfigError
-from batchjit.index import Index
 from batchjit.inputs import Inputs
 from batchjit.manifest.document import shown
+from batchjit.output import index
+from batchjit.output.index import Index
 from batchjit_workers.protocol import digest, read_file
 
 # The first line of each emitted file holds this. Later releases must keep recognising it.

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from batchjit import outputs
-from batchjit.emit import c, python
 from batchjit.errors import ConfigError
-from batchjit.index import Entry, Index
 from batchjit.manifest.document import shown
+from batchjit.output import folder as outputs
+from batchjit.output.emit import c, python
+from batchjit.output.index import Entry, Index
 
 
 def check_room(kinds: tuple[str, ...], library: str, out: str) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from batchjit.cache.results import Results
-from batchjit.index import Entry, Image
+from batchjit.output.index import Entry, Image
 from batchjit.plan.jobs import CompileJob, Job, PackJob
 from batchjit_workers.protocol import Contents
 

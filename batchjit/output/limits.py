@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from batchjit.events import Diagnostic, label
-from batchjit.index import Entry
+from batchjit.output.index import Entry
 from batchjit.plan.jobs import LinkJob, PackJob, Prebuilt
 
 

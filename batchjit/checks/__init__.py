@@ -1,1 +1,0 @@
-"""Checks that fail a build: `limits` and `supports`."""
