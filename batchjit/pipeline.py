@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from batchjit import events
+from batchjit.cache.history import History
 from batchjit.cache.results import Results
 from batchjit.control import Control, Outdated
 from batchjit.errors import BuildError
-from batchjit.history import History
 from batchjit.manifest.load import Manifest
 from batchjit.output import describe as entries
 from batchjit.output import folder as outputs
@@ -19,7 +19,7 @@ from batchjit.output import index
 from batchjit.output.index import Entry, Index
 from batchjit.plan import planner as plan
 from batchjit.plan.jobs import CompileJob, Job
-from batchjit.progress import Progress
+from batchjit.run.progress import Progress
 from batchjit.units import counted
 from batchjit_workers.protocol import clean_text, read_file
 
@@ -61,7 +61,7 @@ class Pipeline:
             stack.callback(self.results.spool.close)
             jobs, present = self._plan.jobs, dict[Job, str | None]()
             if options.shard:
-                from batchjit import shards
+                from batchjit.run import shards
 
                 jobs = shards.select(self._plan, self._inputs, *options.shard)
             else:
@@ -106,9 +106,10 @@ class Pipeline:
         if pending:
             # The server loads the compilers while this process imports the rest.
             session.server.start()
-        from batchjit import execute, preflight
-        from batchjit.pch import groups, pool
-        from batchjit.runner import Runner
+        from batchjit.run import loop as execute
+        from batchjit.run import preflight
+        from batchjit.run.pch import groups, pool
+        from batchjit.run.runner import Runner
 
         preflight.check(pending, self._toolchain, session.server.ask, session.warn)
         families = groups.families(self._plan.compiles(), self._inputs)

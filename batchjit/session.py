@@ -18,17 +18,17 @@ from batchjit.inputs import Inputs
 from batchjit.manifest import load
 from batchjit.options import Options
 from batchjit.pipeline import Pipeline
-from batchjit.progress import Progress
+from batchjit.run.progress import Progress
 from batchjit.toolchain import installation as toolchain
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Abilities, Probe
 
 if TYPE_CHECKING:
     from batchjit.cache.remote import Remote
-    from batchjit.executors.cluster import Cluster
-    from batchjit.executors.local import LocalHost
-    from batchjit.executors.server import ForkServer
-    from batchjit.pch.pool import PchPool
+    from batchjit.run.hosts.dask.cluster import Cluster
+    from batchjit.run.hosts.local import LocalHost
+    from batchjit.run.hosts.server import ForkServer
+    from batchjit.run.pch.pool import PchPool
 
 # How often a build starts over because its inputs changed under it.
 _ROUNDS = 3
@@ -148,7 +148,7 @@ class Session:
     def _probe(self) -> Abilities:
         # A new toolchain means work, so its modules are imported while the server starts.
         self.server.start()
-        importlib.import_module("batchjit.execute")
+        importlib.import_module("batchjit.run.loop")
         reply = self.server.ask(Probe())
         if reply.abilities is None:
             raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")
@@ -162,19 +162,19 @@ class Session:
 
     @functools.cached_property
     def server(self) -> "ForkServer":
-        from batchjit.executors.server import ForkServer
+        from batchjit.run.hosts.server import ForkServer
 
         return ForkServer(self._installation.libraries)
 
     @functools.cached_property
     def local(self) -> "LocalHost":
-        from batchjit.executors.local import LocalHost
+        from batchjit.run.hosts.local import LocalHost
 
         return LocalHost(self.server, self.options.jobs, self.options.max_memory)
 
     @functools.cached_property
     def pchs(self) -> "PchPool":
-        from batchjit.pch.pool import PchPool
+        from batchjit.run.pch.pool import PchPool
 
         return PchPool(lasting=self.lasting)
 
@@ -189,6 +189,6 @@ class Session:
     def cluster(self) -> "Cluster | None":
         if not self.options.dask:
             return None
-        from batchjit.executors.cluster import Cluster
+        from batchjit.run.hosts.dask.cluster import Cluster
 
         return Cluster(self, self._toolchain)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchjit import resources
-from batchjit.scheduler import Machine, Offer, Rank, Scheduler
+from batchjit.run.hosts import capacity as resources
+from batchjit.run.scheduler import Machine, Offer, Rank, Scheduler
 
 
 class FakeWork:

@@ -9,8 +9,8 @@ import sys
 
 from batchjit import options
 from batchjit.errors import ConfigError
-from batchjit.executors.server import ForkServer
 from batchjit.manifest import load
+from batchjit.run.hosts.server import ForkServer
 from batchjit.toolchain import installation as toolchain
 from batchjit_workers.protocol import Abilities, Probe, read_file
 

@@ -1,7 +1,7 @@
 """The interface between a build and a machine that runs its jobs."""
 
 from batchjit.plan.jobs import Job
-from batchjit.scheduler import Machine
+from batchjit.run.scheduler import Machine
 from batchjit_workers.protocol import Reply, Request
 
 

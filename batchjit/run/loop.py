@@ -8,14 +8,14 @@ import anyio
 
 from batchjit.cache.results import Results
 from batchjit.control import Control, Picker
-from batchjit.executors.local import LocalHost
 from batchjit.plan.jobs import Job
-from batchjit.runner import Runner
-from batchjit.scheduler import Scheduler
+from batchjit.run.hosts.local import LocalHost
+from batchjit.run.runner import Runner
+from batchjit.run.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from batchjit.cache.remote import Remote
-    from batchjit.executors.cluster import Cluster
+    from batchjit.run.hosts.dask.cluster import Cluster
 
 
 def run(

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 
 from batchjit.inputs import Inputs
 from batchjit.manifest.settings import PRE_INCLUDE
-from batchjit.pch import scan
 from batchjit.plan.jobs import CompileJob, key_of
+from batchjit.run.pch import scan
 from batchjit.units import KIB
 from batchjit_workers.protocol import PchReport, Reads
 

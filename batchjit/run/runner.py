@@ -8,16 +8,16 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable
 import anyio
 from msgspec.structs import replace
 
+from batchjit.cache.history import History
 from batchjit.cache.results import Results
-from batchjit.executors.host import Host
-from batchjit.executors.server import WorkerDied
-from batchjit.history import History
 from batchjit.inputs import Inputs
-from batchjit.pch.groups import Family
-from batchjit.pch.pool import PchPool, Use
 from batchjit.plan.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt
-from batchjit.progress import Progress
-from batchjit.scheduler import Lane, Machine, Offer, Rank
+from batchjit.run.hosts.host import Host
+from batchjit.run.hosts.server import WorkerDied
+from batchjit.run.pch.groups import Family
+from batchjit.run.pch.pool import PchPool, Use
+from batchjit.run.progress import Progress
+from batchjit.run.scheduler import Lane, Machine, Offer, Rank
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Compile, Reads, Reply, Request
 

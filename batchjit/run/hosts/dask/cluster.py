@@ -15,18 +15,18 @@ import anyio
 import msgspec
 
 from batchjit.errors import BuildError, ConfigError
-from batchjit.executors.bundle import Bundle
-from batchjit.executors.host import Host
-from batchjit.executors.server import WorkerDied
 from batchjit.plan.jobs import KEY_VERSION, CompileJob, Job, PackJob
-from batchjit.scheduler import Scheduler
+from batchjit.run.hosts.dask.bundle import Bundle
+from batchjit.run.hosts.host import Host
+from batchjit.run.hosts.server import WorkerDied
+from batchjit.run.scheduler import Scheduler
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Compile, Reply, Request, View, digest
 
 try:
     import distributed
 
-    from batchjit.executors import node
+    from batchjit.run.hosts.dask import node
 except ImportError:
     raise ConfigError("--dask needs Dask; run: pip install distributed") from None
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import distributed
 import msgspec
 
-from batchjit import resources
-from batchjit.executors.local import LocalHost
-from batchjit.executors.server import ForkServer, WorkerDied
 from batchjit.plan.jobs import KEY_VERSION
+from batchjit.run.hosts import capacity as resources
+from batchjit.run.hosts.local import LocalHost
+from batchjit.run.hosts.server import ForkServer, WorkerDied
 from batchjit.toolchain import installation as toolchain
 from batchjit_workers.protocol import AnyRequest, Compile, Libraries, View
 

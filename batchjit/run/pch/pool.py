@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from batchjit.events import PchSummary
-from batchjit.executors.host import Host
 from batchjit.inputs import Inputs
-from batchjit.pch import groups
-from batchjit.pch.groups import Family, Group
 from batchjit.plan.jobs import CompileJob
-from batchjit.scheduler import Rank
+from batchjit.run.hosts.host import Host
+from batchjit.run.pch import groups
+from batchjit.run.pch.groups import Family, Group
+from batchjit.run.scheduler import Rank
 from batchjit.units import GIB, MIB
 from batchjit_workers.protocol import PchReport, Prefix
 

@@ -2,11 +2,11 @@
 
 import math
 
-from batchjit.history import guess_seconds
+from batchjit.cache.history import guess_seconds
 from batchjit.inputs import Inputs
-from batchjit.pch import groups
 from batchjit.plan.jobs import CompileJob, Job, LinkJob
 from batchjit.plan.planner import Plan
+from batchjit.run.pch import groups
 
 # With a PCH, a compile takes about this share of the time of a plain one.
 _PCH_SHARE = 0.25

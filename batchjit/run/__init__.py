@@ -1,0 +1,1 @@
+"""From jobs to results: the scheduler, and the compilers and hosts that it keeps busy."""

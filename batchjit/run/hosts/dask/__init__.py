@@ -1,0 +1,1 @@
+"""Hosts on a Dask cluster. Nothing here is imported without --dask."""
