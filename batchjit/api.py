@@ -9,8 +9,8 @@ import msgspec
 from batchjit import events, options
 from batchjit.control import Background, Control
 from batchjit.errors import suggest
+from batchjit.reports.terminal import Terminal
 from batchjit.session import BuildResult, Session
-from batchjit.terminal import Terminal
 
 StrPath = str | os.PathLike[str]
 

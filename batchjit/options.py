@@ -9,8 +9,8 @@ import msgspec
 
 from batchjit.errors import ConfigError
 from batchjit.manifest.load import parse_cuda
+from batchjit.text import GIB, parse_size
 from batchjit.toolchain import archs
-from batchjit.units import GIB, parse_size
 
 
 class Options(msgspec.Struct, frozen=True):

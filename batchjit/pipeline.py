@@ -20,7 +20,7 @@ from batchjit.output.index import Entry, Index
 from batchjit.plan import planner as plan
 from batchjit.plan.jobs import CompileJob, Job
 from batchjit.run.progress import Progress
-from batchjit.units import counted
+from batchjit.text import counted
 from batchjit_workers.protocol import clean_text, read_file
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import batchjit
 from batchjit import options
-from batchjit.inputs import Inputs
 from batchjit.manifest import load
 from batchjit.plan import planner as plan
 from batchjit.plan import variants
 from batchjit.session import Session
+from batchjit.snapshot import Inputs
 from batchjit.toolchain import archs
 from support import READABLE, storing
 

@@ -11,9 +11,9 @@ import msgspec
 from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.events import Reason
-from batchjit.inputs import Inputs
 from batchjit.plan.jobs import CompileJob, Job, Recipe, key_of
-from batchjit.units import MIB
+from batchjit.snapshot import Inputs
+from batchjit.text import MIB
 
 _MAX_REMEMBERED = 200_000
 

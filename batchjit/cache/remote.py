@@ -23,7 +23,7 @@ from batchjit.cache.results import READS, RESULTS, Results, merged
 from batchjit.errors import ConfigError
 from batchjit.plan.jobs import Job, PackJob, Result
 from batchjit.run.runner import Runner
-from batchjit.units import GIB
+from batchjit.text import GIB
 from batchjit_workers.protocol import digest
 
 try:

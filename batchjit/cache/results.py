@@ -12,9 +12,9 @@ from typing import IO
 import msgspec
 
 from batchjit.cache.store import Store
-from batchjit.inputs import Inputs
 from batchjit.plan.jobs import Job, Result
-from batchjit.units import MIB
+from batchjit.snapshot import Inputs
+from batchjit.text import MIB
 from batchjit_workers.protocol import Reads, Reply, digest
 
 RESULTS = msgspec.msgpack.Decoder(list[Result])

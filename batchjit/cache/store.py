@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
-from batchjit.units import MIB
+from batchjit.text import MIB
 
 T = TypeVar("T")
 

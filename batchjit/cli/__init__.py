@@ -12,8 +12,8 @@ from typing import NoReturn
 from batchjit import events, options
 from batchjit.control import Background
 from batchjit.errors import BatchjitError, ConfigError, suggest
+from batchjit.reports.terminal import Terminal
 from batchjit.session import Session
-from batchjit.terminal import Terminal
 
 _BUILD_FLAGS = [
     ("-j --jobs", "N", "jobs at once (default: the CPUs available)"),

@@ -7,7 +7,7 @@ import sys
 from batchjit import options
 from batchjit.cache.store import Store
 from batchjit.errors import ConfigError
-from batchjit.units import counted, parse_size, show_size
+from batchjit.text import counted, parse_size, show_size
 
 
 def run(arguments: argparse.Namespace) -> int:

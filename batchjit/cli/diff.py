@@ -9,7 +9,7 @@ from batchjit.events import label
 from batchjit.output import index
 from batchjit.output.index import Entry, Image, Index
 from batchjit.reports.tables import aligned, code_span, markdown_row
-from batchjit.units import counted, show_size
+from batchjit.text import counted, show_size
 
 _HEADINGS = ("module", "kernel", "arch", "what", "old", "new", "change", "")
 _WORSE_IF_MORE = ("registers", "spill_bytes", "stack_bytes")

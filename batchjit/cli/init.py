@@ -11,7 +11,7 @@ from pathlib import Path
 from batchjit.errors import ConfigError
 from batchjit.manifest import load
 from batchjit.manifest.document import shown
-from batchjit.units import counted
+from batchjit.text import counted
 
 _SKIPPED = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
 _HEADERS = (".h", ".cuh", ".hpp", ".hh", ".inl")

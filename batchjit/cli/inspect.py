@@ -15,10 +15,10 @@ from batchjit.manifest.document import shown
 from batchjit.output import index
 from batchjit.output.index import Entry, Index
 from batchjit.reports.tables import Row, aligned, printable
+from batchjit.text import counted, show_size
 from batchjit.toolchain import archs
 from batchjit.toolchain.archs import Arch
 from batchjit.toolchain.compatibility import Fatbin, Version, show
-from batchjit.units import counted, show_size
 
 _HEADINGS = ("variant", "size", "kernel", "arch", "registers", "spill", "stack", "shared")
 

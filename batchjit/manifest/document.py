@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NoReturn, TypeVar
 
 from batchjit.errors import ConfigError, suggest
-from batchjit.units import MIB
+from batchjit.text import MIB
 
 T = TypeVar("T")
 Value = str | bool

@@ -11,8 +11,8 @@ from batchjit.manifest import document
 from batchjit.manifest.document import Node, shown
 from batchjit.manifest.matrix import Matrix, check_placeholders
 from batchjit.manifest.settings import READERS, Settings
+from batchjit.text import show_size
 from batchjit.toolchain.archs import Wish
-from batchjit.units import show_size
 from batchjit_workers.protocol import read_file
 
 _TOP_LEVEL = ["name", "out", "cuda", "emit", "defaults", "modules", "profiles"]

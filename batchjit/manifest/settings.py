@@ -8,9 +8,9 @@ import msgspec
 
 from batchjit.manifest.document import Node, Value
 from batchjit.manifest.matrix import IDENTIFIER
+from batchjit.text import parse_size
 from batchjit.toolchain import archs
 from batchjit.toolchain.archs import Arch, Wish
-from batchjit.units import parse_size
 
 LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "file_bytes")
 

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from batchjit.errors import BuildError, ConfigError
-from batchjit.inputs import Inputs
 from batchjit.manifest.document import shown
 from batchjit.output import index
 from batchjit.output.index import Index
+from batchjit.snapshot import Inputs
 from batchjit_workers.protocol import digest, read_file
 
 # The first line of each emitted file holds this. Later releases must keep recognising it.

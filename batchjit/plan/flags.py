@@ -6,11 +6,11 @@ import re
 
 import msgspec
 
-from batchjit.inputs import Inputs
 from batchjit.manifest.document import Value
 from batchjit.manifest.load import Module
 from batchjit.manifest.settings import IncludeDir
 from batchjit.plan.variants import relative
+from batchjit.snapshot import Inputs
 from batchjit.toolchain.installation import Toolchain
 
 STAND_INS = "<std>"

@@ -9,12 +9,12 @@ import msgspec
 
 from batchjit.errors import ConfigError, suggest
 from batchjit.events import Listener, Notice
-from batchjit.inputs import Inputs
 from batchjit.manifest.document import shown
 from batchjit.manifest.load import Manifest, Module
 from batchjit.options import Options
 from batchjit.plan import flags, variants
 from batchjit.plan.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt, Recipe, key_of
+from batchjit.snapshot import Inputs
 from batchjit.toolchain import archs
 from batchjit.toolchain.archs import Arch
 from batchjit.toolchain.installation import Toolchain

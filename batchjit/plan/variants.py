@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from batchjit.errors import suggest
-from batchjit.inputs import Inputs
 from batchjit.manifest.document import Node, text_of
 from batchjit.manifest.load import Module
 from batchjit.manifest.matrix import Values, fill
+from batchjit.snapshot import Inputs
 from batchjit_workers.protocol import InputKind, digest
 
 LINK_INPUTS: dict[str, InputKind] = {

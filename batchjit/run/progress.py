@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 
 from batchjit import events
-from batchjit.inputs import Inputs
 from batchjit.plan import hints
 from batchjit.plan.jobs import CompileJob, Job, Result
 from batchjit.plan.variants import inline_name
+from batchjit.snapshot import Inputs
 from batchjit_workers.protocol import Diagnostic, Reply
 
 

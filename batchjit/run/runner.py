@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from batchjit.cache.history import History
 from batchjit.cache.results import Results
-from batchjit.inputs import Inputs
 from batchjit.plan.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
@@ -18,6 +17,7 @@ from batchjit.run.pch.groups import Family
 from batchjit.run.pch.pool import PchPool, Use
 from batchjit.run.progress import Progress
 from batchjit.run.scheduler import Lane, Machine, Offer, Rank
+from batchjit.snapshot import Inputs
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Compile, Reads, Reply, Request
 

@@ -3,10 +3,10 @@
 import math
 
 from batchjit.cache.history import guess_seconds
-from batchjit.inputs import Inputs
 from batchjit.plan.jobs import CompileJob, Job, LinkJob
 from batchjit.plan.planner import Plan
 from batchjit.run.pch import groups
+from batchjit.snapshot import Inputs
 
 # With a PCH, a compile takes about this share of the time of a plain one.
 _PCH_SHARE = 0.25

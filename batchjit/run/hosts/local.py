@@ -14,7 +14,7 @@ from batchjit.plan.jobs import Job
 from batchjit.run.hosts import capacity as resources
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import ForkServer, WorkerDied, take_reply
-from batchjit.units import GIB, MIB
+from batchjit.text import GIB, MIB
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Compile, Pack, Reply, Request
 

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterable
 
-from batchjit.inputs import Inputs
 from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs import CompileJob, key_of
 from batchjit.run.pch import scan
-from batchjit.units import KIB
+from batchjit.snapshot import Inputs
+from batchjit.text import KIB
 from batchjit_workers.protocol import PchReport, Reads
 
 # A longer prefix gets a PCH of its own with this many jobs; what is left over needs only two.

@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from batchjit.events import PchSummary
-from batchjit.inputs import Inputs
 from batchjit.plan.jobs import CompileJob
 from batchjit.run.hosts.host import Host
 from batchjit.run.pch import groups
 from batchjit.run.pch.groups import Family, Group
 from batchjit.run.scheduler import Rank
-from batchjit.units import GIB, MIB
+from batchjit.snapshot import Inputs
+from batchjit.text import GIB, MIB
 from batchjit_workers.protocol import PchReport, Prefix
 
 # Address space, not memory. CUB needs about 300 MiB.

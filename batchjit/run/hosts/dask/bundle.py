@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from batchjit.errors import ConfigError
-from batchjit.inputs import Inputs
 from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs import CompileJob
-from batchjit.units import GIB, MIB, show_size
+from batchjit.snapshot import Inputs
+from batchjit.text import GIB, MIB, show_size
 from batchjit_workers.protocol import digest, read_file
 
 _HEADER = re.compile(r".*\.(h|hh|hpp|hxx|cu|cuh|inl|inc|ipp|tcc|def)", re.IGNORECASE)

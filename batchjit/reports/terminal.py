@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from batchjit import events
-from batchjit.units import counted
+from batchjit.text import counted
 
 if TYPE_CHECKING:
     import rich.progress
