@@ -47,7 +47,8 @@ class BuildOptions(TypedDict, total=False):
 
 
 def _start(manifest: StrPath | None, given: BuildOptions) -> Background:
-    for name in given.keys() - BuildOptions.__annotations__.keys():
+    if unknown := given.keys() - BuildOptions.__annotations__.keys():
+        name = min(unknown)
         raise TypeError(f"unknown option `{name}`; {suggest(name, BuildOptions.__annotations__)}")
     on_event = given.get("on_event")
     terminal = Terminal(text=not on_event, json=given.get("json", False))

@@ -118,4 +118,5 @@ Listener = Callable[[Event], None]
 def label(module: str, variant: dict[str, str], arch: str | None = None) -> str:
     """A variant as people read it: `stencil[RADIUS=1, ELEM=float] sm_80`."""
     values = ", ".join(f"{key}={value}" for key, value in variant.items())
-    return module + f"[{values}]" * bool(values) + f" {arch}" * bool(arch)
+    name = f"{module}[{values}]" if values else module
+    return f"{name} {arch}" if arch else name

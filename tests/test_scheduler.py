@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchjit.run.hosts import capacity as resources
+from batchjit.run.hosts import capacity
 from batchjit.run.scheduler import Machine, Offer, Rank, Scheduler
 
 
@@ -113,4 +113,4 @@ def test_cgroup_limits_are_read(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (resources.cpus(str(tmp_path)), resources.memory(str(tmp_path))) == (1, 800_000)
+    assert (capacity.cpus(str(tmp_path)), capacity.memory(str(tmp_path))) == (1, 800_000)

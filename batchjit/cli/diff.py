@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.markdown:
         print("\n".join(_markdown(changes, verdict)), flush=True)
     else:
-        rows = [(*change[:-1], "regression" * change.regression) for change in changes]
+        rows = [(*change[:-1], "regression" if change.regression else "") for change in changes]
         lines = aligned([_HEADINGS, *rows], right=(4, 5, 6))
         print("\n".join([*lines, verdict]), file=sys.stderr)
     return int(arguments.fail_on_regression and regressions > 0)
@@ -114,7 +114,7 @@ def _markdown(changes: list[Change], verdict: str) -> Iterator[str]:
         names = map(code_span, (change.module, change.kernel, change.arch))
         # A version is whatever the index says, so only figures go bare.
         values = (v if change.amount else code_span(v) for v in (change.old, change.new))
-        mark = "**regression**" * change.regression
+        mark = "**regression**" if change.regression else ""
         line = markdown_row([*names, change.what, *values, change.amount, mark])
         room -= len(line) + 1
         if room < 0:

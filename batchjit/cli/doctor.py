@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         rows.append(("PCH", "", "yes" if abilities.pch else "no; it needs NVRTC 12.8 or newer"))
         rows.append(("header trace", "", "yes" if abilities.traced else "no; nothing is cached"))
         if not any(os.path.exists(f"{each}/curand_kernel.h") for each in header_dirs):
-            wheel = "nvidia-curand" + "-cu12" * (major == 12)
+            wheel = "nvidia-curand-cu12" if major == 12 else "nvidia-curand"
             rows.append(("cuRAND headers", "", f"none; if you need them: pip install {wheel}"))
         if missing := [part for part in toolchain.PARTS if part not in found]:
             problems.append(

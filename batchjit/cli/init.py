@@ -115,8 +115,9 @@ def run(arguments: argparse.Namespace) -> int:
     name = re.sub(r"\W+", "_", root.name, flags=re.ASCII).strip("_")[:100] or "kernels"
     text = f'name = "{name}"\n\n[defaults]\narchs = ["sm_80", "sm_90", "compute_90"]\n'
     if modules := _modules(texts):
-        folders = _include_dirs(texts)
-        text += f"include_dirs = {_toml(folders)}\n" * bool(folders) + modules
+        if folders := _include_dirs(texts):
+            text += f"include_dirs = {_toml(folders)}\n"
+        text += modules
         made = "with " + counted(modules.count("\n[modules."), "module")
     else:
         (root / "src").mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,8 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         from batchjit.hooks import sdist
         from batchjit.hooks.package import Package
 
-        for key in sorted(self.config.keys() - _COMMON - {"manifest"}):
+        if unknown := self.config.keys() - _COMMON - {"manifest"}:
+            key = min(unknown)
             raise ConfigError(
                 f"{_TABLE}.{key}: unknown key; this table takes only `manifest`, and the"
                 " manifest's own keys go under [tool.batchjit]"

@@ -60,7 +60,8 @@ class Node:
             for part in self.key
         )
         line = self.line()
-        return shown(self.file) + f":{line}" * bool(line) + f": {dotted[1:]}" * bool(dotted)
+        place = f"{shown(self.file)}:{line}" if line else shown(self.file)
+        return f"{place}: {dotted[1:]}" if dotted else place
 
     def fail(self, message: str) -> NoReturn:
         raise ConfigError(f"{self.where()}: {message}")

@@ -100,8 +100,9 @@ def load(path: str, profile: str | None = None) -> Manifest:
     top = _read(path)
     if os.path.basename(path) == "pyproject.toml":
         top = _section(top) or top.fail("has no [tool.batchjit] table; add one")
-    for name in READERS.keys() & top.table().keys():
-        top.child(name).fail("this is a setting; move it under [defaults], a module or a profile")
+    if misplaced := READERS.keys() & top.table().keys():
+        fix = "move it under [defaults], a module or a profile"
+        top.child(min(misplaced)).fail(f"this is a setting; {fix}")
     fields = top.table(_TOP_LEVEL)
     if "name" not in fields:
         top.fail('`name` is missing; add a line like name = "mykernels" at the top')

@@ -40,7 +40,8 @@ class Matrix:
         rows = [row for axis in self._axes for row in axis]
         known = dict.fromkeys(text_of(value) for row in rows for value in row.get(key, ()))
         texts = {text_of(value) for value in _values(node)}
-        for text in sorted(texts - known.keys()) if key in self.keys else ():
+        if key in self.keys and (unknown := texts - known.keys()):
+            text = min(unknown)
             node.fail(f"the matrix never gives `{key}` the value `{text}`; {suggest(text, known)}")
         return texts
 

@@ -68,7 +68,7 @@ def of(module: Module, toolchain: Toolchain, inputs: Inputs) -> Flags:
     has_std = any(re.match(r"--?std[= ]", option) for option in settings.options)
     return Flags(
         compile=(
-            *[f"-std={settings.std}"] * (not has_std),
+            *([] if has_std else [f"-std={settings.std}"]),
             # It changes the bytes, so it is always on.
             "-Xptxas=-v",
             *(f"-I{folder}" for folder in dict.fromkeys(own)),

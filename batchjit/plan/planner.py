@@ -220,7 +220,7 @@ class _Planner:
         expressions: tuple[str, ...],
     ) -> CompileJob:
         if (arch, relocatable) not in self._options:
-            mode = ["-dlto"] if arch.kind == "lto" else ["-rdc=true"] * relocatable
+            mode = ["-dlto"] if arch.kind == "lto" else ["-rdc=true"] if relocatable else []
             target = arch._replace(kind="compute") if arch.kind == "lto" else arch
             self._options[arch, relocatable] = (f"-arch={target}", *mode, *self._flags.compile)
         text, text_digest = self._text(name)

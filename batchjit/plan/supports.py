@@ -83,7 +83,7 @@ def _objection(fatbin: Fatbin, gpu: int, driver: Version | None) -> str | None:
     if arch is None:
         held = ", ".join(str(arch) for arch, _ in fatbin.images)
         lto = any(arch.kind == "lto" for arch, _ in fatbin.images)
-        note = " (LTO-IR must be linked first)" * lto
+        note = " (LTO-IR must be linked first)" if lto else ""
         return f": it has only {held}{note}; add to `archs` a cubin for each GPU, or PTX"
     need = fatbin.need(arch, gpu)
     if last and (driver or need.driver) > last:
@@ -113,7 +113,7 @@ def _because(need: Need) -> str:
 
 
 def _mend(need: Need) -> str:
-    return f"{need.mend}, or " * bool(need.mend) + "raise `cuda_driver`"
+    return f"{need.mend}, or raise `cuda_driver`" if need.mend else "raise `cuda_driver`"
 
 
 def _listed(gpus: list[int]) -> str:

@@ -27,7 +27,8 @@ class Outcome(NamedTuple):
             if job.pch == "used" and job.pch_creator in chains:
                 creator = chains[job.pch_creator][1]
                 # Under `watch`, the id may be that of a job in an earlier build.
-                needs += [creator.id] * (creator.pch == "created")
+                if creator.pch == "created":
+                    needs.append(creator.id)
             before = max(needs, key=lambda each: chains[each][0], default=None)
             chains[job.id] = job.seconds + (0 if before is None else chains[before][0]), job, before
         path = []
@@ -62,5 +63,5 @@ def body(diagnostic: Diagnostic) -> str:
 def affected(alike: list[Diagnostic], most: int = 8) -> str:
     """The variants that gave one message."""
     names = list({events.label(d.module, d.variant, d.arch): None for d in alike if d.module})
-    rest = f"; and {len(names) - most:,} more" * (len(names) > most)
+    rest = f"; and {len(names) - most:,} more" if len(names) > most else ""
     return f"in {'; '.join(names[:most])}{rest}" if names else ""

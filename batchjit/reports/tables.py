@@ -29,7 +29,7 @@ def code_span(text: str) -> str:
     if not text:
         return ""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    space = " " * (len(fence) > 1 or text != text.strip())
+    space = " " if len(fence) > 1 or text != text.strip() else ""
     return fence + space + printable(text).replace("|", r"\|") + space + fence
 
 

@@ -136,10 +136,12 @@ class Terminal:
                 self.say(line)
 
     def _show_summary(self, summary: events.Summary) -> None:
-        counts = [f"{summary.compiled} compiled"] + [f"{summary.linked} linked"] * bool(
-            summary.linked
-        )
-        counts += [f"{summary.cached} cached"] + [f"{summary.failed} failed"] * bool(summary.failed)
+        counts = [f"{summary.compiled} compiled"]
+        if summary.linked:
+            counts.append(f"{summary.linked} linked")
+        counts.append(f"{summary.cached} cached")
+        if summary.failed:
+            counts.append(f"{summary.failed} failed")
         if summary.pch.created or summary.pch.used:
             counts.append(
                 f"{counted(summary.pch.created, 'PCH')} made, used {summary.pch.used} times"
@@ -162,8 +164,9 @@ def _affected(alike: list[events.Diagnostic]) -> str:
     names = [f"{name} {'/'.join(seen)}".strip() for name, seen in archs.items()]
     if len(names) < 2:
         return "".join(f"  in {name}" for name in names)
-    rest = len(names) - _MAX_VARIANTS_LISTED
-    lines = names[:_MAX_VARIANTS_LISTED] + [f"and {rest} more"] * (rest > 0)
+    lines = names[:_MAX_VARIANTS_LISTED]
+    if rest := len(names) - len(lines):
+        lines.append(f"and {rest} more")
     return f"  in {len(names)} variants:" + "".join(f"\n    {line}" for line in lines)
 
 

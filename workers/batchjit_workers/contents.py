@@ -52,15 +52,15 @@ def _attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
         form, attribute, size = struct.unpack_from("<BBH", data, offset)
         sized = form == 4
         yield attribute, data[offset + 4 :][:size] if sized else data[offset + 2 : offset + 4]
-        offset += 4 + size * sized
+        offset += 4 + size if sized else 4
 
 
 def cubin_target(cubin: elf.Elf) -> tuple[int, str]:
     """The arch's number, and "a" if the code is for that arch alone."""
     if cubin.abi_version < 8:
-        return cubin.flags & 0xFF, "a" * bool(cubin.flags & 0x800)
+        return cubin.flags & 0xFF, "a" if cubin.flags & 0x800 else ""
     marked = dict(_attributes(cubin.read(".nv.compat"))).get(_ACCELERATED, b"\0")[0]
-    return cubin.flags >> 8 & 0xFF, "a" * bool(marked or cubin.flags & 8)
+    return cubin.flags >> 8 & 0xFF, "a" if marked or cubin.flags & 8 else ""
 
 
 def _variables(symbols: Iterable[str], wanted: Container[str] | None) -> dict[str, str]:

@@ -28,7 +28,9 @@ def _fetch(handle: int, what: str) -> bytes:
 def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tuple[bytes, str]:
     """The image, which is empty on failure, and the log."""
     output = "ptx" if arch.startswith("compute") else "cubin"
-    flags = [f"-arch={arch}", *options, *["-ptx"] * (output == "ptx")]
+    flags = [f"-arch={arch}", *options]
+    if output == "ptx":
+        flags.append("-ptx")
     # -lto is needed with LTO-IR, and an error without any.
     if any(prebuilt.needs_lto(each) for each in inputs):
         flags.append("-lto")

@@ -28,7 +28,7 @@ def ltoir_target(data: bytes) -> Target:
         raise ValueError("no LTO-IR")
     start, _, end = struct.unpack_from("<HHI", data, 12)
     fields = dict(struct.iter_unpack("<HH", data[start:end]))
-    return fields[1] // 10, "a" * fields.get(0x20, 0)
+    return fields[1] // 10, "a" if fields.get(0x20) else ""
 
 
 def _fatbin_entries(data: bytes) -> Iterator[tuple[str, Target]]:

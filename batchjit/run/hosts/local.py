@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 import anyio
 
 from batchjit.plan.jobs import Job
-from batchjit.run.hosts import capacity as resources
+from batchjit.run.hosts import capacity
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import ForkServer, WorkerDied, take_reply
 from batchjit.text import GIB, MIB
@@ -68,8 +68,8 @@ def _habit(request: Request) -> Hashable:
 
 class LocalHost(Host):
     def __init__(self, server: ForkServer, cores: int | None, memory: int | None) -> None:
-        budget = (memory or resources.memory()) - _SERVER_BYTES
-        super().__init__("local", cores or resources.cpus(), budget)
+        budget = (memory or capacity.memory()) - _SERVER_BYTES
+        super().__init__("local", cores or capacity.cpus(), budget)
         self.server = server
         self.pch_budget = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, 8 * GIB)
         address_space = resource.getrlimit(resource.RLIMIT_AS)[0]

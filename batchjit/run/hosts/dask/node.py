@@ -14,7 +14,7 @@ import distributed
 import msgspec
 
 from batchjit.plan.jobs import KEY_VERSION
-from batchjit.run.hosts import capacity as resources
+from batchjit.run.hosts import capacity
 from batchjit.run.hosts.local import LocalHost
 from batchjit.run.hosts.server import ForkServer, WorkerDied
 from batchjit.toolchain import installation as toolchain
@@ -38,7 +38,7 @@ class _Build:
         self.name, self.headers = name, installation.headers
         self.blobs = f"{worker.local_directory}/batchjit"
         self.mirror = f"{self.blobs}/{name}"
-        memory = min(worker.memory_manager.memory_limit or 1 << 62, resources.memory())
+        memory = min(worker.memory_manager.memory_limit or 1 << 62, capacity.memory())
         self.host = LocalHost(ForkServer(installation.libraries), worker.state.nthreads, memory)
         self.ready = False
         self.running = 0
