@@ -252,8 +252,8 @@ def _select(
     choices = _some(f"({_shown(entry['variant'])})" for entry in ranked)
     if fitting:
         raise LookupError(f"{name}({_shown(wanted)}) fits {len(fitting)} variants: {choices}")
-    mend = f"nearest: {choices}" if ranked[0]["variant"] else "it has no matrix, so give no keys"
-    raise LookupError(f"{name} has no variant ({_shown(wanted)}); {mend}")
+    fix = f"nearest: {choices}" if ranked[0]["variant"] else "it has no matrix, so give no keys"
+    raise LookupError(f"{name} has no variant ({_shown(wanted)}); {fix}")
 
 
 def _shown(variant: dict[str, str]) -> str:

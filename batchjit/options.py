@@ -19,7 +19,7 @@ class Options(msgspec.Struct, frozen=True):
     cache_dir: str | None = None
     no_cache: bool = False
     module: tuple[str, ...] = ()
-    arch: tuple[archs.Wish, ...] | None = None
+    arch: tuple[archs.Choice, ...] | None = None
     profile: str | None = None
     cuda: str | None = None
     no_pch: bool = False
@@ -97,10 +97,10 @@ def _words(value: object) -> tuple[str, ...]:
     return tuple(map(str, value)) if many else (str(value),)  # type: ignore[call-overload]
 
 
-def _archs(value: object) -> tuple[archs.Wish, ...]:
-    if not (wishes := archs.parse(" ".join(_words(value)))):
+def _archs(value: object) -> tuple[archs.Choice, ...]:
+    if not (choices := archs.parse(" ".join(_words(value)))):
         raise ValueError("names no arch; write one like sm_80")
-    return tuple(wishes)
+    return tuple(choices)
 
 
 def _shard(value: object) -> tuple[int, int]:

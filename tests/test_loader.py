@@ -272,7 +272,7 @@ def test_threads_on_two_devices_share_one_load_and_get_their_images_symbol(on_tw
     assert printed == "[(b'_Z6variesPd', (8192, 16)), (b'_Z6variesPf', (4096, 16))] 1\n"
 
 
-def test_a_refusal_names_the_gpu_the_driver_the_images_and_the_mend(on_two_gpus):
+def test_a_refusal_names_the_gpu_the_driver_the_images_and_the_fix(on_two_gpus):
     printed = on_two_gpus("""
         cases = [(-1, 0, "hopper"), (0, 209, "hopper"), (1, 222, "future"), (-1, 0, "future")]
         for device, refusal.value, name in cases:

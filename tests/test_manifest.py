@@ -197,7 +197,7 @@ def test_pyproject_and_the_search_upward(project, monkeypatch):
     ],
     ids=lambda value: value[-40:],
 )
-def test_mistakes_name_the_file_the_key_and_the_mend(planned, text, said):
+def test_mistakes_name_the_file_the_key_and_the_fix(planned, text, said):
     with pytest.raises(batchjit.ConfigError, match=said):
         planned(text)
 

@@ -143,7 +143,7 @@ def test_a_conda_or_system_toolkit_is_found(tmp_path, monkeypatch):
     )
 
 
-def test_doctor_shows_what_is_loaded_and_mends_a_gap(project):
+def test_doctor_shows_what_is_loaded_and_fixes_a_gap(project):
     said = project.run("doctor").stderr
     assert re.search(rf"nvrtc +13\.\d+ +{re.escape(toolchain.find(None).libraries.nvrtc)}", said)
     assert re.search("header trace +yes", said)

@@ -1,4 +1,4 @@
-"""`batchjit doctor`: what would be loaded from where, and the command that mends each gap."""
+"""`batchjit doctor`: what would be loaded from where, and the command that fixes each gap."""
 
 import argparse
 import contextlib
@@ -74,8 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
                 f"headers are missing; run: {toolchain.install_command(missing, version)}"
             )
         if abilities.nvjitlink < abilities.nvrtc:
-            mend = toolchain.install_command(["nvjitlink"], version)
-            problems.append(f"nvJitLink is older than NVRTC, and cannot link; run: {mend}")
+            fix = toolchain.install_command(["nvjitlink"], version)
+            problems.append(f"nvJitLink is older than NVRTC, and cannot link; run: {fix}")
     rows.append(("cache", "", options.resolve({}).cache_dir or ""))
 
     lines = [f"{name:<15} {version:<8} {text}" for name, version, text in rows]

@@ -19,9 +19,9 @@ class Package:
         if default or self.out.split("/")[0] in (".", ".."):
             raise self.misplaced('name a package folder, like out = "src/mypackage/kernels"')
 
-    def misplaced(self, mend: str) -> ConfigError:
+    def misplaced(self, fix: str) -> ConfigError:
         return ConfigError(
-            f"{shown(self.manifest.path)}: out: `{self.out}` cannot go into a wheel; {mend}"
+            f"{shown(self.manifest.path)}: out: `{self.out}` cannot go into a wheel; {fix}"
         )
 
     def build(self) -> None:

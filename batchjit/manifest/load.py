@@ -12,7 +12,7 @@ from batchjit.manifest.document import Node, shown
 from batchjit.manifest.matrix import Matrix, check_placeholders
 from batchjit.manifest.settings import READERS, Settings
 from batchjit.text import show_size
-from batchjit.toolchain.archs import Wish
+from batchjit.toolchain.archs import Choice
 from batchjit_workers.protocol import read_file
 
 _TOP_LEVEL = ["name", "out", "cuda", "emit", "defaults", "modules", "profiles"]
@@ -38,8 +38,8 @@ class Module(msgspec.Struct, frozen=True):
     libraries: tuple[Node, ...]
     settings: Settings
     # A list that the module wrote itself, which a profile or --arch only filters.
-    own_archs: tuple[Wish, ...] | None
-    profile_archs: tuple[Wish, ...] | None
+    own_archs: tuple[Choice, ...] | None
+    profile_archs: tuple[Choice, ...] | None
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ from batchjit.manifest.document import Node, Value
 from batchjit.manifest.matrix import IDENTIFIER
 from batchjit.text import parse_size
 from batchjit.toolchain import archs
-from batchjit.toolchain.archs import Arch, Wish
+from batchjit.toolchain.archs import Arch, Choice
 
 LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "file_bytes")
 
@@ -34,7 +34,7 @@ class IncludeDir(msgspec.Struct, frozen=True):
 
 
 class Settings(msgspec.Struct, frozen=True):
-    archs: tuple[Wish, ...] = ("all-major",)
+    archs: tuple[Choice, ...] = ("all-major",)
     include_dirs: tuple[IncludeDir, ...] = ()
     # By name: the parameter list, if any, and the value.
     defines: dict[str, tuple[str, Value]] = {}
@@ -69,11 +69,11 @@ class Settings(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, **changes)
 
 
-def _archs(node: Node) -> tuple[Wish, ...]:
-    wishes = tuple(wish for item in node.items() for wish in item.parsed(archs.parse))
-    if not wishes:
+def _archs(node: Node) -> tuple[Choice, ...]:
+    choices = tuple(choice for item in node.items() for choice in item.parsed(archs.parse))
+    if not choices:
         node.fail('names no arch; write one like "sm_80"')
-    return wishes
+    return choices
 
 
 def _base_arch(node: Node) -> Arch | None:
@@ -120,9 +120,9 @@ def _options(node: Node) -> tuple[str, ...]:
     options: list[str] = []
     for item in node.items():
         option = item.string().strip()
-        for pattern, mend in _RESERVED.items():
+        for pattern, fix in _RESERVED.items():
             if re.match(rf"(?:{pattern})(?:[= ]|$)", option):
-                item.fail(f"`{option}` cannot be given here; {mend}")
+                item.fail(f"`{option}` cannot be given here; {fix}")
         # nvcc users write ["-Xptxas", "-O2"] and ["-I", "dir"]; the libraries want one string.
         last = options[-1] if options else ""
         if last in ("-D", "-U", "-I"):
@@ -156,9 +156,9 @@ def _limits(node: Node) -> dict[str, int | None]:
 def _supports(node: Node) -> dict[str, Any]:
     fields, found = node.table(["gpus", "cuda_driver"]), dict[str, Any]()
     if gpus := fields.get("gpus"):
-        wishes = _archs(gpus) if gpus.value != [] else ()
-        numbers = [wish.number for wish in wishes if isinstance(wish, Arch)]
-        if len(numbers) < len(wishes):
+        choices = _archs(gpus) if gpus.value != [] else ()
+        numbers = [choice.number for choice in choices if isinstance(choice, Arch)]
+        if len(numbers) < len(choices):
             gpus.fail('name each GPU, like "sm_80"')
         found["gpus"] = tuple(Arch("sm", number) for number in dict.fromkeys(numbers))
     if driver := fields.get("cuda_driver"):

@@ -299,10 +299,10 @@ class _Planner:
         for folder in self._toolchain.installation.library_dirs:
             if "/" not in file and os.path.isfile(f"{folder}/{file}"):
                 return self._prebuilt(f"{folder}/{file}", file)
-        mend = "the one that device code can link is `cudadevrt`"
+        fix = "the one that device code can link is `cudadevrt`"
         if file == "libcudadevrt.a":
-            mend = "the wheels of CUDA 12.9 and newer have it"
-        node.fail(f"the toolkit has no {file}; {mend}")
+            fix = "the wheels of CUDA 12.9 and newer have it"
+        node.fail(f"the toolkit has no {file}; {fix}")
 
 
 def _octal(found: re.Match[str]) -> str:

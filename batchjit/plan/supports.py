@@ -87,10 +87,10 @@ def _objection(fatbin: Fatbin, gpu: int, driver: Version | None) -> str | None:
         return f": it has only {held}{note}; add to `archs` a cubin for each GPU, or PTX"
     need = fatbin.need(arch, gpu)
     if last and (driver or need.driver) > last:
-        mend = "lower `cuda_driver`" if driver else need.mend
-        return f": no driver after CUDA {show(last)} knows that GPU; {mend}, or drop the GPU"
+        fix = "lower `cuda_driver`" if driver else need.fix
+        return f": no driver after CUDA {show(last)} knows that GPU; {fix}, or drop the GPU"
     if driver and need.driver > driver:
-        return f" with a CUDA {show(driver)} driver: {_because(need)}; {_mend(need)}"
+        return f" with a CUDA {show(driver)} driver: {_because(need)}; {_fix(need)}"
     return None
 
 
@@ -105,15 +105,15 @@ def _on_any_gpu(fatbin: Fatbin, driver: Version | None) -> Iterator[Finding]:
                 yield "warning", f"has an image that {old} would not load: {_because(need)}"
     else:
         need = min(fatbin.need(arch, arch.number) for arch in needs)
-        yield "error", f"would not load on any GPU with {old}: {_because(need)}; {_mend(need)}"
+        yield "error", f"would not load on any GPU with {old}: {_because(need)}; {_fix(need)}"
 
 
 def _because(need: Need) -> str:
     return f"{need.cause}, which needs a driver for CUDA {show(need.driver)} or newer"
 
 
-def _mend(need: Need) -> str:
-    return f"{need.mend}, or raise `cuda_driver`" if need.mend else "raise `cuda_driver`"
+def _fix(need: Need) -> str:
+    return f"{need.fix}, or raise `cuda_driver`" if need.fix else "raise `cuda_driver`"
 
 
 def _listed(gpus: list[int]) -> str:

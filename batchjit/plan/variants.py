@@ -100,8 +100,8 @@ class Sources:
             f"{glob.escape(os.path.dirname(name) or '.')}/*.*", root_dir=self._inputs.view.root
         )
         close = suggest(name, [each.removeprefix("./") for each in nearby])
-        mend = close if close.endswith("?") else "paths are relative to the manifest"
-        return f"`{name}` does not exist; {mend}"
+        fix = close if close.endswith("?") else "paths are relative to the manifest"
+        return f"`{name}` does not exist; {fix}"
 
 
 def expand(module: Module, sources: Sources) -> Iterator[Variant]:
@@ -150,7 +150,7 @@ def expressions(
                 ):
                     continue
                 if source not in compiled:
-                    mend = suggest(source, compiled)
-                    kernel.source.fail(f"`{source}` is not a C++ source of this module; {mend}")
+                    fix = suggest(source, compiled)
+                    kernel.source.fail(f"`{source}` is not a C++ source of this module; {fix}")
             found.setdefault(source, {})[fill(kernel.name, combined)] = None
     return {source: tuple(names) for source, names in found.items()}

@@ -60,17 +60,17 @@ def check(
 def _refuse(option: str, objection: str, job: Job, toolchain: Toolchain) -> None:
     have, name = toolchain.abilities.nvrtc, f"NVRTC {toolchain.versions()['nvrtc']}"
     since = max((v for pattern, v in _SINCE.items() if re.match(pattern, option)), default=(0, 0))
-    key, problem, mend = "options", f"does not take {option} ({objection})", "correct or remove it"
+    key, problem, fix = "options", f"does not take {option} ({objection})", "correct or remove it"
     if option.startswith("-arch="):
         key, problem = "archs", f"cannot build for {option.removeprefix('-arch=')}"
-        mend = f"it has {', '.join(f'sm_{number}' for number in toolchain.abilities.archs)}"
+        fix = f"it has {', '.join(f'sm_{number}' for number in toolchain.abilities.archs)}"
         if job.arch and job.arch.number in (50, 52, 53, 60, 61, 62, 70, 72, 101) and have[0] > 12:
-            mend = "CUDA 12 has it: install batchjit's extra `cu12`, and set `cuda = 12`"
+            fix = "CUDA 12 has it: install batchjit's extra `cu12`, and set `cuda = 12`"
     elif " -" in option:
-        mend = "write each option as a string of its own, in a list"
+        fix = "write each option as a string of its own, in a list"
     elif option.startswith("-std="):
         key = "std"
     if since > have:
         version = "{}.{}".format(*since)
-        mend = f"that needs NVRTC {version} or newer: {install_command(['nvrtc'], version)}"
-    job.module.settings.nodes.get(key, job.module.node).fail(f"{name} {problem}; {mend}")
+        fix = f"that needs NVRTC {version} or newer: {install_command(['nvrtc'], version)}"
+    job.module.settings.nodes.get(key, job.module.node).fail(f"{name} {problem}; {fix}")

@@ -103,8 +103,8 @@ class Runner:
         except TimeoutError:
             reply = protocol.failure(f"timed out after {self._timeout:g} s; raise --timeout")
         except WorkerDied as death:
-            mend = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
-            reply = protocol.failure(f"the worker died twice; the second {death}{mend}")
+            fix = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
+            reply = protocol.failure(f"the worker died twice; the second {death}{fix}")
         use = use if reply.pch else None
 
         lists: list[Reads | str] = []

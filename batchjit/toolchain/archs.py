@@ -28,15 +28,15 @@ class Arch(NamedTuple):
         return self.number <= other.number and (not self.suffix or same_family)
 
 
-Wish = Arch | str
+Choice = Arch | str
 """An arch, or a special name that needs the compiler or the GPU to resolve."""
 
 
-def parse(text: str) -> list[Wish]:
-    wishes: list[Wish] = []
+def parse(text: str) -> list[Choice]:
+    choices: list[Choice] = []
     for word in re.findall(r"[^\s,;]+", text):
         if word.lower() in _SPECIAL:
-            wishes.append(word.lower())
+            choices.append(word.lower())
             continue
         found = _SPELLING.fullmatch(word.lower())
         if not found or (found[1] and found[4] and (found[1], found[4]) != ("sm", "+ptx")):
@@ -46,21 +46,21 @@ def parse(text: str) -> list[Wish]:
             )
         kinds = {"+ptx": ["sm", "compute"], "-virtual": ["compute"]}.get(found[4])
         number = int(found[2].replace(".", ""))
-        wishes += [Arch(kind, number, found[3]) for kind in kinds or [found[1] or "sm"]]
-    return wishes
+        choices += [Arch(kind, number, found[3]) for kind in kinds or [found[1] or "sm"]]
+    return choices
 
 
-def resolve(wishes: Iterable[Wish], supported: Sequence[int]) -> list[Arch]:
+def resolve(choices: Iterable[Choice], supported: Sequence[int]) -> list[Arch]:
     """Expand the special names as nvcc does, and drop repeats."""
     archs: list[Arch] = []
-    for wish in wishes:
-        if isinstance(wish, Arch):
-            archs.append(wish)
-        elif wish == "native":
+    for choice in choices:
+        if isinstance(choice, Arch):
+            archs.append(choice)
+        elif choice == "native":
             archs += [Arch("sm", number) for number in _installed_gpus()]
         else:
             majors = [n for n in supported if n % 10 == 0 or n == min(supported)]
-            archs += [Arch("sm", n) for n in (supported if wish == "all" else majors)]
+            archs += [Arch("sm", n) for n in (supported if choice == "all" else majors)]
             archs.append(Arch("compute", max(majors)))
     return list(dict.fromkeys(archs))
 

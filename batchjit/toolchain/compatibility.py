@@ -39,7 +39,7 @@ class Need(NamedTuple):
 
     driver: Version
     cause: str
-    mend: str
+    fix: str
 
 
 class Fatbin(NamedTuple):
@@ -61,12 +61,12 @@ class Fatbin(NamedTuple):
     def need(self, arch: Arch, gpu: int | None = None) -> Need:
         """What it takes to load one of the images, on that GPU if one is given."""
         if ptx := dict(self.images)[arch]:
-            mend = f"add {f'sm_{gpu}' if gpu else 'a cubin'} to `archs`"
-            needs = [Need(driver_for_ptx(ptx), f"{arch} is PTX {show(ptx)}", mend)]
+            fix = f"add {f'sm_{gpu}' if gpu else 'a cubin'} to `archs`"
+            needs = [Need(driver_for_ptx(ptx), f"{arch} is PTX {show(ptx)}", fix)]
         else:
             cause = f"{arch} is a cubin from CUDA {self.cuda_major}"
-            mend = f"set `cuda = {self.cuda_major - 1}`" if self.cuda_major > 12 else ""
-            needs = [Need((self.cuda_major, 0), cause, mend)]
+            fix = f"set `cuda = {self.cuda_major - 1}`" if self.cuda_major > 12 else ""
+            needs = [Need((self.cuda_major, 0), cause, fix)]
         # "speed" is LZ4, which drivers have long read. The other modes are Zstandard.
         if self.compress not in ("none", "speed"):
             cause = f'the fatbin has compress = "{self.compress}"'

@@ -157,7 +157,7 @@ def test_threads_a_variable_a_symbol_that_varies_and_a_reload(project, gpu):
 
 @pytest.mark.parametrize("current", [True, False], ids=["current device", "no current device"])
 @pytest.mark.parametrize("problem", ["no image", "new PTX"])
-def test_a_load_error_names_the_gpu_the_driver_the_images_and_the_mend(
+def test_a_load_error_names_the_gpu_the_driver_the_images_and_the_fix(
     project, gpu, problem, current
 ):
     name, arch, driver = gpu

@@ -119,8 +119,8 @@ def _explain(diagnostic: Diagnostic, request: Link) -> Diagnostic:
     needing = [each for each in request.inputs if _mentions(each, symbol)]
     where = ", ".join(each.name for each in needing) or "a device function of this module"
     runtime = re.match(r"_*cuda", name)
-    mend = 'add libraries = ["cudadevrt"]' if runtime else "add its source to `sources`"
-    return Diagnostic("error", f"undefined symbol `{name}`, needed by {where}; {mend}")
+    fix = 'add libraries = ["cudadevrt"]' if runtime else "add its source to `sources`"
+    return Diagnostic("error", f"undefined symbol `{name}`, needed by {where}; {fix}")
 
 
 def _definers(request: Link, symbol: str) -> str:

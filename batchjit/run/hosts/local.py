@@ -28,7 +28,7 @@ class Worker:
         connection.setblocking(False)
         self.connection = connection
         # What it has compiled with. None while it has only packed fatbins, which leaves no state.
-        self.habit: Hashable = None
+        self.setup: Hashable = None
         self.resident_bytes = 0
 
     async def ask(self, request: Request) -> Reply:
@@ -59,7 +59,7 @@ class Worker:
                 pass
 
 
-def _habit(request: Request) -> Hashable:
+def _setup(request: Request) -> Hashable:
     """A worker goes on to another job only if this is the same, since NVRTC keeps state."""
     if isinstance(request, Compile):
         return request.options, request.list_ltoir_kernels, request.prefix and request.prefix.file
@@ -81,9 +81,9 @@ class LocalHost(Host):
         return self.only is None or self.only(job)
 
     async def run(self, request: Request, timeout: float | None) -> Reply:
-        habit = _habit(request)
+        setup = _setup(request)
         heap = request.prefix.heap_bytes if isinstance(request, Compile) and request.prefix else 0
-        fitting = [each for each in self._idle if habit is None or each.habit == habit]
+        fitting = [each for each in self._idle if setup is None or each.setup == setup]
         if fitting:
             self._idle.remove(fitting[-1])
         while self._idle and (
@@ -105,9 +105,9 @@ class LocalHost(Host):
         except BaseException:
             worker.connection.close()
             raise
-        worker.habit = habit or worker.habit
+        worker.setup = setup or worker.setup
         worker.resident_bytes = reply.resident_bytes
-        if reply.ok and reply.resident_bytes < _IDLE_BYTES and type(habit) is not object:
+        if reply.ok and reply.resident_bytes < _IDLE_BYTES and type(setup) is not object:
             self._idle.append(worker)
         else:
             await worker.retire()

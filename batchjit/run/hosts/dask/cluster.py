@@ -1,6 +1,6 @@
 """Run jobs on a Dask cluster. Each Dask worker is a host, with a lane for each of its threads.
 
-The scheduler picks the host, because it knows where the PCHs are. To Dask that is only a wish:
+The scheduler picks the host, because it knows where the PCHs are. To Dask that is only a preference:
 if the host is lost, Dask runs the job elsewhere, where it compiles without the PCH.
 """
 
@@ -202,7 +202,7 @@ class Cluster:
                 future.release()
             if outcome == "reply":
                 return msgspec.msgpack.decode(value, type=Reply)
-            if outcome != "stranger":
+            if outcome != "unknown":
                 raise TimeoutError if outcome == "timeout" else WorkerDied(value)
             if value in self._nodes:  # Its lease ran out, so it is greeted again.
                 self._drop(value)

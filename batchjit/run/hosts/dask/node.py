@@ -113,10 +113,10 @@ async def receive(
 async def run(
     name: str, message: bytes, source: str, timeout: float | None, spent_pchs: list[str]
 ) -> tuple[str, bytes | str]:
-    """Returns "reply" and its bytes, "died" and how, "timeout", or "stranger" and our address."""
+    """Returns "reply" and its bytes, "died" and how, "timeout", or "unknown" and our address."""
     build = _builds.get(name)
     if not build or not build.ready:
-        return "stranger", distributed.get_worker().address
+        return "unknown", distributed.get_worker().address
     for file in spent_pchs:
         build.host.delete_pch(file)
     request = msgspec.msgpack.decode(message, type=AnyRequest)
