@@ -1,4 +1,7 @@
-"""Just enough of 64-bit little-endian ELF, for cubins and for NVRTC's table of imports."""
+"""Just enough of 64-bit little-endian ELF, for cubins and for NVRTC's table of imports.
+
+The fields are those of the System V ABI: https://refspecs.linuxfoundation.org/elf/gabi4+/
+"""
 
 import mmap
 import struct
@@ -6,15 +9,30 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 MAGIC = b"\x7fELF"
+# e_type
 RELOCATABLE = 1
+# The low half of st_info
 OBJECT = 1
 FUNCTION = 2
 
+_UNDEFINED_SECTION = 0
+_IN_FIRST_SECTION = 0xFFFF
+
+
+class _Header(NamedTuple):
+    abi_version: int  # e_ident[EI_ABIVERSION]
+    kind: int  # e_type
+    section_table: int  # e_shoff
+    flags: int  # e_flags
+    section_count: int  # e_shnum
+    names_section: int  # e_shstrndx
+
 
 class Section(NamedTuple):
-    offset: int
-    size: int
-    link: int
+    name_offset: int  # sh_name
+    offset: int  # sh_offset
+    size: int  # sh_size
+    link: int  # sh_link
 
 
 class Symbol(NamedTuple):
@@ -24,22 +42,29 @@ class Symbol(NamedTuple):
     defined: bool
 
 
+_HEADER = struct.Struct("<8xB7xH22xQI8xHH")
+_SECTION = struct.Struct("<I20xQQI20x")
+# st_name, st_info, st_other, st_shndx
+_SYMBOL = struct.Struct("<IBBH16x")
+# r_offset, and the symbol's half of r_info
+_RELOCATION = struct.Struct("<Q4xI8x")
+
+
 class Elf:
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self.data = data
-        self.abi_version: int = data[8]
-        self.kind: int = struct.unpack_from("<H", data, 16)[0]
-        self.flags: int = struct.unpack_from("<I", data, 48)[0]
-        (table,) = struct.unpack_from("<Q", data, 40)
-        count, names = struct.unpack_from("<HH", data, 60)
+        header = _Header(*_HEADER.unpack_from(data))
+        self.abi_version, self.kind, self.flags = header.abi_version, header.kind, header.flags
+
+        def section(number: int) -> Section:
+            offset = header.section_table + number * _SECTION.size
+            return Section(*_SECTION.unpack_from(data, offset))
+
         # Past 65,279 sections, the real numbers are in the first section's header.
-        many, far_names = struct.unpack_from("<QI", data, table + 32)
-        rows = [
-            struct.unpack_from("<I20xQQI", data, table + 64 * row) for row in range(count or many)
-        ]
-        self._by_number = [Section(*row[1:]) for row in rows]
-        strings = self._by_number[far_names if names == 0xFFFF else names]
-        self.sections = {self._string(strings, row[0]): Section(*row[1:]) for row in rows}
+        first, names = section(0), header.names_section
+        self._by_number = [section(number) for number in range(header.section_count or first.size)]
+        strings = self._by_number[first.link if names == _IN_FIRST_SECTION else names]
+        self.sections = {self._string(strings, each.name_offset): each for each in self._by_number}
 
     def _string(self, strings: Section, offset: int) -> str:
         start = strings.offset + offset
@@ -52,12 +77,12 @@ class Elf:
     def symbols(self, table: str = ".symtab") -> list[Symbol]:
         strings = self._by_number[self.sections[table].link]
         return [
-            Symbol(self._string(strings, name), info & 15, other, section != 0)
-            for name, info, other, section in struct.iter_unpack("<IBBH16x", self.read(table))
+            Symbol(self._string(strings, name), info & 15, other, section != _UNDEFINED_SECTION)
+            for name, info, other, section in _SYMBOL.iter_unpack(self.read(table))
         ]
 
     def imports(self) -> Iterator[tuple[str, int]]:
         """Each imported function, with the offset of the slot that holds its address."""
         symbols = self.symbols(".dynsym")
-        for offset, symbol in struct.iter_unpack("<Q4xI8x", self.read(".rela.plt")):
+        for offset, symbol in _RELOCATION.iter_unpack(self.read(".rela.plt")):
             yield symbols[symbol].name, offset
