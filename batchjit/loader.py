@@ -20,6 +20,8 @@ from typing import Any
 _FORMAT = 1
 _STAGED = ".batchjit-staged-*"
 _PUBLISH_SECONDS = 5
+# NVIDIA promises no binary compatibility to or from these.
+_TEGRA = {53, 62, 72, 87, 88, 101}
 _ENTRY = {"name": str, "variant": dict, "file": str, "sha256": str, "kernels": dict, "images": list}
 
 
@@ -281,7 +283,9 @@ def _fits(arch: str, gpu: int) -> bool:
     number = int(rest.rstrip("af"))
     if kind == "lto" or number > gpu or (rest.endswith("a") and number != gpu):
         return False
-    return number // 10 == gpu // 10 or (kind == "compute" and rest.isdigit())
+    if number == gpu or (kind == "compute" and rest.isdigit()):
+        return True
+    return number // 10 == gpu // 10 and not {number, gpu} & _TEGRA
 
 
 def _too_new(cuda: Any, image: dict[str, Any]) -> bool:

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -13,6 +14,8 @@ import batchjit
 from batchjit import loader
 from batchjit.output import folder as outputs
 from batchjit.output import index
+from batchjit.toolchain.compatibility import GPUS
+from batchjit_workers.arch import Arch
 from support import Project, storing
 
 MANIFEST = f"""
@@ -192,6 +195,12 @@ def test_a_reader_waits_for_the_index_of_a_build_that_is_publishing(out, monkeyp
 )
 def test_which_gpus_an_image_fits(arch, gpus):
     assert [gpu for gpu in (75, 80, 86, 90, 100, 103, 120) if loader._fits(arch, gpu)] == gpus
+
+
+def test_the_loaders_copy_of_the_rule_agrees_with_the_builds():
+    for *fields, gpu in itertools.product(["sm", "compute", "lto"], GPUS, ["", "a", "f"], GPUS):
+        arch = Arch(*fields)
+        assert loader._fits(str(arch), gpu) == arch.runs_on(gpu), (arch, gpu)
 
 
 # Stands in for a machine with two different GPUs, under the real cuda.core. As the driver does, it

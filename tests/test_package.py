@@ -28,7 +28,7 @@ def test_the_parent_and_the_workers_share_only_the_protocol():
         for name in imported_by("batchjit")
         if name.startswith("batchjit_workers.")
     }
-    assert shared == {"protocol"}
+    assert shared == {"protocol", "arch"}
 
 
 @pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=needs("git"))])

@@ -16,9 +16,8 @@ from batchjit.output import index
 from batchjit.output.index import Entry, Index
 from batchjit.reports.tables import Row, aligned, printable
 from batchjit.text import counted, show_size
-from batchjit.toolchain import archs
-from batchjit.toolchain.archs import Arch
 from batchjit.toolchain.compatibility import Fatbin, Version, show
+from batchjit_workers.arch import Arch
 
 _HEADINGS = ("variant", "size", "kernel", "arch", "registers", "spill", "stack", "shared")
 
@@ -49,9 +48,7 @@ def _version(text: str | None, key: str) -> Version:
 def _fatbin(entry: Entry, built: Index) -> Fatbin:
     images = []
     for image in entry.images:
-        arch = next(iter(archs.parse(image.arch)), None)
-        if not isinstance(arch, Arch):
-            raise ValueError(f"`{image.arch}` is not an arch")
+        arch = Arch.named(image.arch)
         ptx = _version(image.ptx_version, "ptx_version") if arch.kind == "compute" else None
         images.append((arch, ptx))
     major, _ = _version(built.toolchain.get("nvrtc"), "toolchain.nvrtc")

@@ -10,7 +10,8 @@ from batchjit.manifest.document import Node, Value
 from batchjit.manifest.matrix import IDENTIFIER
 from batchjit.text import parse_size
 from batchjit.toolchain import archs
-from batchjit.toolchain.archs import Arch, Choice
+from batchjit.toolchain.archs import Choice
+from batchjit_workers.arch import Arch
 
 LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "file_bytes")
 

@@ -7,7 +7,7 @@ import msgspec
 from batchjit import events
 from batchjit.manifest.document import Node
 from batchjit.manifest.load import Module
-from batchjit.toolchain.archs import Arch
+from batchjit_workers.arch import Arch
 from batchjit_workers.protocol import Contents, Diagnostic, ImageKind, InputKind, digest
 
 # Raise this whenever the same recipe would give another result, or one read differently.

@@ -16,14 +16,12 @@ from batchjit.plan import flags, variants
 from batchjit.plan.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt, Recipe, key_of
 from batchjit.snapshot import Inputs
 from batchjit.toolchain import archs
-from batchjit.toolchain.archs import Arch
 from batchjit.toolchain.installation import Toolchain
-from batchjit_workers.protocol import ImageKind, clean_text, digest
+from batchjit_workers.arch import Arch
+from batchjit_workers.protocol import IMAGE_KINDS, clean_text, digest
 
 MAX_COMPILES = 200_000
 MAX_KERNEL_NAMES = 1_000_000
-
-_OUTPUT: dict[str, ImageKind] = {"sm": "cubin", "compute": "ptx", "lto": "ltoir"}
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -121,7 +119,7 @@ class _Planner:
         self._only_ltoir = all(arch.kind == "lto" for arch in targets)
         base = module.settings.base_arch
         for arch in targets:
-            if base and arch.kind != "lto" and not base.reaches(arch):
+            if base and arch.kind != "lto" and not base.fits(arch):
                 module.settings.nodes["base_arch"].fail(
                     f"code parsed for {base} cannot be built for {arch}; choose a `base_arch`"
                     " without a suffix, and no higher than the lowest of `archs`"
@@ -228,7 +226,7 @@ class _Planner:
             compiler=self._toolchain.identity,
             source=name,
             source_digest=text_digest,
-            output=_OUTPUT[arch.kind],
+            output=IMAGE_KINDS[arch.kind],
             options=self._options[arch, relocatable],
             macros=macros,
             expressions=expressions,

@@ -65,7 +65,7 @@ def _on_gpus(fatbin: Fatbin, gpus: list[int], driver: Version | None) -> Iterato
     for arch, ptx in fatbin.images:
         if arch in chosen or arch.kind == "lto":
             continue
-        fitting = [gpu for gpu in gpus if compatibility.fits(arch, gpu)]
+        fitting = [gpu for gpu in gpus if arch.runs_on(gpu)]
         unused = f"has a {arch} image that no GPU in `supports` would load"
         if not fitting:
             yield "warning", f"{unused}; remove it from `archs`, or list its GPU"

@@ -2,30 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from batchjit.errors import ConfigError
+from batchjit_workers.arch import Arch
 
 _SPECIAL = ("all", "all-major", "native")
 _SPELLING = re.compile(
     r"(?:(sm|compute|lto)_?)?(\d{1,2}\.\d|\d{2,3})([af]?)(\+ptx|-real|-virtual)?"
 )
-
-
-class Arch(NamedTuple):
-    kind: str  # sm, compute or lto
-    number: int
-    suffix: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.kind}_{self.number}{self.suffix}"
-
-    def reaches(self, other: "Arch") -> bool:
-        """Whether PTX or LTO-IR for this arch can give code for the other."""
-        if self.suffix == "a":
-            return (other.number, other.suffix) == (self.number, "a")
-        same_family = self.number // 10 == other.number // 10 and bool(other.suffix)
-        return self.number <= other.number and (not self.suffix or same_family)
 
 
 Choice = Arch | str

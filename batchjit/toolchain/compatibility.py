@@ -6,7 +6,7 @@ A driver is named by the CUDA version that nvidia-smi shows. docs/ci.md lists th
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from batchjit.toolchain.archs import Arch
+from batchjit_workers.arch import Arch
 
 Version = tuple[int, int]
 
@@ -28,8 +28,6 @@ GPUS: dict[int, Version] = {
     120: (12, 8),
     121: (12, 9),
 }
-# NVIDIA promises no binary compatibility to or from a Tegra.
-_TEGRA = {53, 62, 72, 87, 88, 101}
 # PTX X.Y came with CUDA (X + 4).Y, but for these: CUDA 12.6 brought no new version.
 _PTX_OUT_OF_STEP = {(8, 6): (12, 7), (8, 7): (12, 8), (8, 8): (12, 9)}
 
@@ -53,7 +51,7 @@ class Fatbin(NamedTuple):
     def image_for(self, gpu: int) -> Arch | None:
         """The driver takes a cubin before PTX, then the nearest arch, then the most specific."""
         return max(
-            (arch for arch, _ in self.images if fits(arch, gpu)),
+            (arch for arch, _ in self.images if arch.runs_on(gpu)),
             key=lambda arch: (arch.kind == "sm", arch.number, ("", "f", "a").index(arch.suffix)),
             default=None,
         )
@@ -82,16 +80,6 @@ class Fatbin(NamedTuple):
                 driver = self.need(arch, gpu).driver
                 if driver <= (last_driver(gpu) or driver):
                     yield gpu, arch, driver
-
-
-def fits(arch: Arch, gpu: int) -> bool:
-    """Whether the GPU can run the image, given a driver that is new enough."""
-    if arch.kind == "lto" or arch.number > gpu:
-        return False
-    if arch.number == gpu or (arch.kind == "compute" and not arch.suffix):
-        return True
-    related = arch.number // 10 == gpu // 10 and not {arch.number, gpu} & _TEGRA
-    return related and arch.suffix != "a"
 
 
 def first_driver(gpu: int) -> Version:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Container, Iterable, Iterator
 
 from batchjit_workers import elf
+from batchjit_workers.arch import Arch
 from batchjit_workers.intercept import libc
 from batchjit_workers.protocol import Contents, Resources
 
@@ -55,12 +56,11 @@ def _attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
         offset += 4 + size if sized else 4
 
 
-def cubin_target(cubin: elf.Elf) -> tuple[int, str]:
-    """The arch's number, and "a" if the code is for that arch alone."""
+def cubin_arch(cubin: elf.Elf) -> Arch:
     if cubin.abi_version < 8:
-        return cubin.flags & 0xFF, "a" if cubin.flags & 0x800 else ""
+        return Arch("sm", cubin.flags & 0xFF, "a" if cubin.flags & 0x800 else "")
     marked = dict(_attributes(cubin.read(".nv.compat"))).get(_ACCELERATED, b"\0")[0]
-    return cubin.flags >> 8 & 0xFF, "a" if marked or cubin.flags & 8 else ""
+    return Arch("sm", cubin.flags >> 8 & 0xFF, "a" if marked or cubin.flags & 8 else "")
 
 
 def _variables(symbols: Iterable[str], wanted: Container[str] | None) -> dict[str, str]:
@@ -83,7 +83,7 @@ def of_cubin(data: bytes, spills: dict[str, int], wanted: Container[str] | None)
             break
         if callee > 0:
             calls.setdefault(caller, []).append(callee)
-    reserved = _RESERVED_SHARED if cubin_target(cubin)[0] >= 90 else 0
+    reserved = _RESERVED_SHARED if cubin_arch(cubin).number >= 90 else 0
 
     resources = {}
     for number, symbol in enumerate(symbols):

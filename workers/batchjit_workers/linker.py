@@ -10,7 +10,15 @@ import msgspec
 from cuda.bindings import nvjitlink
 
 from batchjit_workers import contents, elf, logs, prebuilt
-from batchjit_workers.protocol import CheckLink, Contents, Diagnostic, Link, LinkInput, Reply
+from batchjit_workers.protocol import (
+    IMAGE_KINDS,
+    CheckLink,
+    Contents,
+    Diagnostic,
+    Link,
+    LinkInput,
+    Reply,
+)
 
 _UNDEFINED = re.compile(r"(?:Undefined reference to|Unresolved extern \w+) '([^']+)'")
 _DUPLICATE = re.compile(r"(?:Multiple definition of|Linking globals named) '([^']+)'")
@@ -61,8 +69,8 @@ def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tupl
 
 
 def _ltoir_as_ptx(data: bytes) -> bytes:
-    number, suffix = prebuilt.ltoir_target(data)
-    return _run([LinkInput("input", "ltoir", data)], f"compute_{number}{suffix}", ())[0]
+    arch = prebuilt.ltoir_arch(data)._replace(kind="compute")
+    return _run([LinkInput("input", "ltoir", data)], str(arch), ())[0]
 
 
 def ltoir_contents(data: bytes, wanted: Container[str] | None) -> Contents:
@@ -89,8 +97,7 @@ def link(request: Link) -> Reply:
 def _ready(request: Link) -> bytes:
     """A lone input that is already the image asked for."""
     only, *others = request.inputs
-    wanted = {"sm": "cubin", "compute": "ptx", "lto": "ltoir"}[request.arch.partition("_")[0]]
-    if others or only.kind != wanted:
+    if others or only.kind != IMAGE_KINDS[request.arch.partition("_")[0]]:
         return b""
     if only.kind == "cubin" and elf.Elf(only.data).kind == elf.RELOCATABLE:
         return b""

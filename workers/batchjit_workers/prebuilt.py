@@ -5,33 +5,27 @@ import struct
 from collections.abc import Iterator
 
 from batchjit_workers import contents, elf
-from batchjit_workers.protocol import LinkInput
-
-Target = tuple[int, str]
+from batchjit_workers.arch import Arch
+from batchjit_workers.protocol import IMAGE_KINDS, LinkInput
 
 _FATBIN_MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _LTOIR_MAGIC = b"\xed\x43\x4e\x7f"
-_FATBIN_KINDS = {1: "ptx", 2: "cubin", 8: "ltoir"}
+_FATBIN_KINDS = {1: "compute", 2: "sm", 8: "lto"}
+# Tags in the header of LTO-IR.
+_ARCH_TIMES_TEN, _ARCH_SPECIFIC = 1, 0x20
 # The minor version of the LTO-IR container in CUDA 13.0.
 _FIRST_LTOIR_OF_13 = 65
 
 
-def _parse(arch: str) -> Target:
-    found = re.fullmatch(r"[a-z]+_(\d+)([af]?)", arch)
-    if not found:
-        raise ValueError(arch)
-    return int(found[1]), found[2]
-
-
-def ltoir_target(data: bytes) -> Target:
+def ltoir_arch(data: bytes) -> Arch:
     if not data.startswith(_LTOIR_MAGIC):
         raise ValueError("no LTO-IR")
     start, _, end = struct.unpack_from("<HHI", data, 12)
     fields = dict(struct.iter_unpack("<HH", data[start:end]))
-    return fields[1] // 10, "a" if fields.get(0x20) else ""
+    return Arch("lto", fields[_ARCH_TIMES_TEN] // 10, "a" if fields.get(_ARCH_SPECIFIC) else "")
 
 
-def _fatbin_entries(data: bytes) -> Iterator[tuple[str, Target]]:
+def _fatbin_archs(data: bytes) -> Iterator[Arch]:
     """The images of each fatbin in a file, be it a fatbin, a host object or an archive."""
     for found in re.finditer(re.escape(_FATBIN_MAGIC), data):
         offset = found.start() + 16
@@ -40,44 +34,39 @@ def _fatbin_entries(data: bytes) -> Iterator[tuple[str, Target]]:
             kind, header, size, number, flags = struct.unpack_from("<H2xIQ12xI8xQ", data, offset)
             suffix = "a" if flags & 1 << 20 else "f" if flags & 1 << 21 else ""
             if kind in _FATBIN_KINDS:
-                yield _FATBIN_KINDS[kind], (number, suffix)
+                yield Arch(_FATBIN_KINDS[kind], number, suffix)
             offset += max(header + size, 1)
 
 
-def _entries(each: LinkInput) -> list[tuple[str, Target]]:
+def _archs(each: LinkInput) -> list[Arch]:
     if each.kind == "ptx":
-        return [("ptx", _parse(contents.ptx_directive(each.data, "target") or ""))]
+        target = Arch.named(contents.ptx_directive(each.data, "target") or "")
+        return [target._replace(kind="compute")]
     if each.kind == "ltoir":
-        return [("ltoir", ltoir_target(each.data))]
+        return [ltoir_arch(each.data)]
     if each.kind == "cubin":
         if not each.data.startswith(elf.MAGIC):
             raise ValueError("no ELF")
-        return [("cubin", contents.cubin_target(elf.Elf(each.data)))]
-    return list(_fatbin_entries(each.data))
+        return [contents.cubin_arch(elf.Elf(each.data))]
+    return list(_fatbin_archs(each.data))
 
 
 def needs_lto(each: LinkInput) -> bool:
-    return {kind for kind, _ in _entries(each)} == {"ltoir"}
-
-
-def _fits(kind: str, have: Target, want: Target) -> bool:
-    if have[1] == "a":
-        return have == want
-    same_major = have[0] // 10 == want[0] // 10
-    return have[0] <= want[0] and (same_major or (kind != "cubin" and not have[1]))
+    return {arch.kind for arch in _archs(each)} == {"lto"}
 
 
 def problem(each: LinkInput, arch: str, alone: bool, linker: tuple[int, int]) -> str | None:
     """Why this input cannot be linked for `arch`, as the rest of a sentence."""
     try:
-        entries = _entries(each)
+        held = _archs(each)
     except (ValueError, LookupError, struct.error):
         return f"is not a valid {each.kind} file; make it again"
-    if not entries:
+    if not held:
         return "holds no device code; make it with `nvcc -dc`, or remove it from `sources`"
-    if not any(_fits(kind, have, _parse(arch)) for kind, have in entries):
-        held = ", ".join(sorted({f"{kind} for sm_{n}{suffix}" for kind, (n, suffix) in entries}))
-        return f"holds {held}, which cannot be linked for {arch}; rebuild it, or change `archs`"
+    if not any(have.fits(Arch.named(arch)) for have in held):
+        names = {f"{IMAGE_KINDS[have.kind]} for {have._replace(kind='sm')}" for have in held}
+        listed = ", ".join(sorted(names))
+        return f"holds {listed}, which cannot be linked for {arch}; rebuild it, or change `archs`"
     if each.kind == "cubin" and not alone and elf.Elf(each.data).kind != elf.RELOCATABLE:
         return "is not relocatable, so the linker would drop it; make it with -rdc=true"
     if each.kind == "ltoir":

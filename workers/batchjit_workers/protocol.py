@@ -11,6 +11,8 @@ import msgspec
 
 ImageKind = Literal["cubin", "ptx", "ltoir"]
 InputKind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "library"]
+# By the kind of an arch.
+IMAGE_KINDS: dict[str, ImageKind] = {"sm": "cubin", "compute": "ptx", "lto": "ltoir"}
 
 Reads = dict[str, str | None]
 """Each name that a compile asked for, with the digest of its text, or None if it was absent."""
