@@ -8,14 +8,13 @@ import shlex
 import sys
 from pathlib import Path
 
+from batchjit import headers
 from batchjit.errors import ConfigError
 from batchjit.manifest import load
 from batchjit.manifest.document import shown
 from batchjit.text import counted
 
 _SKIPPED = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
-_HEADERS = (".h", ".cuh", ".hpp", ".hh", ".inl")
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TEMPLATE_KERNEL = re.compile(r"template\s*<[^;{]+?>[^;{(]*__global__[^;{]*?(\w+)\s*\([^;{]*\{")
 _DEVICE_FUNCTION = re.compile(
@@ -42,37 +41,31 @@ def _toml(value: str | list[str]) -> str:
 
 
 def _files(root: Path) -> list[str]:
-    found = []
-    for folder, folders, names in os.walk(root):
-        folders[:] = [
-            name
-            for name in folders
-            if name[0] != "."
-            and name not in _SKIPPED
-            and not Path(folder, name, "pyvenv.cfg").exists()
-        ]
-        found += [str(Path(folder, name).relative_to(root)) for name in names]
-    return sorted(
-        name for name in found if name.endswith((".cu", *_HEADERS)) and name.isprintable()
-    )
+    def skip(folder: str) -> bool:
+        return os.path.basename(folder) in _SKIPPED or os.path.islink(folder)
+
+    paths = filter(headers.is_source, headers.files_under(str(root), skip))
+    return sorted(os.path.relpath(path, root) for path in paths)
+
+
+def _includes(text: str) -> list[headers.Include]:
+    return [each for each in headers.includes(text.encode()) if each.name]
 
 
 def _include_dirs(texts: dict[str, str]) -> list[str]:
     """The folders that make each include resolve, where its own folder does not."""
     folders: set[str] = set()
     for name, text in texts.items():
-        for header in _INCLUDE.findall(text):
+        for header, quoted in _includes(text):
             beside = os.path.normpath(os.path.join(os.path.dirname(name), header))
-            if beside not in texts or f"<{header}>" in text:
+            if beside not in texts or not quoted:
                 matches = [each for each in texts if f"/{each}".endswith(f"/{header}")]
                 folders.update(each.removesuffix(header).rstrip("/") or "." for each in matches[:1])
     return sorted(folders)
 
 
 def _modules(texts: dict[str, str]) -> str:
-    included = {
-        os.path.basename(name) for text in texts.values() for name in _INCLUDE.findall(text)
-    }
+    included = {os.path.basename(each.name) for text in texts.values() for each in _includes(text)}
     sources = [n for n in texts if n.endswith(".cu") and os.path.basename(n) not in included]
     # Sources of device functions alone are linked into the modules that mention those functions.
     defined = {

@@ -10,6 +10,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 
+from batchjit import headers
 from batchjit.hooks.package import Package
 from batchjit.manifest import load
 from batchjit.manifest.matrix import fill
@@ -17,12 +18,6 @@ from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan import variants
 from batchjit_workers.protocol import read_file
 
-_INCLUDE = re.compile(
-    rb"""(?: \#[ \t]*include(?:_next)?\b | __has_include\s*\( ) (?: \s | \\\r?\n | /\*.*?\*/ )*
-        (?: "([^"\n]+)" | <([^>\n]+)> | \w )""",
-    re.VERBOSE,
-)
-_HEADER = re.compile(r"\.(cu|cuh|h|hh|hpp|hxx|inc|inl|ipp|tcc|def)$")
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path)[= ]?(.+)")
 
 
@@ -77,19 +72,13 @@ def _sources(module: load.Module, root: str) -> Iterator[str]:
 
 def _included(text: bytes, beside: str, folders: tuple[str, ...]) -> Iterator[str]:
     """Each path that an include in this text may stand for."""
-    for name in {os.fsdecode(quoted or angled) for quoted, angled in _INCLUDE.findall(text)}:
+    for name in {each.name for each in headers.includes(text)}:
         for folder in (beside, *folders):
             if not name:  # A macro, which could name any header.
-                yield from filter(_HEADER.search, _files_under(folder))
+                yield from filter(headers.is_source, headers.files_under(folder, _is_built))
             elif not os.path.isabs(name):
                 yield os.path.normpath(f"{folder}/{name}")
 
 
-def _files_under(folder: str) -> Iterator[str]:
-    def is_source_folder(path: str) -> bool:
-        name = os.path.basename(path)
-        return name[0] != "." and name != "build" and not os.path.exists(f"{path}/pyvenv.cfg")
-
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if is_source_folder(f"{parent}/{name}")]
-        yield from (f"{parent}/{name}" for name in names)
+def _is_built(folder: str) -> bool:
+    return os.path.basename(folder) == "build"

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterable
 
+from batchjit import headers
 from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs import CompileJob, key_of
 from batchjit.run.pch import scan
@@ -57,9 +58,10 @@ class Family:
         seen, total = set(), 0
         while texts and total < _LIGHT_BYTES:
             here, text = texts.pop()
-            for angled, quoted in scan.INCLUDE.findall(text):
-                name = (angled or quoted).decode(errors="replace")
-                places = (os.path.join(each, name) for each in [here] * bool(quoted) + folders)
+            for name, quoted in filter(lambda each: each.name, headers.includes(text)):
+                places = (
+                    os.path.join(each, name) for each in ([here, *folders] if quoted else folders)
+                )
                 found = next(filter(os.path.isfile, map(self._inputs.view.locate, places)), None)
                 if not found:
                     return False

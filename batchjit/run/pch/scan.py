@@ -4,13 +4,15 @@ import functools
 import re
 from typing import NamedTuple
 
+from batchjit import headers
+
 _TOKEN = re.compile(
     rb"""\s+ | //(?:[^\n\\]|\\.)* | /\*.*?\*/
     | (?P<directive>\#(?:"[^"\n]*" | /\*.*?\*/ | //(?:[^\n\\]|\\.)* | \\. | [^\n])*(?:\n|\Z))""",
     re.VERBOSE | re.DOTALL,
 )
 _WORD = re.compile(rb"#[ \t]*(\w*)")
-INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:<([^>\n]+)>|"([^"\n]+)")')
+_PLAIN_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:<[^>\n]+>|"[^"\n]+")')
 _HARMLESS_PRAGMA = re.compile(rb"#[ \t]*pragma[ \t]+(?:once|nv_diag_suppress)\b")
 _MACRO_TEST = re.compile(rb"#[ \t]*(?:el)?if\b")
 _COMMENT_AT_END = re.compile(rb"\s*(?://[^\n]*)?\s*\Z")
@@ -43,7 +45,7 @@ def steps(source: bytes) -> tuple[Step, ...]:
         if not line:
             continue
         word = _WORD.findall(line)[0]
-        include = INCLUDE.match(line)
+        include = _PLAIN_INCLUDE.match(line)
         depth += word.startswith(b"if") - (word == b"endif")
         known = word.startswith((b"if", b"el")) or word in (b"endif", b"define", b"undef")
         known = (
@@ -57,8 +59,8 @@ def steps(source: bytes) -> tuple[Step, ...]:
         lines.append(include[0] if include and bare else line.removesuffix(b"\n"))
         if not depth:
             text = b"\n".join(lines)
-            names = INCLUDE.findall(text)
-            quoted = tuple(name.decode(errors="replace") for _, name in names if name)
+            names = headers.includes(text)
+            quoted = tuple(each.name for each in names if each.quoted)
             found.append(Step(text, position, bool(names), quoted, bool(_MACRO_TEST.search(text))))
             lines = []
     return tuple(found)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from batchjit import headers
 from batchjit.errors import ConfigError
 from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs import CompileJob
@@ -11,7 +12,6 @@ from batchjit.snapshot import Inputs
 from batchjit.text import GIB, MIB, show_size
 from batchjit_workers.protocol import digest, read_file
 
-_HEADER = re.compile(r".*\.(h|hh|hpp|hxx|cu|cuh|inl|inc|ipp|tcc|def)", re.IGNORECASE)
 _MAX_FILE_BYTES = 32 * MIB
 _MAX_BYTES = GIB
 
@@ -28,9 +28,9 @@ class Bundle:
         beside: set[str] = set()
         for job in jobs:
             self.contents[job.recipe.source_digest] = job.text
-            options.update(
-                job.recipe.options, [f"-I{job.recipe.stand_ins}"] * bool(job.recipe.stand_ins)
-            )
+            options.update(job.recipe.options)
+            if job.recipe.stand_ins:
+                options.add(f"-I{job.recipe.stand_ins}")
             beside.add(os.path.dirname(job.recipe.source))
 
         def located(name: str) -> str:
@@ -39,7 +39,7 @@ class Bundle:
         self.folders = {located(name) for name in ("", *beside)}
         for name in sorted(beside):
             for path in self._walk(located(name)):
-                if _HEADER.fullmatch(path):
+                if headers.is_source(path):
                     self._add(path)
         for option in sorted(options - {f"-I{alias}" for alias in toolkit}):
             if folder := re.fullmatch(r"(?:-I=?|--include-path[= ]) *(.*)", option):
@@ -50,21 +50,8 @@ class Bundle:
                 self._add(located(header[1]))
         self.folders = set(filter(os.path.isdir, self.folders))
 
-    def _walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-        real = os.path.realpath(folder)
-        if real in above or (
-            above and (folder == self._out or os.path.exists(f"{folder}/pyvenv.cfg"))
-        ):
-            return
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError:
-            return
-        for entry in entries:
-            if not entry.name.startswith(".") and entry.name.isprintable():
-                yield from (
-                    self._walk(entry.path, (*above, real)) if entry.is_dir() else [entry.path]
-                )
+    def _walk(self, folder: str) -> Iterator[str]:
+        return headers.files_under(folder, skip=lambda inner: inner == self._out)
 
     def _add(self, path: str) -> None:
         if path in self.files or not os.path.isfile(path):
