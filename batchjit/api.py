@@ -16,7 +16,10 @@ StrPath = str | os.PathLike[str]
 
 
 class BuildOptions(TypedDict, total=False):
-    """Each is the flag of that name. One that is left out or None comes from the environment."""
+    """`options.Options` as type checkers and editors need it. A test keeps the two in step.
+
+    Each is the flag of that name. One that is left out or None comes from the environment.
+    """
 
     jobs: int | None
     out: StrPath | None

@@ -1,54 +1,19 @@
-"""The options of a build, from flags, keywords or the environment."""
+"""The options of a build, from flags, keywords or the environment.
+
+`Options` is the one list of them: the command line and `resolve` are both made from it.
+"""
 
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from batchjit.errors import ConfigError
-from batchjit.manifest.load import parse_cuda
 from batchjit.text import GIB, parse_size
 from batchjit.toolchain import archs
-
-
-class Options(msgspec.Struct, frozen=True):
-    jobs: int | None = None
-    out: str | None = None
-    cache_dir: str | None = None
-    no_cache: bool = False
-    module: tuple[str, ...] = ()
-    arch: tuple[archs.Choice, ...] | None = None
-    profile: str | None = None
-    cuda: str | None = None
-    no_pch: bool = False
-    pch_heap: int | None = None
-    max_memory: int | None = None
-    timeout: float | None = None
-    keep_going: bool = False
-    dry_run: bool = False
-    explain: bool = False
-    depfile: str | None = None
-    report: str | None = None
-    junit: str | None = None
-    remote_cache: str | None = None
-    remote_cache_read_only: bool = False
-    shard: tuple[int, int] | None = None
-    dask: str | None = None
-    cache_size: int = 5 * GIB
-
-
-_VARIABLES = {
-    "jobs": "BATCHJIT_JOBS",
-    "cache_dir": "BATCHJIT_CACHE_DIR",
-    "cache_size": "BATCHJIT_CACHE_SIZE",
-    "arch": "BATCHJIT_ARCHS",
-    "profile": "BATCHJIT_PROFILE",
-    "cuda": "BATCHJIT_CUDA",
-    "remote_cache": "BATCHJIT_REMOTE_CACHE",
-    "remote_cache_read_only": "BATCHJIT_REMOTE_CACHE_READ_ONLY",
-}
+from batchjit.toolchain.installation import parse_cuda
 
 
 def _jobs(value: object) -> int:
@@ -110,39 +75,133 @@ def _shard(value: object) -> tuple[int, int]:
     return int(index), int(count)
 
 
-_READERS: dict[str, Callable[[Any], object]] = {
-    "jobs": _jobs,
-    "module": _words,
-    "arch": _archs,
-    "cuda": lambda value: parse_cuda(str(value)),
-    "timeout": _seconds,
-    "shard": _shard,
-    **dict.fromkeys(["out", "cache_dir"], _path),
-    **dict.fromkeys(["depfile", "report", "junit"], _file),
-    **dict.fromkeys(["pch_heap", "max_memory", "cache_size"], _size),
-    **dict.fromkeys(["profile", "remote_cache", "dask"], str),
+def _cuda(value: object) -> str:
+    return parse_cuda(str(value))
+
+
+class Flag(NamedTuple):
+    # None: there is only the variable.
+    help: str | None
+    # The name of its value in --help. A switch has none.
+    value: str | None = None
+    read: Callable[[Any], object] = _switch
+    variable: str | None = None
+    short: str | None = None
+    repeatable: bool = False
+
+
+class Options(msgspec.Struct, frozen=True):
+    jobs: Annotated[
+        int | None,
+        Flag("jobs at once (default: the CPUs available)", "N", _jobs, "BATCHJIT_JOBS", "-j"),
+    ] = None
+    out: Annotated[
+        str | None, Flag("the output folder, in place of the manifest's", "DIR", _path)
+    ] = None
+    module: Annotated[
+        tuple[str, ...], Flag("build only this module; repeatable", "NAME", _words, repeatable=True)
+    ] = ()
+    arch: Annotated[
+        tuple[archs.Choice, ...] | None,
+        Flag(
+            "replace the default archs, and filter each module's own",
+            "LIST",
+            _archs,
+            "BATCHJIT_ARCHS",
+            repeatable=True,
+        ),
+    ] = None
+    profile: Annotated[
+        str | None, Flag("apply [profiles.NAME]", "NAME", str, "BATCHJIT_PROFILE")
+    ] = None
+    cuda: Annotated[
+        str | None,
+        Flag(
+            "which installed compilers to use: 12, 13 or one like 13.0",
+            "VERSION",
+            _cuda,
+            "BATCHJIT_CUDA",
+        ),
+    ] = None
+    cache_dir: Annotated[
+        str | None,
+        Flag("the local cache (default: ~/.cache/batchjit)", "DIR", _path, "BATCHJIT_CACHE_DIR"),
+    ] = None
+    cache_size: Annotated[int, Flag(None, "SIZE", _size, "BATCHJIT_CACHE_SIZE")] = 5 * GIB
+    no_cache: Annotated[bool, Flag("neither read nor write any cache")] = False
+    no_pch: Annotated[bool, Flag("use no precompiled headers")] = False
+    pch_heap: Annotated[
+        int | None, Flag("the starting size of the PCH heap (default: 1GiB)", "SIZE", _size)
+    ] = None
+    max_memory: Annotated[
+        int | None,
+        Flag("memory for the workers (default: most of what is available)", "SIZE", _size),
+    ] = None
+    timeout: Annotated[float | None, Flag("fail a job that takes longer", "SECONDS", _seconds)] = (
+        None
+    )
+    keep_going: Annotated[bool, Flag("after a failure, run every job that can still run")] = False
+    dry_run: Annotated[bool, Flag("list the jobs that would run, and write nothing")] = False
+    explain: Annotated[bool, Flag("say why each job runs")] = False
+    json: Annotated[bool, Flag("print one JSON event a line on standard output")] = False
+    depfile: Annotated[
+        str | None, Flag("write the inputs for make, ninja or CMake", "FILE", _file)
+    ] = None
+    report: Annotated[
+        str | None, Flag("write a timeline and a table of resources", "FILE.html", _file)
+    ] = None
+    junit: Annotated[str | None, Flag("write the jobs as JUnit XML", "FILE", _file)] = None
+    remote_cache: Annotated[
+        str | None,
+        Flag(
+            "a shared folder or an object store, behind the local cache",
+            "URL",
+            str,
+            "BATCHJIT_REMOTE_CACHE",
+        ),
+    ] = None
+    remote_cache_read_only: Annotated[
+        bool,
+        Flag(
+            "take from the remote cache, but add nothing",
+            variable="BATCHJIT_REMOTE_CACHE_READ_ONLY",
+        ),
+    ] = False
+    shard: Annotated[
+        tuple[int, int] | None,
+        Flag("run one share of the compiles, into the caches only", "I/N", _shard),
+    ] = None
+    dask: Annotated[
+        str | None, Flag("run the jobs on this Dask scheduler's workers", "ADDRESS", str)
+    ] = None
+
+
+FLAGS: dict[str, Flag] = {
+    name: kind.__metadata__[0] for name, kind in Options.__annotations__.items()
 }
+
+
+def spelled(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def resolve(given: Mapping[str, object]) -> Options:
     """Check the given options, and fill those that are None from the environment."""
     values: dict[str, Any] = {}
-    for name in Options.__struct_fields__:
-        value, origin = given.get(name), "--" + name.replace("_", "-")
-        if value is None and name in _VARIABLES:
-            origin = _VARIABLES[name]
-            value = os.environ.get(origin, "").strip() or None
+    for name, flag in FLAGS.items():
+        value, origin = given.get(name), spelled(name)
+        if value is None and flag.variable:
+            value, origin = os.environ.get(flag.variable, "").strip() or None, flag.variable
         if value is not None:
             try:
-                values[name] = _READERS.get(name, _switch)(value)
+                values[name] = flag.read(value)
             except ValueError as error:
                 raise ConfigError(f"{origin}: {error}") from None
 
     if values.get("no_cache"):
         for name in ("remote_cache", "shard"):
             if given.get(name):
-                flag = "--" + name.replace("_", "-")
-                raise ConfigError(f"{flag} needs the cache; drop it, or drop --no-cache")
+                raise ConfigError(f"{spelled(name)} needs the cache; drop it, or drop --no-cache")
         values["cache_dir"] = values["remote_cache"] = None
     elif "cache_dir" not in values:
         base = os.environ.get("XDG_CACHE_HOME", "")

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 import batchjit
 from batchjit import options
+from batchjit.api import BuildOptions
 from batchjit.manifest import load
 from batchjit.plan import planner as plan
 from batchjit.plan import variants
 from batchjit.session import Session
 from batchjit.snapshot import Inputs
 from batchjit.toolchain import archs
-from support import READABLE, storing
+from support import READABLE, ROOT, storing
 
 HEAD = 'name = "test"\n'
 K = "[modules.k]\nsources = 'k.cu'\n"
@@ -224,6 +225,15 @@ def test_a_hundred_thousand_compiles_are_allowed(planned):
 def test_bad_options(planned, given, said):
     with pytest.raises(batchjit.ConfigError, match=said):
         planned(K, **given)
+
+
+def test_each_flag_is_a_keyword_and_is_in_the_manual():
+    flags = {name: flag for name, flag in options.FLAGS.items() if flag.help}
+    assert BuildOptions.__annotations__.keys() - {"on_event"} == flags.keys()
+    manual = (ROOT / "docs/commands.md").read_text()
+    for name, flag in flags.items():
+        assert f"`{options.spelled(name)}" in manual
+        assert f"`{flag.variable}`" in manual or not flag.variable
 
 
 def test_a_flag_wins_over_its_variable(monkeypatch):

@@ -15,39 +15,14 @@ from batchjit.errors import BatchjitError, ConfigError, suggest
 from batchjit.reports.terminal import Terminal
 from batchjit.session import Session
 
-_BUILD_FLAGS = [
-    ("-j --jobs", "N", "jobs at once (default: the CPUs available)"),
-    ("--out", "DIR", "the output folder, in place of the manifest's"),
-    ("--module", "NAME", "build only this module; repeatable"),
-    ("--arch", "LIST", "replace the default archs, and filter each module's own"),
-    ("--profile", "NAME", "apply [profiles.NAME]"),
-    ("--cuda", "VERSION", "which installed compilers to use: 12, 13 or one like 13.0"),
-    ("--cache-dir", "DIR", "the local cache (default: ~/.cache/batchjit)"),
-    ("--no-cache", None, "neither read nor write any cache"),
-    ("--no-pch", None, "use no precompiled headers"),
-    ("--pch-heap", "SIZE", "the starting size of the PCH heap (default: 1GiB)"),
-    ("--max-memory", "SIZE", "memory for the workers (default: most of what is available)"),
-    ("--timeout", "SECONDS", "fail a job that takes longer"),
-    ("--keep-going", None, "after a failure, run every job that can still run"),
-    ("--dry-run", None, "list the jobs that would run, and write nothing"),
-    ("--explain", None, "say why each job runs"),
-    ("--json", None, "print one JSON event a line on standard output"),
-    ("--depfile", "FILE", "write the inputs for make, ninja or CMake"),
-    ("--report", "FILE.html", "write a timeline and a table of resources"),
-    ("--junit", "FILE", "write the jobs as JUnit XML"),
-    ("--remote-cache", "URL", "a shared folder or an object store, behind the local cache"),
-    ("--remote-cache-read-only", None, "take from the remote cache, but add nothing"),
-    ("--shard", "I/N", "run one share of the compiles, into the caches only"),
-    ("--dask", "ADDRESS", "run the jobs on this Dask scheduler's workers"),
-]
+_BUILD_FLAGS = {options.spelled(name): flag for name, flag in options.FLAGS.items() if flag.help}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ")
         if unknown != message and unknown.startswith("--"):
-            flags = [names.split()[-1] for names, _, _ in _BUILD_FLAGS]
-            close = suggest(unknown.split()[0].partition("=")[0], flags)
+            close = suggest(unknown.split()[0].partition("=")[0], _BUILD_FLAGS)
             message += f"; {close}" if close.endswith("?") else ""
         self.exit(2, f"error: {message}\nsee `{self.prog} --help`\n")
 
@@ -75,12 +50,13 @@ def _parser() -> argparse.ArgumentParser:
         command("watch", "build, then rebuild on change"),
     ):
         parser.add_argument("manifest", nargs="?", help="a file or folder (default: search upward)")
-        for names, value, text in _BUILD_FLAGS:
-            if value is None:
-                parser.add_argument(*names.split(), action="store_const", const=True, help=text)
+        for name, flag in _BUILD_FLAGS.items():
+            names = [flag.short, name] if flag.short else [name]
+            if flag.value is None:
+                parser.add_argument(*names, action="store_const", const=True, help=flag.help)
             else:
-                action = "append" if names in ("--module", "--arch") else "store"
-                parser.add_argument(*names.split(), action=action, metavar=value, help=text)
+                action = "append" if flag.repeatable else "store"
+                parser.add_argument(*names, action=action, metavar=flag.value, help=flag.help)
 
     parser = command("init", "write a manifest for a folder's .cu files, or a starter project")
     parser.add_argument("folder", nargs="?", default=".", metavar="DIR")

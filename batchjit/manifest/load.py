@@ -13,6 +13,7 @@ from batchjit.manifest.matrix import Matrix, check_placeholders
 from batchjit.manifest.settings import READERS, Settings
 from batchjit.text import show_size
 from batchjit.toolchain.archs import Choice
+from batchjit.toolchain.installation import parse_cuda
 from batchjit_workers.protocol import read_file
 
 _TOP_LEVEL = ["name", "out", "cuda", "emit", "defaults", "modules", "profiles"]
@@ -50,14 +51,6 @@ class Manifest(msgspec.Struct, frozen=True):
     cuda: str | None
     emit: tuple[str, ...]
     modules: tuple[Module, ...]
-
-
-def parse_cuda(text: str) -> str:
-    if not re.fullmatch(r"1[23](\.\d+)?", text.strip()):
-        raise ValueError(
-            f'`{text}` is not a supported CUDA version; write 12, 13 or one like "13.0"'
-        )
-    return text.strip()
 
 
 def find(given: str | None) -> str:

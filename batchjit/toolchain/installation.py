@@ -7,6 +7,7 @@ major version, and takes as long to import as a build with nothing to do may tak
 import glob
 import hashlib
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -47,6 +48,14 @@ class Toolchain(msgspec.Struct, frozen=True):
     def versions(self) -> dict[str, str]:
         names = ("nvrtc", "nvjitlink", "nvfatbin")
         return {name: "{}.{}".format(*getattr(self.abilities, name)) for name in names}
+
+
+def parse_cuda(text: str) -> str:
+    if not re.fullmatch(r"1[23](\.\d+)?", text.strip()):
+        raise ValueError(
+            f'`{text}` is not a supported CUDA version; write 12, 13 or one like "13.0"'
+        )
+    return text.strip()
 
 
 def _prefixes(major: int) -> Iterator[tuple[list[str], list[str]]]:
