@@ -7,9 +7,9 @@ from typing import Any, TypedDict, Unpack, cast
 import msgspec
 
 from batchjit import events, options
-from batchjit.control import Background, Control
 from batchjit.errors import suggest
 from batchjit.reports.terminal import Terminal
+from batchjit.run.control import Background, Control
 from batchjit.session import BuildResult, Session
 
 StrPath = str | os.PathLike[str]

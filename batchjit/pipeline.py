@@ -10,7 +10,6 @@ import msgspec
 from batchjit import events
 from batchjit.cache.history import History
 from batchjit.cache.results import Results
-from batchjit.control import Control, Outdated
 from batchjit.errors import BuildError
 from batchjit.manifest.load import Manifest
 from batchjit.output import describe as entries
@@ -18,7 +17,8 @@ from batchjit.output import folder as outputs
 from batchjit.output import index
 from batchjit.output.index import Entry, Index
 from batchjit.plan import planner as plan
-from batchjit.plan.jobs import CompileJob, Job
+from batchjit.plan.jobs.base import Job
+from batchjit.run.control import Control, Outdated
 from batchjit.run.progress import Progress
 from batchjit.text import counted
 from batchjit_workers.protocol import clean_text, read_file
@@ -46,7 +46,7 @@ class Pipeline:
     def run(self) -> None:
         options, progress = self._options, self._progress
         self._toolchain = self._session.toolchain(options.cuda or self._manifest.cuda)
-        progress.cuda_major = self._toolchain.installation.major
+        progress.toolchain = self._toolchain
         self._plan = plan.make(
             self._manifest, options, self._toolchain, self._inputs, progress.emit
         )
@@ -63,7 +63,7 @@ class Pipeline:
             if options.shard:
                 from batchjit.run import shards
 
-                jobs = shards.select(self._plan, self._inputs, *options.shard)
+                jobs = shards.select(self._plan, self._inputs, *options.shard).jobs
             else:
                 if not options.dry_run:
                     lock = outputs.locked(self._out, progress.notice, self._control.check)
@@ -112,7 +112,7 @@ class Pipeline:
         from batchjit.run.runner import Runner
 
         preflight.check(pending, self._toolchain, session.server.ask, session.warn)
-        families = groups.families(self._plan.compiles(), self._inputs)
+        families = groups.families(self._plan.compiles, self._inputs)
         for family in families:
             family.waiting = sum(job not in self.results.known for job in family.jobs)
         sharing = [] if options.no_pch else families
@@ -153,8 +153,7 @@ class Pipeline:
                 keep_going=options.keep_going,
             )
         finally:
-            record.heap_needed = max(record.heap_needed, session.pchs.heap_needed)
-            self.history.save(self._plan.compiles(), self.results)
+            self.history.save(self.results, session.pchs.heap_needed)
         self._control.check()
 
         # Each result is stored under what it really read, but a mix of two states is not published.
@@ -238,7 +237,7 @@ class Pipeline:
             stale -= {name for name in earlier.files if outputs.is_users(self._out, name)}
             outputs.publish(self._out, files, stale - {index.FILE})
             if remember:
-                self.history.save(self._plan.compiles(), self.results)
+                self.history.save(self.results)
         if self._session.lasting:
             self._inputs.keep_eye_on(f"{self._out}/{n}" for n in (index.FILE, *self.index.listed()))
         if self._options.depfile:
@@ -248,7 +247,7 @@ class Pipeline:
         """What a compile read in this build, or failing that in an earlier one."""
         known = self.results.known.get(job) or self.history.past(job)
         lists = [self.results.reads(each) for each in known.reads] if known else [None]
-        if None in lists or not isinstance(job, CompileJob):
+        if None in lists or not job.recipe:
             return None
         return {job.recipe.source}.union(*filter(None, lists))
 

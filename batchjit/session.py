@@ -12,11 +12,11 @@ import msgspec
 
 from batchjit import events
 from batchjit.cache.store import Store
-from batchjit.control import Control, Outdated
 from batchjit.errors import BatchjitError, BuildError, ConfigError
 from batchjit.manifest import load
 from batchjit.options import Options
 from batchjit.pipeline import Pipeline
+from batchjit.run.control import Control, Outdated
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Inputs
 from batchjit.toolchain import installation as toolchain

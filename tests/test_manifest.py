@@ -93,7 +93,7 @@ def test_settings_merge(planned):
         defines = { A = 1.5, GONE = false }
         include_dirs = ["top"]
     """
-    (job,) = planned(text, profile="p").compiles()
+    (job,) = planned(text, profile="p").compiles
     assert [each for each in job.recipe.options if not each.startswith("-I<")] == [
         *("-arch=sm_80", "-std=c++20", "-Xptxas=-v", "-Itop", "-Iown", "-Ibase"),
         *("-DA=1.5", "-DB=3", "-DSQUARE(x)=((x)*(x))", "-DFLAG=1", "-DEMPTY="),
@@ -110,7 +110,7 @@ def test_values_that_go_together_and_template_matrices(planned):
         macros = ["FAST"]
         kernels = [{ name = "g<{M}, {STAGES}, {FAST}, {T}>", matrix.T = ["int", "float"], exclude = { T = "int", M = 64 } }]
     """
-    jobs = planned(K + text, READABLE).compiles()
+    jobs = planned(K + text, READABLE).compiles
     assert [(job.recipe.macros, job.recipe.expressions) for job in jobs] == [
         ((("FAST", "1"),), ("g<128, 3, true, int>", "g<128, 3, true, float>")),
         ((), ("g<128, 3, false, int>", "g<128, 3, false, float>")),
@@ -143,7 +143,7 @@ def test_globs_each_source_and_placeholders(project, planned):
 
 def test_a_job_that_modules_share_is_planned_once(planned):
     made = planned(K + K.replace("modules.k", "modules.twin"), READABLE)
-    assert (len(made.fatbins), len(made.compiles())) == (2, 1)
+    assert (len(made.fatbins), len(made.compiles)) == (2, 1)
 
 
 def test_pyproject_and_the_search_upward(project, monkeypatch):
@@ -205,7 +205,7 @@ def test_mistakes_name_the_file_the_key_and_the_fix(planned, text, said):
 
 def test_a_hundred_thousand_compiles_are_allowed(planned):
     text = K + f"archs = '75 80 86 89 90'\nmatrix = {{ A = {[*range(100)]}, B = {[*range(200)]} }}"
-    assert len(planned(text).compiles()) == 100_000
+    assert len(planned(text).compiles) == 100_000
 
 
 @pytest.mark.parametrize(
@@ -277,4 +277,4 @@ def test_a_matrix_is_the_product_of_its_axes_less_the_excluded(axes):
 
 def test_defines_give_the_default_for_a_key_that_a_row_lacks(planned):
     made = planned(K + "defines.S = 1\nmatrix.rows = [{ M = 1, S = 3 }, { M = 2 }]", READABLE)
-    assert [dict(job.recipe.macros)["S"] for job in made.compiles()] == ["3", "1"]
+    assert [dict(job.recipe.macros)["S"] for job in made.compiles] == ["3", "1"]

@@ -3,17 +3,17 @@
 Nothing here decides whether a job runs, so losing it costs only speed.
 """
 
+import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
 from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.events import Reason
-from batchjit.plan.jobs import CompileJob, Job, Recipe, key_of
+from batchjit.plan.jobs.base import Job, Recipe, key_of
 from batchjit.snapshot import Inputs
-from batchjit.text import MIB
 
 _MAX_REMEMBERED = 200_000
 
@@ -31,61 +31,58 @@ class Record(msgspec.Struct):
     heap_needed: int = 0
 
 
-def _slot(job: CompileJob) -> str:
-    """What makes a job "the same one" in another build."""
-    return f"{job.module.name} {job.variant} {job.arch} {job.recipe.source}"
-
-
-def guess_seconds(job: Job) -> float:
-    if isinstance(job, CompileJob):
-        return 1.0 if b"include" in job.text else 0.05
-    return 0.2 if job.kind == "link" else 0.001
+def _slot(job: Job, recipe: Recipe) -> str:
+    """What makes a compile "the same one" in another build."""
+    return f"{job.module.name} {job.variant} {job.arch} {recipe.source}"
 
 
 class History:
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._key = store, key_of("history", name)
-        decoder = msgspec.msgpack.Decoder(Record)
-        self.record = store.load("history", self._key, decoder) or Record()
         self._seconds: dict[Job, float] = {}
         self._peaks: dict[str, int] = {}
 
+    @functools.cached_property
+    def record(self) -> Record:
+        """Read on first use, since a build with nothing to do has none."""
+        decoder = msgspec.msgpack.Decoder(Record)
+        return self._store.load("history", self._key, decoder) or Record()
+
     def past(self, job: Job) -> Past | None:
-        return self.record.compiles.get(_slot(job)) if isinstance(job, CompileJob) else None
+        return self.record.compiles.get(_slot(job, job.recipe)) if job.recipe else None
 
     def seconds(self, job: Job) -> float:
         past = self.past(job)
-        return (past and past.seconds) or guess_seconds(job)
+        return (past and past.seconds) or job.estimate().seconds
 
     def memory(self, job: Job) -> int:
-        if not isinstance(job, CompileJob):
-            return 256 * MIB if job.kind == "link" else 64 * MIB
-        source = job.recipe.source
-        if peak := self._peaks.get(source) or self.record.peak_bytes.get(source):
-            return peak + peak // 8
-        # Room for a CUTLASS kernel, until the source's first compile tells the truth.
-        return 768 * MIB if b"include" in job.text else 160 * MIB
+        source = job.recipe.source if job.recipe else ""
+        peak = self._peaks.get(source) or self.record.peak_bytes.get(source)
+        return peak + peak // 8 if peak else job.estimate().memory
 
-    def measure(self, job: CompileJob, seconds: float, peak_bytes: int) -> None:
-        self._seconds[job] = seconds
-        source = job.recipe.source
-        self._peaks[source] = max(self._peaks.get(source, 0), peak_bytes)
+    def measure(self, job: Job, seconds: float, peak_bytes: int) -> None:
+        if job.recipe and peak_bytes:
+            self._seconds[job] = seconds
+            source = job.recipe.source
+            self._peaks[source] = max(self._peaks.get(source, 0), peak_bytes)
 
-    def save(self, jobs: Iterable[CompileJob], results: Results) -> None:
+    def save(self, results: Results, heap_needed: int = 0) -> None:
         compiles = self.record.compiles
-        for job in jobs:
-            if job in results.known:
-                before = compiles.pop(_slot(job), None)
+        for job, result in results.known.items():
+            if job.recipe:
+                slot = _slot(job, job.recipe)
+                before = compiles.pop(slot, None)
                 seconds = self._seconds.get(job, before.seconds if before else 0.0)
-                compiles[_slot(job)] = Past(job.recipe, results.known[job].reads, seconds)
+                compiles[slot] = Past(job.recipe, result.reads, seconds)
         self.record.compiles = dict(list(compiles.items())[-_MAX_REMEMBERED:])
         self.record.peak_bytes.update(self._peaks)
+        self.record.heap_needed = max(self.record.heap_needed, heap_needed)
         self._store.save("history", self._key, self.record)
 
     def explain(self, job: Job, results: Results, inputs: Inputs) -> tuple[Reason, ...]:
         if results.store.folder is None:
             return (Reason("no-cache", "", "the cache is off"),)
-        if not isinstance(job, CompileJob):
+        if not job.recipe:
             return (Reason("inputs", "", "no result is cached for its inputs and options"),)
         past = self.past(job)
         if past is None:

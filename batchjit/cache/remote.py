@@ -21,7 +21,7 @@ import msgspec
 from batchjit.cache import store
 from batchjit.cache.results import READS, RESULTS, Results, merged
 from batchjit.errors import ConfigError
-from batchjit.plan.jobs import Job, PackJob, Result
+from batchjit.plan.jobs.base import Job, Result
 from batchjit.run.runner import Runner
 from batchjit.text import GIB
 from batchjit_workers.protocol import digest
@@ -163,8 +163,7 @@ class Remote:
             done.set()
 
     async def _fetch(self, job: Job) -> bool:
-        # Packing again is quicker than fetching.
-        if isinstance(job, PackJob):
+        if job.trivial:
             return False
         if not self._looking:
             self._last_hit = time.monotonic()
@@ -204,7 +203,7 @@ class Remote:
         return True
 
     def _queue(self, job: Job, fresh: bool) -> None:
-        if self._writing and not isinstance(job, PackJob):
+        if self._writing and not job.trivial:
             key, result = job.key(self._results.known), self._results.known[job]
             if fresh or (key, result.reads) not in self._present:
                 self._uploads.append((key, result, fresh))

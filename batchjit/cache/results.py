@@ -12,7 +12,7 @@ from typing import IO
 import msgspec
 
 from batchjit.cache.store import Store
-from batchjit.plan.jobs import Job, Result
+from batchjit.plan.jobs.base import Job, Result
 from batchjit.snapshot import Inputs
 from batchjit.text import MIB
 from batchjit_workers.protocol import Reads, Reply, digest

@@ -10,9 +10,9 @@ import sys
 from typing import NoReturn
 
 from batchjit import events, options
-from batchjit.control import Background
 from batchjit.errors import BatchjitError, ConfigError, suggest
 from batchjit.reports.terminal import Terminal
+from batchjit.run.control import Background
 from batchjit.session import Session
 
 _BUILD_FLAGS = {options.spelled(name): flag for name, flag in options.FLAGS.items() if flag.help}

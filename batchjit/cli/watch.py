@@ -13,9 +13,9 @@ from typing import NoReturn
 
 import watchfiles
 
-from batchjit.control import Background, Picker
 from batchjit.errors import BatchjitError
-from batchjit.plan.jobs import CompileJob, Job
+from batchjit.plan.jobs.base import Job
+from batchjit.run.control import Background, Picker
 from batchjit.session import Session
 
 _TICK_MILLISECONDS = 100
@@ -96,7 +96,7 @@ class _Watcher:
         sources = inputs.sources() | inputs.globs.keys()
 
         def picks(job: Job) -> bool:
-            if not isinstance(job, CompileJob) or not pipeline:
+            if not job.recipe or not pipeline:
                 return False
             if manifest in changed or job.recipe.source in changed:
                 return True

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from batchjit.cache.results import Results
 from batchjit.output.index import Entry, Image
-from batchjit.plan.jobs import CompileJob, Job, PackJob
+from batchjit.plan.jobs.pack import PackJob
 from batchjit_workers.protocol import Contents
 
 
@@ -16,7 +16,7 @@ def describe(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
     images, problems = [], []
     for arch, maker in zip(job.archs, job.needs, strict=True):
         contents = results.known[maker].contents
-        names = _names(contents, _listed(maker, results), job.expected)
+        names = _names(contents, maker.listed(results.known), job.expected)
         # LTO-IR is not listed when another image can say what it holds.
         if arch.kind != "lto":
             problems += [
@@ -46,12 +46,6 @@ def describe(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
         code_file=job.code_file,
     )
     return entry, problems
-
-
-def _listed(maker: Job, results: Results) -> dict[str, str]:
-    if isinstance(maker, CompileJob):
-        return results.known[maker].contents.lowered
-    return {name: symbol for job in maker.needs for name, symbol in _listed(job, results).items()}
 
 
 def _names(contents: Contents, listed: dict[str, str], expected: Iterable[str]) -> dict[str, str]:

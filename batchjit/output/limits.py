@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from batchjit.events import Diagnostic, label
 from batchjit.output.index import Entry
-from batchjit.plan.jobs import LinkJob, PackJob, Prebuilt
+from batchjit.plan.jobs.pack import PackJob
 
 
 def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
@@ -39,12 +39,8 @@ def _blind(job: PackJob, limits: dict[str, int]) -> Iterator[str]:
             " or lift the limit with `false`"
         )
     elif "spill_bytes" in limits:
-        inputs = (
-            each for maker in job.needs if isinstance(maker, LinkJob) for each in maker.inputs
-        )
-        cubins = {
-            each.name for each in inputs if isinstance(each, Prebuilt) and each.kind == "cubin"
-        }
+        inputs = (each for maker in job.needs for each in maker.prebuilt())
+        cubins = {each.name for each in inputs if each.kind == "cubin"}
         for name in sorted(cubins):
             yield (
                 f"cannot check spill_bytes in {name}, since a cubin does not record its spills;"

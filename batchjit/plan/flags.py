@@ -14,6 +14,7 @@ from batchjit.snapshot import Inputs
 from batchjit.toolchain.installation import Toolchain
 
 STAND_INS = "<std>"
+STAND_INS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "std_headers")
 
 _DEBUG = {"off": (), "lines": ("-lineinfo",), "full": ("-G",)}
 # Options that act on code generation, which the linker does for LTO-IR and PTX.
@@ -44,7 +45,7 @@ def macro_text(value: Value) -> str:
 def of(module: Module, toolchain: Toolchain, inputs: Inputs) -> Flags:
     settings, aliases = module.settings, inputs.view.aliases
     aliases.update(toolchain.installation.headers)
-    aliases[STAND_INS] = os.path.join(os.path.dirname(os.path.dirname(__file__)), "std_headers")
+    aliases[STAND_INS] = STAND_INS_FOLDER
     chosen = (*_DEBUG[settings.debug], *settings.options)
     followed = [
         found.expand(replacement)

@@ -3,7 +3,9 @@
 import os
 import re
 
-from batchjit.plan.jobs import CompileJob, Job
+from batchjit.manifest.load import Module
+from batchjit.plan.flags import STAND_INS_FOLDER
+from batchjit.plan.jobs.base import Recipe
 from batchjit.plan.variants import relative
 from batchjit_workers.protocol import Diagnostic
 
@@ -26,13 +28,14 @@ _HOST_HEADERS = re.compile(
 _HOST_CODE = "NVRTC compiles device code only; put host code under `#ifndef __CUDACC_RTC__`"
 
 
-def for_compile(job: Job, diagnostic: Diagnostic, cuda_major: int) -> str | None:
-    assert isinstance(job, CompileJob)
+def for_compile(
+    module: Module, recipe: Recipe, diagnostic: Diagnostic, cuda_major: int
+) -> str | None:
     message = diagnostic.message
     if diagnostic.severity != "error":
         return None
     if missing := re.search(r'(?:cannot|could not) open source file "([^"]+)"', message):
-        return _missing_header(missing[1], job, cuda_major)
+        return _missing_header(missing[1], module, cuda_major)
     if "is considered a host" in message:
         return 'mark it __device__, or add options = ["-default-device"]; ' + _HOST_CODE
     if "calling a __host__" in message or "requires separate compilation" in message:
@@ -45,14 +48,14 @@ def for_compile(job: Job, diagnostic: Diagnostic, cuda_major: int) -> str | None
         return (
             "in `kernels`, write a template with its arguments, like f<int>, and a variable as &v"
         )
-    return clashing_macro(job, diagnostic)
+    return clashing_macro(recipe, diagnostic)
 
 
-def clashing_macro(job: Job, diagnostic: Diagnostic) -> str | None:
-    if not isinstance(job, CompileJob) or diagnostic.severity != "error":
+def clashing_macro(recipe: Recipe, diagnostic: Diagnostic) -> str | None:
+    if diagnostic.severity != "error":
         return None
     from_toolkit = diagnostic.file.startswith(("<", "__nv_", "/"))
-    for name, _ in job.recipe.macros if from_toolkit else ():
+    for name, _ in recipe.macros if from_toolkit else ():
         if re.search(rf"\b{name}\b", diagnostic.detail):
             return (
                 f"the matrix key `{name}` is passed as a macro, and this header uses that name;"
@@ -61,17 +64,17 @@ def clashing_macro(job: Job, diagnostic: Diagnostic) -> str | None:
     return None
 
 
-def _missing_header(header: str, job: CompileJob, cuda_major: int) -> str | None:
-    if os.path.exists(f"{os.path.dirname(__file__)}/../std_headers/{header}"):
-        return None if job.recipe.stand_ins else "`std_headers = true` provides this header"
+def _missing_header(header: str, module: Module, cuda_major: int) -> str | None:
+    if os.path.exists(f"{STAND_INS_FOLDER}/{header}"):
+        return None if module.settings.std_headers else "`std_headers = true` provides this header"
     if _HOST_HEADERS.fullmatch(header):
         return _HOST_CODE
     for start, wheel in _WHEELS.items():
         if header.startswith(start):
             suffix = "-cu12" if cuda_major == 12 else ""
             return f"this header comes with the toolkit's wheel: pip install {wheel}{suffix}"
-    root = os.path.dirname(job.module.node.file)
-    for folder in job.module.settings.include_dirs:
+    root = os.path.dirname(module.node.file)
+    for folder in module.settings.include_dirs:
         if not folder.package and not os.path.isdir(
             os.path.join(root, relative(folder.path, root))
         ):

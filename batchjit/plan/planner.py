@@ -3,7 +3,8 @@
 import os
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -13,7 +14,10 @@ from batchjit.manifest.document import shown
 from batchjit.manifest.load import Manifest, Module
 from batchjit.options import Options
 from batchjit.plan import flags, variants
-from batchjit.plan.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt, Recipe, key_of
+from batchjit.plan.jobs.base import Job, Prebuilt, Recipe, key_of
+from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.jobs.link import LinkJob
+from batchjit.plan.jobs.pack import PackJob
 from batchjit.snapshot import Inputs
 from batchjit.toolchain import archs
 from batchjit.toolchain.installation import Toolchain
@@ -23,16 +27,27 @@ from batchjit_workers.protocol import IMAGE_KINDS, clean_text, digest
 MAX_COMPILES = 200_000
 MAX_KERNEL_NAMES = 1_000_000
 
+J = TypeVar("J", bound=Job)
+
 
 class Plan(msgspec.Struct, frozen=True):
     # Each job comes after those that it needs.
     jobs: list[Job]
+    # Those of them that compile a source, and those that give a file in the output folder.
+    compiles: list[CompileJob]
     fatbins: list[PackJob]
     # The modules that this build answers for, built or skipped.
     modules: list[Module]
 
-    def compiles(self) -> list[CompileJob]:
-        return [job for job in self.jobs if isinstance(job, CompileJob)]
+
+class _Planned:
+    """What the modules have in common. A job that several of them need is planned once."""
+
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+        self.compiles: dict[str, CompileJob] = {}
+        self.links: dict[Hashable, LinkJob] = {}
+        self.prebuilt: dict[str, Prebuilt] = {}
 
 
 def make(
@@ -45,8 +60,7 @@ def make(
                 f"--module: {shown(manifest.path)} has no module `{name}`; {suggest(name, by_name)}"
             )
     modules = [each for each in manifest.modules if each.name in (options.module or by_name)]
-    plan = Plan([], [], modules)
-    shared: dict[object, Any] = {}
+    planned = _Planned()
     planners = []
     compiles = names = 0
     for module in modules:
@@ -60,20 +74,21 @@ def make(
         compiles += module.matrix.size() * sources.least() * parses
         names += module.matrix.size() * sum(kernel.matrix.size() for kernel in module.kernels)
         _check_size(module, compiles, names)
-        planner = _Planner(plan, shared, module, targets, toolchain, inputs)
+        planner = _Planner(planned, module, targets, toolchain, inputs)
         planners.append((planner, module, sources))
+    fatbins = []
     for planner, module, sources in planners:
         for variant in variants.expand(module, sources):
-            planner.add(variant)
-            _check_size(module, planner.compiles(), 0)
+            fatbins.append(planner.add(variant))
+            _check_size(module, len(planned.compiles), 0)
 
     # Names that differ only in case would be one file once unpacked on some systems.
-    uses = Counter(job.file.lower() for job in plan.fatbins)
+    uses = Counter(job.file.lower() for job in fatbins)
     alike = Counter(name.lower() for name in by_name)
-    for job in plan.fatbins:
+    for job in fatbins:
         if uses[job.file.lower()] > 1 or alike[job.module.name.lower()] > 1:
             job.file = variants.file_stem(job.module.name, job.variant, clashes=True) + ".fatbin"
-    return plan
+    return Plan(planned.jobs, list(planned.compiles.values()), fatbins, modules)
 
 
 def _check_size(module: Module, compiles: int, names: int) -> None:
@@ -102,14 +117,13 @@ class _Planner:
 
     def __init__(
         self,
-        plan: Plan,
-        shared: dict[object, Any],
+        planned: _Planned,
         module: Module,
         targets: list[Arch],
         toolchain: Toolchain,
         inputs: Inputs,
     ) -> None:
-        self._plan, self._shared, self._module = plan, shared, module
+        self._planned, self._module = planned, module
         self._targets, self._toolchain, self._inputs = tuple(targets), toolchain, inputs
         self._flags = flags.of(module, toolchain, inputs)
         self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
@@ -125,16 +139,13 @@ class _Planner:
                     " without a suffix, and no higher than the lowest of `archs`"
                 )
 
-    def compiles(self) -> int:
-        count: int = self._shared.get("compiles", 0)
-        return count
-
-    def _new(self, kind: type[Any], variant: variants.Variant, **fields: Any) -> Any:
-        job = kind(id=len(self._plan.jobs), module=self._module, variant=variant.texts, **fields)
-        self._plan.jobs.append(job)
+    def _new(self, kind: type[J], variant: variants.Variant, **fields: Any) -> J:
+        jobs = self._planned.jobs
+        job = kind(id=len(jobs), module=self._module, variant=variant.texts, **fields)
+        jobs.append(job)
         return job
 
-    def add(self, variant: variants.Variant) -> None:
+    def add(self, variant: variants.Variant) -> PackJob:
         module = self._module
         names = variant.sources + ([self._inline] if self._inline else [])
         compiled = [name for name in names if not variants.link_kind(name)]
@@ -170,7 +181,7 @@ class _Planner:
                 for name in names
             ]
             images.append(self._link(variant, arch, (*inputs, *self._libraries)))
-        if settings.link_options and not any(isinstance(job, LinkJob) for job in images):
+        if settings.link_options and not any(job.kind == "link" for job in images):
             own = module.node.value.get("link_options")
             if own:
                 module.node.child("link_options").fail(
@@ -179,7 +190,7 @@ class _Planner:
 
         stem = variants.file_stem(module.name, variant.texts)
         default = "balance" if self._toolchain.installation.major > 12 else "speed"
-        fatbin = self._new(
+        return self._new(
             PackJob,
             variant,
             needs=tuple(images),
@@ -190,7 +201,6 @@ class _Planner:
             expected=listed.get(None, ()),
             code_file=self._inline if self._flags.debug else None,
         )
-        self._plan.fatbins.append(fatbin)
 
     def _check_linkable(self, arch: Arch, names: list[str]) -> None:
         kinds = {name: variants.link_kind(name) for name in names}
@@ -235,30 +245,28 @@ class _Planner:
             folder=os.path.realpath(self._inputs.view.root) if self._flags.real_paths else None,
         )
         key = key_of(CompileJob.kind, recipe)
-        if key not in self._shared:
-            self._shared["compiles"] = self.compiles() + 1
-            self._shared[key] = self._new(
+        compiles = self._planned.compiles
+        if key not in compiles:
+            compiles[key] = self._new(
                 CompileJob, variant, arch=arch, recipe=recipe, recipe_key=key, text=text
             )
-        job: CompileJob = self._shared[key]
-        return job
+        return compiles[key]
 
     def _link(
         self, variant: variants.Variant, arch: Arch, inputs: tuple[CompileJob | Prebuilt, ...]
     ) -> LinkJob:
-        key = (arch, inputs, self._flags.link)
-        if key not in self._shared:
-            self._shared[key] = self._new(
+        key, links = (arch, inputs, self._flags.link), self._planned.links
+        if key not in links:
+            links[key] = self._new(
                 LinkJob,
                 variant,
                 arch=arch,
-                needs=tuple(each for each in inputs if isinstance(each, CompileJob)),
+                needs=tuple(each for each in inputs if not isinstance(each, Prebuilt)),
                 compiler=self._toolchain.identity,
                 inputs=inputs,
                 options=self._flags.link,
             )
-        job: LinkJob = self._shared[key]
-        return job
+        return links[key]
 
     def _text(self, name: str) -> tuple[bytes, str]:
         if name not in self._texts:
@@ -283,13 +291,13 @@ class _Planner:
         return data
 
     def _prebuilt(self, name: str, label: str | None = None) -> Prebuilt:
-        if ("prebuilt", name) not in self._shared:
+        prebuilt = self._planned.prebuilt
+        if name not in prebuilt:
             kind, data = variants.link_kind(name), self._read(name, binary=True)
             assert kind
             data = clean_text(data) if kind == "ptx" else data
-            self._shared["prebuilt", name] = Prebuilt(label or name, kind, data, digest(data))
-        found: Prebuilt = self._shared["prebuilt", name]
-        return found
+            prebuilt[name] = Prebuilt(label or name, kind, data, digest(data))
+        return prebuilt[name]
 
     def _library(self, number: int) -> Prebuilt:
         node = self._module.libraries[number]

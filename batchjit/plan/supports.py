@@ -1,13 +1,12 @@
 """`supports`: a module must load on the GPUs, and with the driver, that its users have."""
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec.structs import replace
 
 from batchjit.events import Diagnostic
-from batchjit.plan.jobs import Job, LinkJob, PackJob, Prebuilt
+from batchjit.plan.jobs.pack import PackJob
 from batchjit.toolchain import compatibility
 from batchjit.toolchain.compatibility import GPUS, Fatbin, Need, Version, show
 from batchjit.toolchain.installation import Toolchain
@@ -20,8 +19,10 @@ def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
     distinct: dict[tuple[str, Fatbin], PackJob] = {}
     for job in fatbins:
         if job.module.settings.supports:
-            versions = (_ptx_version(maker, toolchain) for maker in job.needs)
-            images = tuple(zip(job.archs, versions, strict=True))
+            images = tuple(
+                (arch, maker.ptx_version(toolchain) if arch.kind == "compute" else None)
+                for arch, maker in zip(job.archs, job.needs, strict=True)
+            )
             fatbin = Fatbin(images, toolchain.installation.major, job.compress)
             distinct.setdefault((job.module.name, fatbin), job)
 
@@ -38,19 +39,6 @@ def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
             problem = job.problem(f"module `{name}` {text}", node, severity=severity)
             found.setdefault(problem.message, replace(problem, variant={}))
     return list(found.values())
-
-
-def _ptx_version(maker: Job, toolchain: Toolchain) -> Version | None:
-    if not maker.arch or maker.arch.kind != "compute":
-        return None
-    if not isinstance(maker, LinkJob):
-        return compatibility.ptx_written_by(toolchain.abilities.nvrtc)
-    # A lone PTX file is packed as it is.
-    first = maker.inputs[0]
-    text = first.data if isinstance(first, Prebuilt) and first.kind == "ptx" else b""
-    if own := re.search(rb"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})", text, re.MULTILINE):
-        return int(own[1]), int(own[2])
-    return compatibility.ptx_written_by(toolchain.abilities.nvjitlink)
 
 
 def _on_gpus(fatbin: Fatbin, gpus: list[int], driver: Version | None) -> Iterator[Finding]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from batchjit.cache.results import Results
-from batchjit.control import Control, Picker
-from batchjit.plan.jobs import Job
+from batchjit.plan.jobs.base import Job
+from batchjit.run.control import Control, Picker
 from batchjit.run.hosts.local import LocalHost
 from batchjit.run.runner import Runner
 from batchjit.run.scheduler import Scheduler

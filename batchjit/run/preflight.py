@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from batchjit.errors import ConfigError
-from batchjit.plan.jobs import CompileJob, Job, LinkJob, Prebuilt
+from batchjit.plan.jobs.base import Job
 from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Reply, Request
@@ -26,32 +26,20 @@ def check(
     warn: Callable[[str], None],
 ) -> None:
     users: dict[str, Job] = {}
-    for options, user in {j.recipe.options: j for j in jobs if isinstance(j, CompileJob)}.items():
+    for options, user in {job.nvrtc_options(): job for job in jobs}.items():
         users.update(dict.fromkeys(options, user))
-    links = [job for job in jobs if isinstance(job, LinkJob)]
-    users.update({f"-arch={job.arch}": job for job in links})
     if users:
-        reply = ask(protocol.CheckOptions(tuple(users)))
-        for refusal in reply.diagnostics:
+        for refusal in ask(protocol.CheckOptions(tuple(users))).diagnostics:
             if refusal.detail not in users:
                 raise ConfigError(refusal.message)
             _refuse(refusal.detail, refusal.message, users[refusal.detail], toolchain)
 
-    abilities = toolchain.abilities
-    if any(job.needs for job in links) and abilities.nvrtc > abilities.nvjitlink:
-        versions = toolchain.versions()
-        raise ConfigError(
-            f"NVRTC {versions['nvrtc']} is newer than nvJitLink {versions['nvjitlink']}, which"
-            f" cannot link its code; run: {install_command(['nvjitlink'], versions['nvrtc'])}"
-        )
-    checked = set()
-    for job in links:
-        given = tuple(each for each in job.inputs if isinstance(each, Prebuilt))
-        if (given or job.options) and (job.arch, given, job.options) not in checked:
-            checked.add((job.arch, given, job.options))
-            inputs = tuple(protocol.LinkInput(each.name, each.kind, each.data) for each in given)
-            link = protocol.Link(inputs, str(job.arch), job.options)
-            for problem in ask(protocol.CheckLink(link, len(job.inputs) == 1)).diagnostics:
+    tried = set()
+    for job in jobs:
+        trial = job.trial(toolchain)
+        if trial and trial.key not in tried:
+            tried.add(trial.key)
+            for problem in ask(trial.request).diagnostics:
                 if problem.severity == "error":
                     job.module.node.fail(problem.message)
                 warn(problem.message)

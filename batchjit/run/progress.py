@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 
 from batchjit import events
-from batchjit.plan import hints
-from batchjit.plan.jobs import CompileJob, Job, Result
+from batchjit.plan.jobs.base import Job, Result
 from batchjit.plan.variants import inline_name
 from batchjit.snapshot import Inputs
+from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Diagnostic, Reply
 
 
@@ -19,7 +19,7 @@ class Progress:
         self.compiled = self.linked = self.cached_compiles = self.failed = 0
         self.first_error: str | None = None
         self.inputs = Inputs("")
-        self.cuda_major = 13
+        self.toolchain: Toolchain | None = None
         self.explain: Callable[[Job], tuple[events.Reason, ...]] | None = None
         self._started = time.monotonic()
         self._counted: set[str] = set()
@@ -37,8 +37,8 @@ class Progress:
 
     def cached(self, job: Job, result: Result) -> None:
         # A build that starts over finds its own results in the cache.
-        if isinstance(job, CompileJob) and job.recipe_key not in self._counted:
-            self._counted.add(job.recipe_key)
+        if job.recipe and job.key({}) not in self._counted:
+            self._counted.add(job.key({}))
             self.cached_compiles += 1
         for diagnostic in result.diagnostics:
             self.diagnose(job, diagnostic)
@@ -52,8 +52,8 @@ class Progress:
         started: float,
         pch: tuple[bool, int | None, int] | None,
     ) -> None:
-        if isinstance(job, CompileJob):
-            self._counted.add(job.recipe_key)
+        if job.recipe:
+            self._counted.add(job.key({}))
             self.compiled += 1
         self.linked += job.kind == "link"
         self.failed += not reply.ok
@@ -64,8 +64,7 @@ class Progress:
             diagnostics += (Diagnostic("error", f"the {job.kind} failed, and gave no reason"),)
         for diagnostic in diagnostics:
             self.diagnose(job, diagnostic)
-            # A hundred more errors follow from this one, and would bury its hint.
-            if hints.clashing_macro(job, diagnostic):
+            if job.buries_the_rest(diagnostic):
                 break
         self.emit(
             events.JobDone(
@@ -85,7 +84,6 @@ class Progress:
 
     def diagnose(self, job: Job, diagnostic: Diagnostic) -> None:
         file, line = self._place(job, diagnostic.file, diagnostic.line)
-        compiling = isinstance(job, CompileJob)
         self.report(
             events.Diagnostic(
                 severity=diagnostic.severity,
@@ -93,7 +91,7 @@ class Progress:
                 file=file,
                 line=line,
                 detail=diagnostic.detail,
-                hint=hints.for_compile(job, diagnostic, self.cuda_major) if compiling else None,
+                hint=job.hint(diagnostic, self.toolchain) if self.toolchain else None,
                 module=job.module.name,
                 variant=job.variant,
                 arch=str(job.arch) if job.arch else None,

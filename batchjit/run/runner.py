@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from batchjit.cache.history import History
 from batchjit.cache.results import Results
-from batchjit.plan.jobs import CompileJob, Job, LinkJob, PackJob, Prebuilt
+from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
 from batchjit.run.pch.groups import Family
@@ -58,7 +58,7 @@ class Runner:
 
     def reuse(self, job: Job) -> bool:
         # Compiles were looked up before the scheduler started. The rest had no key until now.
-        if isinstance(job, CompileJob) or not (self._results.find(job) and self._results.hold(job)):
+        if job.recipe or not (self._results.find(job) and self._results.hold(job)):
             return False
         self.count_as_cached(job)
         self.on_known(job, False)
@@ -88,14 +88,14 @@ class Runner:
     def start(self, job: Job, lane: Lane) -> Callable[[], Awaitable[bool]]:
         assert isinstance(lane.machine, Host)
         use = None
-        if isinstance(job, CompileJob):
-            use = self._pchs.begin(job, self._family[job], lane.machine)
+        if family := self._family.get(job):
+            use = self._pchs.begin(job, family, lane.machine)
         return functools.partial(self._run, job, lane.machine, lane.number, use)
 
     async def _run(self, job: Job, host: Host, lane: int, use: Use | None) -> bool:
         self._progress.starting(job)
         started = time.monotonic()
-        request, creation = self._request(job), None
+        request, creation = job.request(self._results, self._inputs.view), None
         if use and use.prefix.create:
             use, creation = await self._create_pch(host, request, use)
         try:
@@ -108,16 +108,15 @@ class Runner:
         use = use if reply.pch else None
 
         lists: list[Reads | str] = []
-        if isinstance(job, CompileJob):
+        if job.recipe:
             lists = [reply.reads]
             if use:
                 reply, lists = self._with_pch(reply, use)
             for name in self._inputs.differences(reply.reads):
                 self.strays[name] = host
-            if reply.peak_bytes:
-                self._history.measure(job, reply.seconds, reply.peak_bytes)
+            self._history.measure(job, reply.seconds, reply.peak_bytes)
         if reply.ok:
-            keep = not reply.volatile and (self._traced or not isinstance(job, CompileJob))
+            keep = not reply.volatile and (self._traced or not job.recipe)
             result = self._results.record(job, reply, lists, keep=keep)
             for list_digest in result.reads:
                 if not self._results.is_current(list_digest):
@@ -178,38 +177,3 @@ class Runner:
                 lives -= 1
                 if not lives:
                     raise
-
-    def _request(self, job: Job) -> Request:
-        if isinstance(job, CompileJob):
-            recipe = job.recipe
-            # With one seed for all, two sources' anonymous namespaces would get the same name.
-            # The arch is left out, so that a kernel has one symbol in all its images.
-            defines = [option for option in recipe.options if option.startswith("-D")]
-            seed = protocol.digest(repr((recipe.source, recipe.macros, defines)).encode())
-            return Compile(
-                name=recipe.source,
-                text=job.text,
-                options=recipe.options,
-                macros=recipe.macros,
-                expressions=recipe.expressions,
-                seed=int(seed[:8], 16),
-                output=recipe.output,
-                view=self._inputs.view,
-                real_paths=recipe.folder is not None,
-                stand_ins=recipe.stand_ins,
-                list_ltoir_kernels=recipe.list_ltoir_kernels,
-            )
-        if isinstance(job, LinkJob):
-            inputs = tuple(map(self._link_input, job.inputs))
-            listed = job.listed_symbols(self._results.known)
-            return protocol.Link(inputs, str(job.arch), job.options, listed)
-        assert isinstance(job, PackJob)
-        images = zip(map(str, job.archs), map(self._results.data, job.needs), strict=True)
-        return protocol.Pack(tuple(images), job.compress)
-
-    def _link_input(self, each: CompileJob | Prebuilt) -> protocol.LinkInput:
-        if isinstance(each, Prebuilt):
-            return protocol.LinkInput(each.name, each.kind, each.data)
-        spills = self._results.known[each].contents.spills
-        data = self._results.data(each)
-        return protocol.LinkInput(each.recipe.source, each.recipe.output, data, spills)

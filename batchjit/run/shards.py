@@ -2,8 +2,8 @@
 
 import math
 
-from batchjit.cache.history import guess_seconds
-from batchjit.plan.jobs import CompileJob, Job, LinkJob
+from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.planner import Plan
 from batchjit.run.pch import groups
 from batchjit.snapshot import Inputs
@@ -14,8 +14,8 @@ _PCH_SHARE = 0.25
 _SMALLEST_PIECE = 16
 
 
-def select(plan: Plan, inputs: Inputs, shard: int, count: int) -> list[Job]:
-    families = groups.families(plan.compiles(), inputs)
+def select(plan: Plan, inputs: Inputs, shard: int, count: int) -> Plan:
+    families = groups.families(plan.compiles, inputs)
     shared = [
         [job for family in group.families for job in family.jobs]
         for group in groups.form(families, lambda group: None, singles=False)
@@ -23,9 +23,9 @@ def select(plan: Plan, inputs: Inputs, shard: int, count: int) -> list[Job]:
     alone = [[job] for family in families if not family.group for job in family.jobs]
     fair = sum(map(_cost, shared + alone)) / count
     units = alone
-    for jobs in shared:
-        pieces = max(1, min(math.ceil(_cost(jobs) / fair), len(jobs) // _SMALLEST_PIECE))
-        units += [jobs[number::pieces] for number in range(pieces)]
+    for group in shared:
+        pieces = max(1, min(math.ceil(_cost(group) / fair), len(group) // _SMALLEST_PIECE))
+        units += [group[number::pieces] for number in range(pieces)]
 
     loads = [0.0] * count
     chosen: set[Job] = set()
@@ -34,13 +34,14 @@ def select(plan: Plan, inputs: Inputs, shard: int, count: int) -> list[Job]:
         loads[lightest] += _cost(unit)
         if lightest == shard - 1:
             chosen.update(unit)
-    return [
+    jobs = [
         job
         for job in plan.jobs
-        if job in chosen
-        or (isinstance(job, LinkJob) and job.needs and chosen.issuperset(job.needs))
+        if job in chosen or (job.needs and not job.trivial and chosen.issuperset(job.needs))
     ]
+    return Plan(jobs, [job for job in plan.compiles if job in chosen], [], plan.modules)
 
 
 def _cost(jobs: list[CompileJob]) -> float:
-    return guess_seconds(jobs[0]) + _PCH_SHARE * sum(map(guess_seconds, jobs[1:]))
+    first, *others = (job.estimate().seconds for job in jobs)
+    return first + _PCH_SHARE * sum(others)

@@ -1,6 +1,6 @@
 """The interface between a build and a machine that runs its jobs."""
 
-from batchjit.plan.jobs import Job
+from batchjit.plan.jobs.base import Job
 from batchjit.run.scheduler import Machine
 from batchjit_workers.protocol import Reply, Request
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 
 import anyio
 
-from batchjit.plan.jobs import Job
+from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts import capacity
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import ForkServer, WorkerDied, take_reply

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 
 from batchjit import headers
 from batchjit.manifest.settings import PRE_INCLUDE
-from batchjit.plan.jobs import CompileJob, key_of
+from batchjit.plan.jobs.base import key_of
+from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.pch import scan
 from batchjit.snapshot import Inputs
 from batchjit.text import KIB

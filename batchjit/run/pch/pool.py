@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from batchjit.events import PchSummary
-from batchjit.plan.jobs import CompileJob
+from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.host import Host
 from batchjit.run.pch import groups
 from batchjit.run.pch.groups import Family, Group
@@ -107,7 +107,7 @@ class PchPool:
             return Rank.FILLER if busy else Rank.NORMAL, "plain"
         return Rank.FILLER if holders else Rank.URGENT, "create"
 
-    def begin(self, job: CompileJob, family: Family, host: Host) -> Use | None:
+    def begin(self, job: Job, family: Family, host: Host) -> Use | None:
         choice = self.choose(family, host)
         family.waiting -= 1
         group = family.group

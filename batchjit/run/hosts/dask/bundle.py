@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from batchjit import headers
 from batchjit.errors import ConfigError
 from batchjit.manifest.settings import PRE_INCLUDE
-from batchjit.plan.jobs import CompileJob
+from batchjit.plan.jobs.compile import CompileJob
 from batchjit.snapshot import Inputs
 from batchjit.text import GIB, MIB, show_size
 from batchjit_workers.protocol import digest, read_file

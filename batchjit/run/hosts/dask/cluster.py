@@ -1,6 +1,6 @@
 """Run jobs on a Dask cluster. Each Dask worker is a host, with a lane for each of its threads.
 
-The scheduler picks the host, because it knows where the PCHs are. To Dask that is only a preference:
+The scheduler picks the host, because it knows where the PCHs are. Dask need not obey:
 if the host is lost, Dask runs the job elsewhere, where it compiles without the PCH.
 """
 
@@ -15,7 +15,8 @@ import anyio
 import msgspec
 
 from batchjit.errors import BuildError, ConfigError
-from batchjit.plan.jobs import KEY_VERSION, CompileJob, Job, PackJob
+from batchjit.plan.jobs.base import KEY_VERSION, Job
+from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.hosts.dask.bundle import Bundle
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
@@ -40,8 +41,7 @@ _EMPTY_SECONDS = 600
 
 
 def _stays_local(job: Job) -> bool:
-    """Packing is quicker than a round trip, and debug info records this machine's paths."""
-    return isinstance(job, PackJob) or (isinstance(job, CompileJob) and bool(job.recipe.folder))
+    return not job.travels()
 
 
 class Node(Host):

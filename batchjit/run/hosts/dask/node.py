@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import distributed
 import msgspec
 
-from batchjit.plan.jobs import KEY_VERSION
+from batchjit.plan.jobs.base import KEY_VERSION
 from batchjit.run.hosts import capacity
 from batchjit.run.hosts.local import LocalHost
 from batchjit.run.hosts.server import ForkServer, WorkerDied

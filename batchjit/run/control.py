@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from batchjit.plan.jobs import Job
+from batchjit.plan.jobs.base import Job
 
 Picker = Callable[[Job], bool]
 

@@ -1,0 +1,172 @@
+"""What every job has, and what goes into cache keys."""
+
+from collections.abc import Hashable, Mapping
+from typing import ClassVar, Literal, NamedTuple, Protocol
+
+import msgspec
+
+from batchjit import events
+from batchjit.manifest.document import Node
+from batchjit.manifest.load import Module
+from batchjit.toolchain.compatibility import Version
+from batchjit.toolchain.installation import Toolchain
+from batchjit_workers.arch import Arch
+from batchjit_workers.protocol import (
+    Contents,
+    Diagnostic,
+    ImageKind,
+    InputKind,
+    Request,
+    View,
+    digest,
+)
+
+# Raise this whenever the same recipe would give another result, or one read differently.
+KEY_VERSION = 1
+
+
+def key_of(*fields: object) -> str:
+    # MessagePack delimits each field, and labels those of a struct.
+    return digest(msgspec.msgpack.encode((KEY_VERSION, *fields)))
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """All that decides a compile, but for its headers. Keys and --explain both come from it."""
+
+    compiler: str
+    source: str
+    source_digest: str
+    output: ImageKind
+    options: tuple[str, ...]
+    macros: tuple[tuple[str, str], ...]
+    expressions: tuple[str, ...]
+    stand_ins: str | None
+    list_ltoir_kernels: bool
+    # The project's folder, where it reaches the output.
+    folder: str | None
+
+
+class Result(msgspec.Struct, frozen=True, omit_defaults=True):
+    digest: str
+    size: int
+    contents: Contents = Contents()
+    diagnostics: tuple[Diagnostic, ...] = ()
+    # For a compile: the digests of its stored lists of reads, its PCH's and its own.
+    reads: tuple[str, ...] = ()
+
+
+class Prebuilt(msgspec.Struct, frozen=True, eq=False):
+    """A link input that the user made."""
+
+    name: str
+    kind: InputKind
+    data: bytes
+    digest: str
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    memory: int
+
+
+class Trial(NamedTuple):
+    """A request whose errors are the manifest's. Of those with one key, one is made."""
+
+    key: Hashable
+    request: Request
+
+
+Known = Mapping["Job", Result]
+
+
+class Finished(Protocol):
+    """The jobs that are done."""
+
+    @property
+    def known(self) -> Known: ...
+
+    def data(self, job: "Job") -> bytes: ...
+
+
+class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
+    """A new kind gives `kind`, `key`, `request` and `estimate`. The rest have defaults."""
+
+    kind: ClassVar[events.JobKind]
+    # Whether running it takes less time than asking another machine for its result.
+    trivial: ClassVar[bool] = False
+
+    id: int
+    # The first variant that needs the job.
+    module: Module
+    variant: dict[str, str]
+    arch: Arch | None = None
+    needs: tuple["Job", ...] = ()
+    # A job that compiles a source has one. It needs no other job, and reads headers.
+    recipe: Recipe | None = None
+
+    def key(self, known: Known) -> str:
+        """Its name in the cache, which covers all that is known before it runs."""
+        raise NotImplementedError
+
+    def request(self, finished: Finished, view: View) -> Request:
+        """What a worker must do, once the jobs that this one needs are finished."""
+        raise NotImplementedError
+
+    def estimate(self) -> Estimate:
+        """A guess from the plan alone, for use until the job has been measured."""
+        raise NotImplementedError
+
+    def travels(self) -> bool:
+        """Whether it should run on a cluster, if there is one."""
+        return not self.trivial
+
+    def nvrtc_options(self) -> tuple[str, ...]:
+        """The options that NVRTC must know, or else the build stops before it compiles."""
+        return ()
+
+    def trial(self, toolchain: Toolchain) -> Trial | None:
+        """What else to ask before anything is compiled."""
+        return None
+
+    def listed(self, known: Known) -> dict[str, str]:
+        """The symbol of each name in `kernels` that its image should hold."""
+        return {name: symbol for job in self.needs for name, symbol in job.listed(known).items()}
+
+    def prebuilt(self) -> tuple[Prebuilt, ...]:
+        return ()
+
+    def ptx_version(self, toolchain: Toolchain) -> Version | None:
+        """The version of the PTX that it would write, if its arch is a compute_XX."""
+        return None
+
+    def hint(self, diagnostic: Diagnostic, toolchain: Toolchain) -> str | None:
+        return None
+
+    def buries_the_rest(self, diagnostic: Diagnostic) -> bool:
+        """Whether the errors after this one only follow from it, and would hide its hint."""
+        return False
+
+    def subject(self) -> tuple[int, events.JobKind, str, dict[str, str], str | None, str | None]:
+        """The leading fields of an event about this job."""
+        source = self.recipe.source if self.recipe else None
+        arch = str(self.arch) if self.arch else None
+        return self.id, self.kind, self.module.name, self.variant, arch, source
+
+    def problem(
+        self,
+        message: str,
+        node: Node,
+        arch: str | None = None,
+        severity: Literal["error", "warning"] = "error",
+    ) -> events.Diagnostic:
+        """What a check has to say of this job, placed at a key of the manifest."""
+        return events.Diagnostic(
+            severity,
+            message,
+            file=node.file,
+            line=node.line() or None,
+            module=self.module.name,
+            variant=self.variant,
+            arch=arch,
+            job=self.id,
+        )

@@ -1,0 +1,64 @@
+"""One source, variant and arch, compiled by NVRTC."""
+
+from batchjit.plan import hints
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe
+from batchjit.text import MIB
+from batchjit.toolchain.compatibility import Version, ptx_written_by
+from batchjit.toolchain.installation import Toolchain
+from batchjit_workers.protocol import Compile, Diagnostic, View, digest
+
+# Room for a CUTLASS kernel, until the source's first compile tells the truth.
+_WITH_HEADERS = Estimate(1.0, 768 * MIB)
+_WITHOUT_HEADERS = Estimate(0.05, 160 * MIB)
+
+
+class CompileJob(Job, eq=False, kw_only=True):
+    kind = "compile"
+    recipe: Recipe
+    recipe_key: str
+    text: bytes
+
+    def key(self, known: Known) -> str:
+        return self.recipe_key
+
+    def request(self, finished: Finished, view: View) -> Compile:
+        recipe = self.recipe
+        # With one seed for all, two sources' anonymous namespaces would get the same name.
+        # The arch is left out, so that a kernel has one symbol in all its images.
+        defines = [option for option in recipe.options if option.startswith("-D")]
+        seed = digest(repr((recipe.source, recipe.macros, defines)).encode())
+        return Compile(
+            name=recipe.source,
+            text=self.text,
+            options=recipe.options,
+            macros=recipe.macros,
+            expressions=recipe.expressions,
+            seed=int(seed[:8], 16),
+            output=recipe.output,
+            view=view,
+            real_paths=recipe.folder is not None,
+            stand_ins=recipe.stand_ins,
+            list_ltoir_kernels=recipe.list_ltoir_kernels,
+        )
+
+    def estimate(self) -> Estimate:
+        return _WITH_HEADERS if b"include" in self.text else _WITHOUT_HEADERS
+
+    def travels(self) -> bool:
+        # Debug info records this machine's paths.
+        return self.recipe.folder is None
+
+    def nvrtc_options(self) -> tuple[str, ...]:
+        return self.recipe.options
+
+    def listed(self, known: Known) -> dict[str, str]:
+        return known[self].contents.lowered
+
+    def ptx_version(self, toolchain: Toolchain) -> Version:
+        return ptx_written_by(toolchain.abilities.nvrtc)
+
+    def hint(self, diagnostic: Diagnostic, toolchain: Toolchain) -> str | None:
+        return hints.for_compile(self.module, self.recipe, diagnostic, toolchain.installation.major)
+
+    def buries_the_rest(self, diagnostic: Diagnostic) -> bool:
+        return hints.clashing_macro(self.recipe, diagnostic) is not None

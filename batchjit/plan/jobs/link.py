@@ -1,0 +1,74 @@
+"""Several inputs, linked into one arch's image by nvJitLink."""
+
+import re
+
+from batchjit.errors import ConfigError
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, Trial, key_of
+from batchjit.plan.jobs.compile import CompileJob
+from batchjit.text import MIB
+from batchjit.toolchain.compatibility import Version, ptx_written_by
+from batchjit.toolchain.installation import Toolchain, install_command
+from batchjit_workers.protocol import CheckLink, Link, LinkInput, View
+
+
+class LinkJob(Job, eq=False, kw_only=True):
+    kind = "link"
+    compiler: str
+    inputs: tuple[CompileJob | Prebuilt, ...]
+    options: tuple[str, ...]
+
+    def _listed_symbols(self, known: Known) -> tuple[str, ...] | None:
+        """None if there is no C++ source to say which symbols the listed names stand for."""
+        lowered = [job.listed(known) for job in self.needs]
+        return tuple(symbol for each in lowered for symbol in each.values()) if lowered else None
+
+    def key(self, known: Known) -> str:
+        inputs = [
+            (each.name, each.kind, each.digest)
+            if isinstance(each, Prebuilt)
+            else (each.recipe.source, each.recipe.output, known[each].digest)
+            for each in self.inputs
+        ]
+        listed = self._listed_symbols(known)
+        return key_of(self.kind, self.compiler, str(self.arch), self.options, inputs, listed)
+
+    def request(self, finished: Finished, view: View) -> Link:
+        def given(each: CompileJob | Prebuilt) -> LinkInput:
+            if isinstance(each, Prebuilt):
+                return LinkInput(each.name, each.kind, each.data)
+            spills = finished.known[each].contents.spills
+            return LinkInput(each.recipe.source, each.recipe.output, finished.data(each), spills)
+
+        listed = self._listed_symbols(finished.known)
+        return Link(tuple(map(given, self.inputs)), str(self.arch), self.options, listed)
+
+    def estimate(self) -> Estimate:
+        return Estimate(0.2, 256 * MIB)
+
+    def nvrtc_options(self) -> tuple[str, ...]:
+        # nvJitLink cannot be asked which archs it has, and they are NVRTC's.
+        return (f"-arch={self.arch}",)
+
+    def trial(self, toolchain: Toolchain) -> Trial | None:
+        if self.needs and toolchain.abilities.nvrtc > toolchain.abilities.nvjitlink:
+            versions = toolchain.versions()
+            raise ConfigError(
+                f"NVRTC {versions['nvrtc']} is newer than nvJitLink {versions['nvjitlink']}, which"
+                f" cannot link its code; run: {install_command(['nvjitlink'], versions['nvrtc'])}"
+            )
+        given = self.prebuilt()
+        if not given and not self.options:
+            return None
+        inputs = tuple(LinkInput(each.name, each.kind, each.data) for each in given)
+        request = CheckLink(Link(inputs, str(self.arch), self.options), len(self.inputs) == 1)
+        return Trial((self.arch, given, self.options), request)
+
+    def prebuilt(self) -> tuple[Prebuilt, ...]:
+        return tuple(each for each in self.inputs if isinstance(each, Prebuilt))
+
+    def ptx_version(self, toolchain: Toolchain) -> Version:
+        # A lone PTX file is packed as it is.
+        text = next((each.data for each in self.prebuilt() if each.kind == "ptx"), b"")
+        if own := re.search(rb"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})", text, re.MULTILINE):
+            return int(own[1]), int(own[2])
+        return ptx_written_by(toolchain.abilities.nvjitlink)

@@ -1,0 +1,33 @@
+"""One variant's images, packed into a fatbin by nvFatbin."""
+
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, key_of
+from batchjit.text import MIB
+from batchjit_workers.arch import Arch
+from batchjit_workers.protocol import Pack, View
+
+_ESTIMATE = Estimate(0.001, 64 * MIB)
+
+
+class PackJob(Job, eq=False, kw_only=True):
+    """`needs` gives the image of each of `archs`."""
+
+    kind = "fatbin"
+    trivial = True
+    compiler: str
+    archs: tuple[Arch, ...]
+    compress: str
+    file: str
+    # Listed names that no C++ source could be asked for, so the image must have them by name.
+    expected: tuple[str, ...] = ()
+    code_file: str | None = None
+
+    def key(self, known: Known) -> str:
+        images = [known[job].digest for job in self.needs]
+        return key_of(self.kind, self.compiler, self.archs, self.compress, images)
+
+    def request(self, finished: Finished, view: View) -> Pack:
+        images = zip(map(str, self.archs), map(finished.data, self.needs), strict=True)
+        return Pack(tuple(images), self.compress)
+
+    def estimate(self) -> Estimate:
+        return _ESTIMATE
