@@ -33,9 +33,9 @@ class Pipeline:
     ) -> None:
         self._session, self._manifest = session, manifest
         self._progress, self._control = progress, control
-        self._options, self._inputs = session.options, session.inputs
-        self._out = self._inputs.out = self._options.out or manifest.out
-        self.results = Results(session.store, self._inputs)
+        self._options, self._snapshot = session.options, session.snapshot
+        self._out = self._snapshot.out = self._options.out or manifest.out
+        self.results = Results(session.store, self._snapshot)
         # What was built, even if a check then failed it.
         self.index: Index | None = None
 
@@ -48,14 +48,14 @@ class Pipeline:
         self._toolchain = self._session.toolchain(options.cuda or self._manifest.cuda)
         progress.toolchain = self._toolchain
         self._plan = plan.make(
-            self._manifest, options, self._toolchain, self._inputs, progress.emit
+            self._manifest, options, self._toolchain, self._snapshot, progress.emit
         )
         if any(module.settings.supports for module in self._plan.modules):
             from batchjit.plan import supports
 
             self._report(supports.check(self._plan.fatbins, self._toolchain))
         if options.explain:
-            progress.explain = lambda job: self.history.explain(job, self.results, self._inputs)
+            progress.explain = lambda job: self.history.explain(job, self.results, self._snapshot)
 
         with contextlib.ExitStack() as stack:
             stack.callback(self.results.spool.close)
@@ -63,7 +63,7 @@ class Pipeline:
             if options.shard:
                 from batchjit.run import shards
 
-                jobs = shards.select(self._plan, self._inputs, *options.shard).jobs
+                jobs = shards.select(self._plan, self._snapshot, *options.shard).jobs
             else:
                 if not options.dry_run:
                     lock = outputs.locked(self._out, progress.notice, self._control.check)
@@ -112,7 +112,7 @@ class Pipeline:
         from batchjit.run.runner import Runner
 
         preflight.check(pending, self._toolchain, session.server.ask, session.warn)
-        families = groups.families(self._plan.compiles, self._inputs)
+        families = groups.families(self._plan.compiles, self._snapshot)
         for family in families:
             family.waiting = sum(job not in self.results.known for job in family.jobs)
         sharing = [] if options.no_pch else families
@@ -128,11 +128,11 @@ class Pipeline:
             session.warn(f"NVRTC {version} has no precompiled headers; 12.8 and newer are faster")
         record = self.history.record
         heap = max(options.pch_heap or pool.DEFAULT_HEAP, record.heap_needed * 5 // 4)
-        session.pchs.prepare(sharing, self._inputs, heap, self._progress.pch)
+        session.pchs.prepare(sharing, self._snapshot, heap, self._progress.pch)
 
         runner = Runner(
             self.results,
-            self._inputs,
+            self._snapshot,
             self.history,
             self._progress,
             session.pchs,
@@ -157,8 +157,8 @@ class Pipeline:
         self._control.check()
 
         # Each result is stored under what it really read, but a mix of two states is not published.
-        own = [name for name in self._inputs.states if name[:1] != "<"]
-        if changed := self._inputs.changed(own):
+        own = [name for name in self._snapshot.states if name[:1] != "<"]
+        if changed := self._snapshot.changed(own):
             raise Outdated(min(changed))
         for name, host in runner.strays.items():
             if host is session.local or not cluster:
@@ -239,7 +239,9 @@ class Pipeline:
             if remember:
                 self.history.save(self.results)
         if self._session.lasting:
-            self._inputs.keep_eye_on(f"{self._out}/{n}" for n in (index.FILE, *self.index.listed()))
+            self._snapshot.keep_eye_on(
+                f"{self._out}/{n}" for n in (index.FILE, *self.index.listed())
+            )
         if self._options.depfile:
             self._write_depfile(self._options.depfile)
 
@@ -253,6 +255,6 @@ class Pipeline:
 
     def _write_depfile(self, path: str) -> None:
         lists = {each for result in self.results.known.values() for each in result.reads}
-        names = self._inputs.sources().union(*(self.results.reads(each) or () for each in lists))
+        names = self._snapshot.sources().union(*(self.results.reads(each) or () for each in lists))
         libraries = msgspec.structs.astuple(self._toolchain.installation.libraries)
-        outputs.write_depfile(path, self._inputs, names, [self._manifest.path, *libraries])
+        outputs.write_depfile(path, self._snapshot, names, [self._manifest.path, *libraries])

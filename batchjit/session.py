@@ -18,7 +18,7 @@ from batchjit.options import Options
 from batchjit.pipeline import Pipeline
 from batchjit.run.control import Control, Outdated
 from batchjit.run.progress import Progress
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation as toolchain
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Abilities, Probe
@@ -59,7 +59,7 @@ class Session:
         self.options = options
         self.lasting = lasting
         self.pipeline: Pipeline | None = None
-        self.inputs = Inputs("")
+        self.snapshot = Snapshot("")
         self._emit = emit
         self._noticed: set[str] = set()
         self._installed: tuple[toolchain.Installation, str] | None = None
@@ -124,13 +124,13 @@ class Session:
         self._emit(summary)
         if failure:
             raise failure
-        out = Path(self.inputs.out)
+        out = Path(self.snapshot.out)
         return BuildResult(out, summary.compiled, summary.linked, summary.cached, summary.seconds)
 
     def _go_round(self, progress: Progress, control: Control) -> None:
         self.pipeline = None
-        self.inputs = progress.inputs = Inputs(os.path.dirname(self.manifest_path))
-        self.inputs.state(os.path.basename(self.manifest_path))
+        self.snapshot = progress.snapshot = Snapshot(os.path.dirname(self.manifest_path))
+        self.snapshot.state(os.path.basename(self.manifest_path))
         manifest = load.load(self.manifest_path, self.options.profile)
         self.pipeline = Pipeline(self, manifest, progress, control)
         self.pipeline.run()

@@ -21,7 +21,7 @@ def _stamp(path: str) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class Inputs:
+class Snapshot:
     """Each file is read and hashed once a build. Times never stand in for contents here."""
 
     def __init__(self, root: str) -> None:

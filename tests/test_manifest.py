@@ -13,7 +13,7 @@ from batchjit.manifest import load
 from batchjit.plan import planner as plan
 from batchjit.plan import variants
 from batchjit.session import Session
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.toolchain import archs
 from support import READABLE, ROOT, storing
 
@@ -32,8 +32,10 @@ def planned(project):
         make.notices = []
         with Session(str(project.root), chosen, make.notices.append) as session:
             manifest = load.load(session.manifest_path, chosen.profile)
-            inputs = Inputs(manifest.root)
-            return plan.make(manifest, chosen, session.toolchain(None), inputs, make.notices.append)
+            snapshot = Snapshot(manifest.root)
+            return plan.make(
+                manifest, chosen, session.toolchain(None), snapshot, make.notices.append
+            )
 
     return make
 

@@ -13,7 +13,7 @@ from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.events import Reason
 from batchjit.plan.jobs.base import Job, Recipe, key_of
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 
 _MAX_REMEMBERED = 200_000
 
@@ -79,7 +79,7 @@ class History:
         self.record.heap_needed = max(self.record.heap_needed, heap_needed)
         self._store.save("history", self._key, self.record)
 
-    def explain(self, job: Job, results: Results, inputs: Inputs) -> tuple[Reason, ...]:
+    def explain(self, job: Job, results: Results, snapshot: Snapshot) -> tuple[Reason, ...]:
         if results.store.folder is None:
             return (Reason("no-cache", "", "the cache is off"),)
         if not job.recipe:
@@ -90,8 +90,8 @@ class History:
         reasons = list(_differences(past.recipe, job.recipe))
         for list_digest in past.reads:
             reads = results.reads(list_digest) or {}
-            for name in inputs.differences(reads):
-                now = inputs.state(name)
+            for name in snapshot.differences(reads):
+                now = snapshot.state(name)
                 verb = "was removed" if now is None else "changed" if reads[name] else "appeared"
                 reasons.append(Reason("header", name, f"{name} {verb}"))
         uncached = (

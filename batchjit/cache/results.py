@@ -13,7 +13,7 @@ import msgspec
 
 from batchjit.cache.store import Store
 from batchjit.plan.jobs.base import Job, Result
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.text import MIB
 from batchjit_workers.protocol import Reads, Reply, digest
 
@@ -57,11 +57,11 @@ class Spool:
 
 
 class Results:
-    def __init__(self, store: Store, inputs: Inputs) -> None:
+    def __init__(self, store: Store, snapshot: Snapshot) -> None:
         self.store = store
         self.known: dict[Job, Result] = {}
         self.spool = Spool()
-        self._inputs = inputs
+        self._snapshot = snapshot
         self._lists: dict[str, Reads | None] = {}
         self._valid: dict[str, bool] = {}
 
@@ -83,7 +83,7 @@ class Results:
             reads = self.reads(list_digest)
             if reads is None:
                 return False
-            self._valid[list_digest] = not self._inputs.differences(reads)
+            self._valid[list_digest] = not self._snapshot.differences(reads)
         return self._valid[list_digest]
 
     def find(self, job: Job) -> Result | None:

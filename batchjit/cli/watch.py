@@ -51,14 +51,14 @@ class _Watcher:
                     build.result()
                 say("watching for changes; Ctrl-C stops")
             if stirred or tick % _TICKS_BETWEEN_LOOKS == 0:
-                inputs = self._session.inputs
-                names = [name for name in inputs.states.copy() if _is_users(name)]
-                self._arm(inputs.folders(names))
-                changed = inputs.changed(names)
-                if ended and (changed or inputs.disturbed_outputs()):
+                snapshot = self._session.snapshot
+                names = [name for name in snapshot.states.copy() if _is_users(name)]
+                self._arm(snapshot.folders(names))
+                changed = snapshot.changed(names)
+                if ended and (changed or snapshot.disturbed_outputs()):
                     return
-                if changed and told != (inputs, changed):
-                    told = inputs, changed
+                if changed and told != (snapshot, changed):
+                    told = snapshot, changed
                     build.control.outdate(min(changed), self._outdated(changed))
 
     def _wait(self) -> bool:
@@ -91,9 +91,9 @@ class _Watcher:
             self._events = _primed(events)
 
     def _outdated(self, changed: set[str]) -> Picker:
-        pipeline, inputs = self._session.pipeline, self._session.inputs
+        pipeline, snapshot = self._session.pipeline, self._session.snapshot
         manifest = os.path.basename(self._session.manifest_path)
-        sources = inputs.sources() | inputs.globs.keys()
+        sources = snapshot.sources() | snapshot.globs.keys()
 
         def picks(job: Job) -> bool:
             if not job.recipe or not pipeline:

@@ -11,7 +11,7 @@ from batchjit.errors import BuildError, ConfigError
 from batchjit.manifest.document import shown
 from batchjit.output import index
 from batchjit.output.index import Index
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit_workers.protocol import digest, read_file
 
 # The first line of each emitted file holds this. Later releases must keep recognising it.
@@ -134,17 +134,19 @@ def write_file(path: str, data: bytes) -> None:
         raise BuildError(f"cannot write {shown(path)}: {error.strerror}") from None
 
 
-def write_depfile(path: str, inputs: Inputs, names: set[str], others: list[str]) -> None:
+def write_depfile(path: str, snapshot: Snapshot, names: set[str], others: list[str]) -> None:
     """List what the index was made from, in the Makefile syntax that ninja and CMake read too."""
 
     def escaped(name: str) -> str:
         return re.sub(r"([ #:])", r"\\\1", name).replace("$", "$$")
 
-    present = {os.path.normpath(inputs.view.locate(n)) for n in names if inputs.states.get(n)}
+    present = {os.path.normpath(snapshot.view.locate(n)) for n in names if snapshot.states.get(n)}
     # A file that appears shows as a change to its folder.
-    absent = [name for name in names if not inputs.states.get(name) and name[:1] != "<"]
-    listed = sorted({*present, *others, *(inputs.folders(absent) - {os.path.realpath(inputs.out)})})
-    target = f"{inputs.out}/{index.FILE}"
+    absent = [name for name in names if not snapshot.states.get(name) and name[:1] != "<"]
+    listed = sorted(
+        {*present, *others, *(snapshot.folders(absent) - {os.path.realpath(snapshot.out)})}
+    )
+    target = f"{snapshot.out}/{index.FILE}"
     lines = [" \\\n  ".join([f"{escaped(target)}:", *map(escaped, listed)])]
     # Empty rules keep make going when one of them is deleted.
     lines += [f"{escaped(each)}:" for each in listed]

@@ -10,7 +10,7 @@ from batchjit.manifest.document import Value
 from batchjit.manifest.load import Module
 from batchjit.manifest.settings import IncludeDir
 from batchjit.plan.variants import relative
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
 
 STAND_INS = "<std>"
@@ -42,8 +42,8 @@ def macro_text(value: Value) -> str:
     return "1" if value is True else str(value)
 
 
-def of(module: Module, toolchain: Toolchain, inputs: Inputs) -> Flags:
-    settings, aliases = module.settings, inputs.view.aliases
+def of(module: Module, toolchain: Toolchain, snapshot: Snapshot) -> Flags:
+    settings, aliases = module.settings, snapshot.view.aliases
     aliases.update(toolchain.installation.headers)
     aliases[STAND_INS] = STAND_INS_FOLDER
     chosen = (*_DEBUG[settings.debug], *settings.options)
@@ -58,9 +58,9 @@ def of(module: Module, toolchain: Toolchain, inputs: Inputs) -> Flags:
 
     def seen_as(name: str) -> str:
         aliased = name.partition("/")[0] in aliases
-        return inputs.view.locate(name).rstrip("/") if real_paths and aliased else name
+        return snapshot.view.locate(name).rstrip("/") if real_paths and aliased else name
 
-    own = [seen_as(_folder(each, inputs)) for each in settings.include_dirs]
+    own = [seen_as(_folder(each, snapshot)) for each in settings.include_dirs]
     defines = [
         f"-D{name}{parameters}={macro_text(value)}"
         for name, (parameters, value) in settings.defines.items()
@@ -84,9 +84,9 @@ def of(module: Module, toolchain: Toolchain, inputs: Inputs) -> Flags:
     )
 
 
-def _folder(include: IncludeDir, inputs: Inputs) -> str:
+def _folder(include: IncludeDir, snapshot: Snapshot) -> str:
     if not include.package:
-        return relative(include.path, inputs.view.root)
+        return relative(include.path, snapshot.view.root)
     alias, path = f"<package:{include.package}>", relative(include.path, "/")
     places = _package_folders(include.package)
     if not places:
@@ -98,9 +98,9 @@ def _folder(include: IncludeDir, inputs: Inputs) -> str:
     if not found:
         include.node.fail(f"{places[0]} has no folder `{path}`; correct `path`")
     # A namespace package may lie in several places, each with folders of its own.
-    if inputs.view.aliases.setdefault(alias, found[0]) != found[0]:
+    if snapshot.view.aliases.setdefault(alias, found[0]) != found[0]:
         alias = f"<package:{include.package}:{places.index(found[0])}>"
-        inputs.view.aliases[alias] = found[0]
+        snapshot.view.aliases[alias] = found[0]
     return alias if path == "." else f"{alias}/{path}"
 
 

@@ -18,7 +18,7 @@ from batchjit.plan.jobs.base import Job, Prebuilt, Recipe, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
 from batchjit.plan.jobs.pack import PackJob
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.toolchain import archs
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
@@ -51,7 +51,7 @@ class _Planned:
 
 
 def make(
-    manifest: Manifest, options: Options, toolchain: Toolchain, inputs: Inputs, emit: Listener
+    manifest: Manifest, options: Options, toolchain: Toolchain, snapshot: Snapshot, emit: Listener
 ) -> Plan:
     by_name = {module.name: module for module in manifest.modules}
     for name in options.module:
@@ -69,12 +69,12 @@ def make(
             own = ", ".join(map(str, module.own_archs or ()))
             emit(Notice(f"skipping {module.name}, so `out` will lack it: it is only for {own}"))
             continue
-        sources = variants.Sources(module, inputs)
+        sources = variants.Sources(module, snapshot)
         parses = 1 if module.settings.base_arch else len(targets)
         compiles += module.matrix.size() * sources.least() * parses
         names += module.matrix.size() * sum(kernel.matrix.size() for kernel in module.kernels)
         _check_size(module, compiles, names)
-        planner = _Planner(planned, module, targets, toolchain, inputs)
+        planner = _Planner(planned, module, targets, toolchain, snapshot)
         planners.append((planner, module, sources))
     fatbins = []
     for planner, module, sources in planners:
@@ -121,11 +121,11 @@ class _Planner:
         module: Module,
         targets: list[Arch],
         toolchain: Toolchain,
-        inputs: Inputs,
+        snapshot: Snapshot,
     ) -> None:
         self._planned, self._module = planned, module
-        self._targets, self._toolchain, self._inputs = tuple(targets), toolchain, inputs
-        self._flags = flags.of(module, toolchain, inputs)
+        self._targets, self._toolchain, self._snapshot = tuple(targets), toolchain, snapshot
+        self._flags = flags.of(module, toolchain, snapshot)
         self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
         self._texts: dict[str, tuple[bytes, str]] = {}
         self._libraries = [self._library(number) for number in range(len(module.libraries))]
@@ -149,7 +149,7 @@ class _Planner:
         module = self._module
         names = variant.sources + ([self._inline] if self._inline else [])
         compiled = [name for name in names if not variants.link_kind(name)]
-        listed = variants.expressions(module, variant.values, compiled, self._inputs.view.root)
+        listed = variants.expressions(module, variant.values, compiled, self._snapshot.view.root)
         # Where a row of the matrix lacks a key, `defines` may give the default.
         defaults = {key: value for key, (_, value) in module.settings.defines.items()}
         macros = tuple(
@@ -242,7 +242,7 @@ class _Planner:
             expressions=expressions,
             stand_ins=self._flags.stand_ins,
             list_ltoir_kernels=self._only_ltoir,
-            folder=os.path.realpath(self._inputs.view.root) if self._flags.real_paths else None,
+            folder=os.path.realpath(self._snapshot.view.root) if self._flags.real_paths else None,
         )
         key = key_of(CompileJob.kind, recipe)
         compiles = self._planned.compiles
@@ -275,7 +275,7 @@ class _Planner:
                 text = clean_text(code.value.encode())
                 if self._flags.debug:
                     # The name stays beside the manifest, so that includes resolve as ever.
-                    published = re.sub(r'["\\\n]', _octal, f"{self._inputs.out}/{name}")
+                    published = re.sub(r'["\\\n]', _octal, f"{self._snapshot.out}/{name}")
                     text = f'#line 1 "{published}"\n'.encode() + text
             else:
                 text = self._read(name, binary=False)
@@ -285,7 +285,7 @@ class _Planner:
         return self._texts[name]
 
     def _read(self, name: str, *, binary: bool) -> bytes:
-        data = self._inputs.content(name, binary=binary)
+        data = self._snapshot.content(name, binary=binary)
         if data is None:
             self._module.node.fail(f"{name} cannot be read; check its permissions")
         return data

@@ -11,7 +11,7 @@ from batchjit.errors import suggest
 from batchjit.manifest.document import Node, text_of
 from batchjit.manifest.load import Module
 from batchjit.manifest.matrix import Values, fill
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit_workers.protocol import InputKind, digest
 
 LINK_INPUTS: dict[str, InputKind] = {
@@ -60,9 +60,9 @@ def file_stem(module: str, variant: dict[str, str], *, clashes: bool = False) ->
 class Sources:
     """Resolves a module's source patterns, each distinct one once."""
 
-    def __init__(self, module: Module, inputs: Inputs) -> None:
+    def __init__(self, module: Module, snapshot: Snapshot) -> None:
         self._module = module
-        self._inputs = inputs
+        self._snapshot = snapshot
         self._found: dict[str, list[str]] = {}
 
     def of(self, values: Values) -> list[str]:
@@ -78,12 +78,12 @@ class Sources:
     def _resolve(self, node: Node, values: Values) -> list[str]:
         written = fill(node, values)
         if written not in self._found:
-            root = self._inputs.view.root
+            root = self._snapshot.view.root
             name, pattern = relative(written, root), relative(fill(node, values, glob.escape), root)
-            if self._inputs.content(name, binary=bool(link_kind(name))) is not None:
+            if self._snapshot.content(name, binary=bool(link_kind(name))) is not None:
                 self._found[written] = [name]
             elif glob.has_magic(node.value):
-                self._found[written] = self._inputs.glob(pattern) or node.fail(
+                self._found[written] = self._snapshot.glob(pattern) or node.fail(
                     f"no file matches `{written}`; paths are relative to the manifest"
                 )
             else:
@@ -91,13 +91,13 @@ class Sources:
         return self._found[written]
 
     def _missing(self, name: str) -> str:
-        path = self._inputs.view.locate(name)
+        path = self._snapshot.view.locate(name)
         if os.path.isdir(path):
             return f'`{name}` is a folder; write "{name}/*.cu"'
         if os.path.exists(path):
             return f"`{name}` cannot be read; check its permissions"
         nearby = glob.glob(
-            f"{glob.escape(os.path.dirname(name) or '.')}/*.*", root_dir=self._inputs.view.root
+            f"{glob.escape(os.path.dirname(name) or '.')}/*.*", root_dir=self._snapshot.view.root
         )
         close = suggest(name, [each.removeprefix("./") for each in nearby])
         fix = close if close.endswith("?") else "paths are relative to the manifest"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from batchjit import events
 from batchjit.plan.jobs.base import Job, Result
 from batchjit.plan.variants import inline_name
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Diagnostic, Reply
 
@@ -18,7 +18,7 @@ class Progress:
         self.pch = events.PchSummary()
         self.compiled = self.linked = self.cached_compiles = self.failed = 0
         self.first_error: str | None = None
-        self.inputs = Inputs("")
+        self.snapshot = Snapshot("")
         self.toolchain: Toolchain | None = None
         self.explain: Callable[[Job], tuple[events.Reason, ...]] | None = None
         self._started = time.monotonic()
@@ -117,7 +117,7 @@ class Progress:
             start = text.find(code, after_key)
             inside = text.count("\n", 0, start) + line if start >= 0 else module.code.line()
             return module.code.file, inside or None
-        path = os.path.normpath(self.inputs.view.locate(name))
+        path = os.path.normpath(self.snapshot.view.locate(name))
         return (path if os.path.isfile(path) else name or None), line or None
 
     def summary(self, *, ok: bool) -> events.Summary:

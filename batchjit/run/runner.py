@@ -17,7 +17,7 @@ from batchjit.run.pch.groups import Family
 from batchjit.run.pch.pool import PchPool, Use
 from batchjit.run.progress import Progress
 from batchjit.run.scheduler import Lane, Machine, Offer, Rank
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Compile, Reads, Reply, Request
 
@@ -28,7 +28,7 @@ class Runner:
     def __init__(
         self,
         results: Results,
-        inputs: Inputs,
+        snapshot: Snapshot,
         history: History,
         progress: Progress,
         pchs: PchPool,
@@ -37,7 +37,7 @@ class Runner:
         timeout: float | None,
         traced: bool,
     ) -> None:
-        self._results, self._inputs, self._history = results, inputs, history
+        self._results, self._snapshot, self._history = results, snapshot, history
         self._progress, self._pchs = progress, pchs
         self._family: dict[Job, Family] = {job: each for each in families for job in each.jobs}
         self._timeout, self._traced = timeout, traced
@@ -95,7 +95,7 @@ class Runner:
     async def _run(self, job: Job, host: Host, lane: int, use: Use | None) -> bool:
         self._progress.starting(job)
         started = time.monotonic()
-        request, creation = job.request(self._results, self._inputs.view), None
+        request, creation = job.request(self._results, self._snapshot.view), None
         if use and use.prefix.create:
             use, creation = await self._create_pch(host, request, use)
         try:
@@ -112,7 +112,7 @@ class Runner:
             lists = [reply.reads]
             if use:
                 reply, lists = self._with_pch(reply, use)
-            for name in self._inputs.differences(reply.reads):
+            for name in self._snapshot.differences(reply.reads):
                 self.strays[name] = host
             self._history.measure(job, reply.seconds, reply.peak_bytes)
         if reply.ok:
@@ -120,7 +120,7 @@ class Runner:
             result = self._results.record(job, reply, lists, keep=keep)
             for list_digest in result.reads:
                 if not self._results.is_current(list_digest):
-                    changed = self._inputs.differences(self._results.reads(list_digest) or {})
+                    changed = self._snapshot.differences(self._results.reads(list_digest) or {})
                     self.strays.update(dict.fromkeys(changed, host))
             if keep:
                 self.on_known(job, True)

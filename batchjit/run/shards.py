@@ -6,7 +6,7 @@ from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.planner import Plan
 from batchjit.run.pch import groups
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 
 # With a PCH, a compile takes about this share of the time of a plain one.
 _PCH_SHARE = 0.25
@@ -14,8 +14,8 @@ _PCH_SHARE = 0.25
 _SMALLEST_PIECE = 16
 
 
-def select(plan: Plan, inputs: Inputs, shard: int, count: int) -> Plan:
-    families = groups.families(plan.compiles, inputs)
+def select(plan: Plan, snapshot: Snapshot, shard: int, count: int) -> Plan:
+    families = groups.families(plan.compiles, snapshot)
     shared = [
         [job for family in group.families for job in family.jobs]
         for group in groups.form(families, lambda group: None, singles=False)

@@ -9,7 +9,7 @@ from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs.base import key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.pch import scan
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.text import KIB
 from batchjit_workers.protocol import PchReport, Reads
 
@@ -24,20 +24,20 @@ _UNTRAPPABLE = re.compile(r"/[/*]|[\\#]|\?\?|^$")
 class Family:
     """The compiles of one source that differ only in the values of their macros."""
 
-    def __init__(self, job: CompileJob, inputs: Inputs) -> None:
+    def __init__(self, job: CompileJob, snapshot: Snapshot) -> None:
         self.jobs: list[CompileJob] = []
         self.recipe = job.recipe
         self.steps = scan.steps(job.text)
         self.group: Group | None = None
         self.waiting = 0
         self.seconds_with_pch = 0.0
-        self._inputs = inputs
+        self._snapshot = snapshot
 
     def siblings(self, depth: int) -> Reads:
         """The files beside the source that its first steps would find before any other."""
         folder = os.path.dirname(self.recipe.source)
         names = [os.path.join(folder, name) for step in self.steps[:depth] for name in step.quoted]
-        return {name: self._inputs.state(name) for name in names}
+        return {name: self._snapshot.state(name) for name in names}
 
     def prefix(self, depth: int) -> Hashable:
         """Equal for two families if their first steps read the same files in the same way."""
@@ -63,7 +63,7 @@ class Family:
                 places = (
                     os.path.join(each, name) for each in ([here, *folders] if quoted else folders)
                 )
-                found = next(filter(os.path.isfile, map(self._inputs.view.locate, places)), None)
+                found = next(filter(os.path.isfile, map(self._snapshot.view.locate, places)), None)
                 if not found:
                     return False
                 if (found := os.path.realpath(found)) not in seen:
@@ -96,7 +96,7 @@ def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
     return tuple(macro for macro in job.recipe.macros if _UNTRAPPABLE.search(macro[1]))
 
 
-def families(jobs: Iterable[CompileJob], inputs: Inputs) -> list[Family]:
+def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:
     found: dict[Hashable, Family] = {}
     for job in jobs:
         recipe = job.recipe
@@ -105,7 +105,7 @@ def families(jobs: Iterable[CompileJob], inputs: Inputs) -> list[Family]:
             (tuple(name for name, _ in recipe.macros), _fixed_macros(job), job.module.settings.pch),
         )
         if key not in found:
-            found[key] = Family(job, inputs)
+            found[key] = Family(job, snapshot)
         found[key].jobs.append(job)
     return list(found.values())
 

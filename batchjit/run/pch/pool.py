@@ -15,7 +15,7 @@ from batchjit.run.hosts.host import Host
 from batchjit.run.pch import groups
 from batchjit.run.pch.groups import Family, Group
 from batchjit.run.scheduler import Rank
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.text import GIB, MIB
 from batchjit_workers.protocol import PchReport, Prefix
 
@@ -59,7 +59,7 @@ class PchPool:
         self.heap_needed = 0
 
     def prepare(
-        self, families: list[Family], inputs: Inputs, least_heap: int, counts: PchSummary
+        self, families: list[Family], snapshot: Snapshot, least_heap: int, counts: PchSummary
     ) -> None:
         """Start a build: group its jobs, and drop what its files have outdated."""
         self._counts = counts
@@ -67,14 +67,14 @@ class PchPool:
         self._verdicts = {
             key: report
             for key, report in self._verdicts.items()
-            if not inputs.differences(report.reads)
+            if not snapshot.differences(report.reads)
         }
         self._groups = {group.key: group for group in self._form(families)}
         # NVRTC never looks at the headers again, so this check is all that keeps a PCH true.
         for pch in list(self._pchs.values()):
             pch.creator = pch.stored_reads = None
             usable = pch.state == "ready" and pch.key in self._groups
-            if not usable or inputs.differences(pch.report.reads):
+            if not usable or snapshot.differences(pch.report.reads):
                 self._delete(pch)
 
     def _form(self, families: list[Family]) -> list[Group]:

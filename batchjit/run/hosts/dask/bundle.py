@@ -8,7 +8,7 @@ from batchjit import headers
 from batchjit.errors import ConfigError
 from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs.compile import CompileJob
-from batchjit.snapshot import Inputs
+from batchjit.snapshot import Snapshot
 from batchjit.text import GIB, MIB, show_size
 from batchjit_workers.protocol import digest, read_file
 
@@ -17,13 +17,15 @@ _MAX_BYTES = GIB
 
 
 class Bundle:
-    def __init__(self, jobs: Iterable[CompileJob], inputs: Inputs, toolkit: Iterable[str]) -> None:
+    def __init__(
+        self, jobs: Iterable[CompileJob], snapshot: Snapshot, toolkit: Iterable[str]
+    ) -> None:
         self.contents: dict[str, bytes] = {}
         # By path here: its digest, and the first path of the same file, which #pragma once sees.
         self.files: dict[str, tuple[str, str]] = {}
         self._first_paths: dict[tuple[int, int], str] = {}
         self._size = 0
-        self._out = inputs.out
+        self._out = snapshot.out
         options: set[str] = set()
         beside: set[str] = set()
         for job in jobs:
@@ -34,7 +36,7 @@ class Bundle:
             beside.add(os.path.dirname(job.recipe.source))
 
         def located(name: str) -> str:
-            return os.path.normpath(inputs.view.locate(name))
+            return os.path.normpath(snapshot.view.locate(name))
 
         self.folders = {located(name) for name in ("", *beside)}
         for name in sorted(beside):

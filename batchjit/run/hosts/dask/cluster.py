@@ -81,7 +81,7 @@ class Cluster:
             return
         session.local.only = _stays_local
         compiles = [job for job in pending if isinstance(job, CompileJob) and not _stays_local(job)]
-        self._bundle = Bundle(compiles, session.inputs, self._toolchain.installation.headers)
+        self._bundle = Bundle(compiles, session.snapshot, self._toolchain.installation.headers)
         self._scheduler = scheduler
         try:
             self._client: Any = await distributed.Client(
