@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from batchjit.manifest.document import shown
+from batchjit.text import shown
 
 JobKind = Literal["compile", "link", "fatbin"]
 

@@ -1,7 +1,7 @@
 """The one way into a build, and what `watch` keeps from one build to the next."""
 
+import contextlib
 import functools
-import importlib
 import itertools
 import os
 from pathlib import Path
@@ -16,19 +16,17 @@ from batchjit.errors import BatchjitError, BuildError, ConfigError
 from batchjit.manifest import load
 from batchjit.options import Options
 from batchjit.pipeline import Pipeline
+from batchjit.plan import aliases
+from batchjit.run.batch import Batch
+from batchjit.run.compilers import Compilers
 from batchjit.run.control import Control, Outdated
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
-from batchjit.toolchain import installation as toolchain
-from batchjit.toolchain.installation import Toolchain
-from batchjit_workers.protocol import Abilities, Probe
+from batchjit.toolchain import installation
+from batchjit_workers.protocol import View
 
 if TYPE_CHECKING:
     from batchjit.cache.remote import Remote
-    from batchjit.run.hosts.dask.cluster import Cluster
-    from batchjit.run.hosts.local import LocalHost
-    from batchjit.run.hosts.server import ForkServer
-    from batchjit.run.pch.pool import PchPool
 
 # How often a build starts over because its inputs changed under it.
 _ROUNDS = 3
@@ -45,25 +43,22 @@ class BuildResult(msgspec.Struct, frozen=True):
 
 
 class Session:
-    """Everything costly in here is made on first use, since most builds have nothing to do."""
-
     def __init__(
         self,
         manifest: str | None,
         options: Options,
-        emit: events.Listener,
+        listener: events.Listener,
         *,
         lasting: bool = False,
     ) -> None:
+        """A lasting session expects more builds, and edits in the middle of them."""
         self.manifest_path = load.find(manifest)
-        self.options = options
-        self.lasting = lasting
+        self._options, self._listener, self._lasting = options, listener, lasting
+        self._compilers: Compilers | None = None
+        self._notices: set[str] = set()
+        # Those of the latest pass, which `watch` follows from another thread.
         self.pipeline: Pipeline | None = None
-        self.snapshot = Snapshot("")
-        self._emit = emit
-        self._noticed: set[str] = set()
-        self._installed: tuple[toolchain.Installation, str] | None = None
-        self.store = Store(options.cache_dir, options.cache_size, self.warn, frozen=options.dry_run)
+        self.snapshot = Snapshot(View(os.path.dirname(self.manifest_path), {}))
 
     def __enter__(self) -> Self:
         return self
@@ -71,35 +66,20 @@ class Session:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._drop_compilers()
-
-    def warn(self, message: str) -> None:
-        """A notice that is given once, however many builds follow."""
-        if message not in self._noticed:
-            self._noticed.add(message)
-            self._emit(events.Notice(message))
+        if self._compilers:
+            self._compilers.close()
 
     def build(self, control: Control) -> BuildResult:
         """Build once. However it ends, the last event is a summary."""
-        log: list[events.Event] = []
-        options = self.options
-
-        def logged(event: events.Event) -> None:
-            log.append(event)
-            self._emit(event)
-
-        progress = Progress(logged if options.report or options.junit else self._emit)
+        options = self._options
+        logged = bool(options.report or options.junit)
+        progress = Progress(self._listener, logged=logged, heard=self._notices)
+        store = Store(
+            options.cache_dir, options.cache_size, progress.notice, frozen=options.dry_run
+        )
         failure: BaseException | None = None
         try:
-            # Under `watch` it is the user who edits, and may go on doing so.
-            for number in itertools.count(1):
-                try:
-                    self._go_round(progress, control)
-                    break
-                except Outdated as changed:
-                    if number == _ROUNDS and not self.lasting:
-                        raise BuildError(f"{changed} keeps changing; build again") from None
-                    progress.go_round(str(changed))
+            self._until_steady(store, progress, control)
         except UnicodeEncodeError as error:
             name = error.object.encode(errors="backslashreplace").decode()
             failure = ConfigError(f"the name {name} is not valid UTF-8; rename it")
@@ -107,88 +87,70 @@ class Session:
             failure = BuildError(f"{error.filename or 'the system'}: {error.strerror or error}")
         except BaseException as error:
             failure = error
-        self.store.settle()
+        store.settle()
+        self._notices = progress.notices
         if isinstance(failure, BatchjitError) and not progress.failed:
-            progress.report(events.Diagnostic("error", str(failure)))
+            progress.report([events.Diagnostic("error", str(failure))])
 
         summary = progress.summary(ok=failure is None)
-        if options.report or options.junit:
+        if logged:
             from batchjit import reports
 
             built = self.pipeline.index if self.pipeline else None
             try:
-                reports.write(options, [*log, summary], built)
+                reports.write(options, [*progress.log, summary], built)
             except BatchjitError as error:
-                progress.report(events.Diagnostic("error", str(error)))
+                progress.report([events.Diagnostic("error", str(error))])
                 failure, summary = failure or error, progress.summary(ok=False)
-        self._emit(summary)
+        self._listener(summary)
         if failure:
             raise failure
         out = Path(self.snapshot.out)
         return BuildResult(out, summary.compiled, summary.linked, summary.cached, summary.seconds)
 
-    def _go_round(self, progress: Progress, control: Control) -> None:
-        self.pipeline = None
-        self.snapshot = progress.snapshot = Snapshot(os.path.dirname(self.manifest_path))
-        self.snapshot.state(os.path.basename(self.manifest_path))
-        manifest = load.load(self.manifest_path, self.options.profile)
-        self.pipeline = Pipeline(self, manifest, progress, control)
-        self.pipeline.run()
+    def _until_steady(self, store: Store, progress: Progress, control: Control) -> None:
+        for number in itertools.count(1):
+            try:
+                return self._pass(store, progress, control)
+            except Outdated as changed:
+                # Under `watch` it is the user who edits, and may go on doing so.
+                if number == _ROUNDS and not self._lasting:
+                    raise BuildError(f"{changed} keeps changing; build again") from None
+                progress.restart(str(changed))
 
-    def toolchain(self, cuda: str | None) -> Toolchain:
-        installation = toolchain.find(cuda)
-        installed = installation, toolchain.signature(installation.libraries)
-        if installed != self._installed:
-            self._drop_compilers()
-            self._installation = installation
-            self._toolchain = toolchain.identify(installation, self.store, self._probe)
-            self._installed = installed
-        return self._toolchain
+    def _pass(self, store: Store, progress: Progress, control: Control) -> None:
+        options = self._options
+        folder, name = os.path.split(self.manifest_path)
+        # Until it has been read, the manifest is the only input that is known.
+        self.pipeline, self.snapshot = None, Snapshot(View(folder, {}))
+        self.snapshot.state(name)
+        manifest = load.load(self.manifest_path, options.profile)
 
-    def _probe(self) -> Abilities:
-        # A new toolchain means work, so its modules are imported while the server starts.
-        self.server.start()
-        importlib.import_module("batchjit.run.loop")
-        reply = self.server.ask(Probe())
-        if reply.abilities is None:
-            raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")
-        return reply.abilities
+        found = installation.find(options.cuda or manifest.cuda)
+        compilers = self._compilers_for(found, store)
+        view = aliases.view_of(manifest, found)
+        snapshot = self.snapshot = Snapshot(view, options.out or manifest.out, self.snapshot.states)
+        batch = Batch(
+            manifest.name, snapshot, compilers, store, self._remote, options, progress, control
+        )
+        self.pipeline = Pipeline(
+            manifest, options, compilers.toolchain, snapshot, batch, progress, control
+        )
+        with contextlib.closing(batch):
+            self.pipeline.run()
 
-    def _drop_compilers(self) -> None:
-        if "server" in vars(self):
-            self.server.close()
-        for name in ("server", "local", "pchs"):
-            vars(self).pop(name, None)
-
-    @functools.cached_property
-    def server(self) -> "ForkServer":
-        from batchjit.run.hosts.server import ForkServer
-
-        return ForkServer(self._installation.libraries)
-
-    @functools.cached_property
-    def local(self) -> "LocalHost":
-        from batchjit.run.hosts.local import LocalHost
-
-        return LocalHost(self.server, self.options.jobs, self.options.max_memory)
+    def _compilers_for(self, found: installation.Installation, store: Store) -> Compilers:
+        if self._compilers and not self._compilers.are(found):
+            self._compilers.close()
+            self._compilers = None
+        if not self._compilers:
+            self._compilers = Compilers(found, store, self._options, lasting=self._lasting)
+        return self._compilers
 
     @functools.cached_property
-    def pchs(self) -> "PchPool":
-        from batchjit.run.pch.pool import PchPool
-
-        return PchPool(lasting=self.lasting)
-
-    @functools.cached_property
-    def remote(self) -> "Remote | None":
-        if not self.options.remote_cache:
+    def _remote(self) -> "Remote | None":
+        if not self._options.remote_cache or self._options.dry_run:
             return None
         from batchjit.cache.remote import Remote
 
-        return Remote(self.options.remote_cache, self.options.remote_cache_read_only, self.warn)
-
-    def cluster(self) -> "Cluster | None":
-        if not self.options.dask:
-            return None
-        from batchjit.run.hosts.dask.cluster import Cluster
-
-        return Cluster(self, self._toolchain)
+        return Remote(self._options.remote_cache, self._options.remote_cache_read_only)

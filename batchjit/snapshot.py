@@ -10,7 +10,15 @@ from batchjit_workers.protocol import Reads, View, clean_text, digest, read_file
 # File systems with coarse clocks can change a file twice within this time and keep one ctime.
 _CLOCK_TICK_NS = 2_000_000_000
 
+# How the alias of an installed Python package starts. All other aliases are the toolkit's.
+PACKAGE_ALIAS = "<package:"
+
 Stamp = tuple[int, int, int, int] | None
+
+
+def is_toolkits(name: str) -> bool:
+    """Whether a name is one of NVIDIA's headers or a stand-in, which nobody edits by hand."""
+    return name.startswith("<") and not name.startswith(PACKAGE_ALIAS)
 
 
 def _stamp(path: str) -> Stamp:
@@ -24,10 +32,10 @@ def _stamp(path: str) -> Stamp:
 class Snapshot:
     """Each file is read and hashed once a build. Times never stand in for contents here."""
 
-    def __init__(self, root: str) -> None:
-        self.view = View(root, {})
-        self.out = ""
-        self.states: Reads = {}
+    def __init__(self, view: View, out: str = "", states: Reads | None = None) -> None:
+        """`out` is the output folder, whose files match no glob. `states` were read earlier."""
+        self.view, self.out = view, out
+        self.states: Reads = dict(states or {})
         self.globs: dict[str, list[str]] = {}
         self._kept: dict[str, bytes] = {}
         self._binary: set[str] = set()
@@ -55,8 +63,12 @@ class Snapshot:
     def state(self, name: str) -> str | None:
         if name not in self.states:
             data = self._read(name)
-            self.states[name] = None if data is None else digest(data)
+            # Of two threads that read it at once, the first decides.
+            self.states.setdefault(name, None if data is None else digest(data))
         return self.states[name]
+
+    def users_names(self) -> list[str]:
+        return [name for name in self.states.copy() if not is_toolkits(name)]
 
     def differences(self, reads: Reads) -> list[str]:
         """The names that are not now as a compile found them."""
@@ -77,17 +89,18 @@ class Snapshot:
             filter(is_source, glob.glob(pattern, root_dir=self.view.root, recursive=True))
         )
 
-    def keep_eye_on(self, outputs: Iterable[str]) -> None:
-        """Note the published files, so that `watch` can restore one that is lost."""
-        self._outputs = {path: _stamp(path) for path in outputs}
+    def keep_eye_on(self, names: Iterable[str]) -> None:
+        """Note the files published in `out`, so that `watch` can restore one that is lost."""
+        paths = (f"{self.out}/{name}" for name in names)
+        self._outputs = {path: _stamp(path) for path in paths}
 
     def disturbed_outputs(self) -> set[str]:
         return {path for path, stamp in self._outputs.items() if _stamp(path) != stamp}
 
-    def changed(self, names: Iterable[str] | None = None) -> set[str]:
-        """The names and glob patterns that differ from the snapshot."""
+    def changed(self) -> set[str]:
+        """The user's names, and the glob patterns, that differ now from the snapshot."""
         found = {each for each, matches in self.globs.items() if self._matches(each) != matches}
-        for name in self.states.copy() if names is None else names:
+        for name in self.users_names():
             stamp = _stamp(self.view.locate(name))
             if name in self._stamps and stamp == self._stamps[name]:
                 continue

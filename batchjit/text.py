@@ -1,5 +1,6 @@
-"""Sizes, as people write and read them."""
+"""Sizes, counts and paths, as people write and read them."""
 
+import os
 import re
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -18,6 +19,11 @@ def show_size(size: float) -> str:
         if abs(size) >= unit:
             return f"{size / unit:.1f} {name}"
     return f"{size:.0f} B"
+
+
+def shown(path: str) -> str:
+    """A path as short as it can be written from the current folder."""
+    return os.path.abspath(path).removeprefix(os.getcwd().rstrip("/") + "/")
 
 
 def counted(number: int, noun: str) -> str:

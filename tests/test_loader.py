@@ -176,7 +176,7 @@ def test_a_reader_waits_for_the_index_of_a_build_that_is_publishing(out, monkeyp
     monkeypatch.setattr(loader, "_PUBLISH_SECONDS", 60)
     files = {"hopper.fatbin": lambda: data, "index.json": json.dumps(newer).encode}
     with ThreadPoolExecutor() as threads:
-        outputs.publish(str(out), files, set())
+        outputs.replace_files(str(out), files, set())
     module = reading[0].result()
     assert (module.data, module.symbol("table")) == (data, "table")
 

@@ -1,5 +1,6 @@
 """Reading and planning. These run in this process, since they compile nothing."""
 
+import contextlib
 import itertools
 
 import pytest
@@ -9,12 +10,12 @@ from hypothesis import strategies as st
 import batchjit
 from batchjit import options
 from batchjit.api import BuildOptions
+from batchjit.cache.store import Store
 from batchjit.manifest import load
-from batchjit.plan import planner as plan
-from batchjit.plan import variants
-from batchjit.session import Session
+from batchjit.plan import aliases, planner, variants
+from batchjit.run.compilers import Compilers
 from batchjit.snapshot import Snapshot
-from batchjit.toolchain import archs
+from batchjit.toolchain import archs, installation
 from support import READABLE, ROOT, storing
 
 HEAD = 'name = "test"\n'
@@ -30,11 +31,12 @@ def planned(project):
             project.manifest(text, head)
         chosen = options.resolve({"cache_dir": project.cache, **given})
         make.notices = []
-        with Session(str(project.root), chosen, make.notices.append) as session:
-            manifest = load.load(session.manifest_path, chosen.profile)
-            snapshot = Snapshot(manifest.root)
-            return plan.make(
-                manifest, chosen, session.toolchain(None), snapshot, make.notices.append
+        manifest = load.load(load.find(str(project.root)), chosen.profile)
+        found, store = installation.find(None), Store(chosen.cache_dir, 1 << 30, pytest.fail)
+        with contextlib.closing(Compilers(found, store, chosen)) as compilers:
+            snapshot = Snapshot(aliases.view_of(manifest, found))
+            return planner.make(
+                manifest, chosen, compilers.toolchain, snapshot, make.notices.append
             )
 
     return make
@@ -73,7 +75,7 @@ def test_an_arch_list_replaces_the_default_but_filters_a_modules_own(planned):
     assert arch_names(planned(text)) == everything
     for chosen in ({"arch": "9.0"}, {"profile": "hopper"}):
         assert arch_names(planned(text, **chosen)) == {"k": ["sm_90"], "own": ["sm_90a"]}
-        assert "skipping other" in planned.notices[0].message
+        assert "skipping other" in planned.notices[0]
 
 
 def test_settings_merge(planned):

@@ -6,23 +6,23 @@ build: the first trouble gives one warning, and the build goes on without it.
 
 import contextlib
 import functools
+import math
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import anyio
-import anyio.abc
 import msgspec
+from anyio.streams.memory import MemoryObjectSendStream
 
 from batchjit.cache import store
-from batchjit.cache.results import READS, RESULTS, Results, merged
+from batchjit.cache.results import READS, RESULTS, Results, Tier, merged
 from batchjit.errors import ConfigError
 from batchjit.plan.jobs.base import Job, Result
-from batchjit.run.runner import Runner
 from batchjit.text import GIB
 from batchjit_workers.protocol import digest
 
@@ -68,49 +68,71 @@ def _open(url: str) -> tuple[Any, str]:
     return opened, ""
 
 
+class _Upload(NamedTuple):
+    key: str
+    result: Result
+    fresh: bool
+
+
 class Remote:
-    def __init__(self, url: str, read_only: bool, warn: Callable[[str], None]) -> None:
-        self._shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
+    """An opened store. It can outlive a build."""
+
+    def __init__(self, url: str, read_only: bool) -> None:
+        self.shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
         try:
-            self._store, self._prefix = _open(url)
+            self.store, self.prefix = _open(url)
         except Exception:
             raise ConfigError(
-                f"--remote-cache: {self._shown} cannot be opened; give a folder, or a URL like"
+                f"--remote-cache: {self.shown} cannot be opened; give a folder, or a URL like"
                 " s3://bucket/prefix, gs://bucket/prefix or az://container/prefix"
             ) from None
-        self._read_only, self._warn = read_only, warn
-        self._warned = False
-        if read_only and self._prefix and not os.path.isdir(f"/{self._prefix}"):
-            self._give_up("there is no such folder")
+        self.read_only = read_only
         # What the store is known to hold, so that `watch` does not ask again.
-        self._present: set[object] = set()
+        self.present: set[object] = set()
 
     @contextlib.asynccontextmanager
-    async def serving(
-        self, results: Results, runner: Runner
-    ) -> AsyncIterator[Callable[[Job], Awaitable[bool]]]:
-        """Yields the look-up of one job. Uploads run beside the block, and are awaited after it."""
-        self._results, self._runner = results, runner
-        self._reading, self._writing = True, not self._read_only
+    async def serving(self, results: Results, notice: Callable[[str], None]) -> AsyncIterator[Tier]:
+        """Uploads run beside the block, and are awaited after it. Cancelling drops them."""
+        send, receive = anyio.create_memory_object_stream[_Upload](math.inf)
+        tier = _Tier(self, results, send, notice)
+        if self.read_only and self.prefix and not os.path.isdir(f"/{self.prefix}"):
+            tier.give_up("there is no such folder")
+        with receive:
+            async with anyio.create_task_group() as group:
+                for _ in range(_UPLOADERS):
+                    group.start_soon(tier.upload_all, receive)
+                with send:
+                    # A warm local cache must fill the shared one too, or a shard could leave a gap.
+                    for job in results.known:
+                        tier.share(job, fresh=False)
+                    yield tier
+                group.cancel_scope.deadline = anyio.current_time() + _TRANSFER_SECONDS
+        if group.cancel_scope.cancelled_caught:
+            tier.give_up("uploads are too slow")
+
+
+class _Tier:
+    """One build's traffic with the store."""
+
+    def __init__(
+        self,
+        remote: Remote,
+        results: Results,
+        uploads: MemoryObjectSendStream[_Upload],
+        notice: Callable[[str], None],
+    ) -> None:
+        self._store, self._prefix, self._present = remote.store, remote.prefix, remote.present
+        self._shown, self._results, self._uploads = remote.shown, results, uploads
+        self._notice = notice
+        self._reading, self._writing, self._warned = True, not remote.read_only, False
         self._last_hit = time.monotonic()
         self._looking = 0
         self._transfers: dict[tuple[str, str], anyio.Event] = {}
-        self._uploads: list[tuple[str, Result, bool]] = []
-        self._uploaders = 0
-        async with anyio.create_task_group() as self._group:
-            runner.on_known = self._queue
-            # A warm local cache must fill the shared one too, or a shard could leave a gap.
-            for job in results.known:
-                self._queue(job, fresh=False)
-            yield self._fetch
-            self._group.cancel_scope.deadline = anyio.current_time() + _TRANSFER_SECONDS
-        if self._group.cancel_scope.cancelled_caught:
-            self._give_up("uploads are too slow")
 
-    def _give_up(self, cause: str) -> None:
+    def give_up(self, cause: str) -> None:
         if not self._warned:
             self._warned = True
-            self._warn(f"going on without the remote cache {self._shown}: {cause}")
+            self._notice(f"going on without the remote cache {self._shown}: {cause}")
 
     async def _request(self, action: Awaitable[T], seconds: float, *, reading: bool) -> T:
         try:
@@ -127,7 +149,7 @@ class Remote:
             cause = found[0] if found else type(error).__name__
         self._writing = False
         self._reading = self._reading and not reading
-        self._give_up(cause if reading else f"cannot write to it: {cause}")
+        self.give_up(cause if reading else f"cannot write to it: {cause}")
         raise _Unavailable
 
     async def _get(self, kind: str, key: str) -> bytes | None:
@@ -162,14 +184,14 @@ class Remote:
         finally:
             done.set()
 
-    async def _fetch(self, job: Job) -> bool:
+    async def fetch(self, job: Job) -> bool:
         if job.trivial:
             return False
         if not self._looking:
             self._last_hit = time.monotonic()
         elif self._reading and time.monotonic() - self._last_hit > _FRUITLESS_SECONDS:
             self._reading = False
-            self._give_up("look-ups are too slow")
+            self.give_up("look-ups are too slow")
         self._looking += 1
         try:
             key = job.key(self._results.known)
@@ -177,9 +199,9 @@ class Remote:
                 if await self._is_current(result) and (
                     data := await self._get("blob", result.digest)
                 ):
-                    self._results.adopt(job, result, data, keep=True)
+                    adopt = functools.partial(self._results.adopt, job, result, data, keep=True)
+                    await anyio.to_thread.run_sync(adopt)
                     self._present.add((key, result.reads))
-                    self._runner.count_as_cached(job)
                     self._last_hit = time.monotonic()
                     return True
             return False
@@ -202,20 +224,17 @@ class Remote:
                 return False
         return True
 
-    def _queue(self, job: Job, fresh: bool) -> None:
+    def share(self, job: Job, *, fresh: bool) -> None:
         if self._writing and not job.trivial:
             key, result = job.key(self._results.known), self._results.known[job]
             if fresh or (key, result.reads) not in self._present:
-                self._uploads.append((key, result, fresh))
-                if self._uploaders < _UPLOADERS:
-                    self._uploaders += 1
-                    self._group.start_soon(self._upload_some)
+                self._uploads.send_nowait(_Upload(key, result, fresh))
 
-    async def _upload_some(self) -> None:
-        with contextlib.suppress(_Unavailable):
-            while self._uploads and self._writing:
-                await self._upload(*self._uploads.pop())
-        self._uploaders -= 1
+    async def upload_all(self, uploads: AsyncIterable[_Upload]) -> None:
+        async for upload in uploads:
+            if self._writing:
+                with contextlib.suppress(_Unavailable):
+                    await self._upload(*upload)
 
     async def _upload(self, key: str, result: Result, fresh: bool) -> None:
         others = store.decode(await self._get("result", key), RESULTS)

@@ -6,8 +6,9 @@ the lists of names that its compile asked for. One is valid if every name is sti
 
 import io
 import os
+import threading
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, Protocol
 
 import msgspec
 
@@ -25,32 +26,46 @@ MAX_RESULTS = 16
 _BYTES_IN_MEMORY = 64 * MIB
 
 
+class Tier(Protocol):
+    """A slower cache behind the local one."""
+
+    async def fetch(self, job: Job) -> bool:
+        """Bring a job's result into the local cache and make it known, if there is a valid one."""
+
+    def share(self, job: Job, *, fresh: bool) -> None:
+        """Pass on a known result, in the background. A fresh one was just built."""
+
+
 class Spool:
     """The images in play, out of reach of eviction and, past a size, out of memory."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] = io.BytesIO()
         self._places: dict[str, tuple[int, int]] = {}
+        # Results are added in one thread while requests are made in another.
+        self._lock = threading.Lock()
 
     def __contains__(self, key: str) -> bool:
         return key in self._places
 
     def add(self, key: str, data: bytes) -> None:
-        if key in self._places:
-            return
-        end = self._file.seek(0, os.SEEK_END)
-        if isinstance(self._file, io.BytesIO) and end + len(data) > _BYTES_IN_MEMORY:
-            import tempfile
+        with self._lock:
+            if key in self._places:
+                return
+            end = self._file.seek(0, os.SEEK_END)
+            if isinstance(self._file, io.BytesIO) and end + len(data) > _BYTES_IN_MEMORY:
+                import tempfile
 
-            held, self._file = self._file, tempfile.TemporaryFile()  # noqa: SIM115
-            self._file.write(held.getbuffer())
-        self._file.write(data)
-        self._places[key] = end, len(data)
+                held, self._file = self._file, tempfile.TemporaryFile()  # noqa: SIM115
+                self._file.write(held.getbuffer())
+            self._file.write(data)
+            self._places[key] = end, len(data)
 
     def read(self, key: str) -> bytes:
         start, size = self._places[key]
-        self._file.seek(start)
-        return self._file.read(size)
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
 
     def close(self) -> None:
         self._file.close()
@@ -109,9 +124,9 @@ class Results:
     def data(self, job: Job) -> bytes:
         return self.spool.read(self.known[job].digest)
 
-    def record(self, job: Job, reply: Reply, lists: Iterable[Reads | str], *, keep: bool) -> Result:
-        """Take a worker's reply. A list of reads is given whole, or by its digest."""
-        reads = tuple(each if isinstance(each, str) else self.add_reads(each) for each in lists)
+    def record(self, job: Job, reply: Reply, lists: Iterable[Reads], *, keep: bool) -> Result:
+        """Take a worker's reply, with the lists of what was read to make it."""
+        reads = tuple(map(self.add_reads, lists))
         result = Result(
             digest(reply.data), len(reply.data), reply.contents, reply.diagnostics, reads
         )

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -69,8 +70,8 @@ class Store:
         self._size_cap = size_cap
         self._warn = warn
         self._writable = folder is not None and not frozen
-        self._warned = False
         self._uncounted = 0
+        self._counting = threading.Lock()
 
     def get(self, kind: str, key: str) -> bytes | None:
         if self.folder is None:
@@ -124,11 +125,11 @@ class Store:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
             # Not found: `cache clear` ran in between, which is no fault of the cache.
-            if not self._warned and not isinstance(error, FileNotFoundError):
-                self._warned = True
+            if not isinstance(error, FileNotFoundError):
                 self._warn(f"cannot write to the cache in {self.folder}: {error.strerror}")
             return
-        self._uncounted += len(payload) + _CHECKSUM_BYTES
+        with self._counting:
+            self._uncounted += len(payload) + _CHECKSUM_BYTES
         if self._uncounted > _LEDGER_STEP:
             self.settle()
 
@@ -141,11 +142,12 @@ class Store:
         The ledger spares each build a walk over the whole store. It can only be a little off,
         and each prune rewrites it from the files.
         """
-        if not self._uncounted:
+        with self._counting:
+            written, self._uncounted = self._uncounted, 0
+        if not written:
             return
         with contextlib.suppress(OSError), open(self._ledger(), "ab+", buffering=0) as ledger:
-            ledger.write(b"%d\n" % self._uncounted)
-            self._uncounted = 0
+            ledger.write(b"%d\n" % written)
             ledger.seek(0)
             lines = ledger.read().split()
             sound = len(lines) < _LEDGER_LINES and all(map(bytes.isdigit, lines))

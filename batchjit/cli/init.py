@@ -11,8 +11,7 @@ from pathlib import Path
 from batchjit import headers
 from batchjit.errors import ConfigError
 from batchjit.manifest import load
-from batchjit.manifest.document import shown
-from batchjit.text import counted
+from batchjit.text import counted, shown
 
 _SKIPPED = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)

@@ -11,11 +11,10 @@ import msgspec
 
 from batchjit.errors import ConfigError
 from batchjit.manifest import load
-from batchjit.manifest.document import shown
 from batchjit.output import index
 from batchjit.output.index import Entry, Index
 from batchjit.reports.tables import Row, aligned, printable
-from batchjit.text import counted, show_size
+from batchjit.text import counted, show_size, shown
 from batchjit.toolchain.compatibility import Fatbin, Version, show
 from batchjit_workers.arch import Arch
 

@@ -52,9 +52,8 @@ class _Watcher:
                 say("watching for changes; Ctrl-C stops")
             if stirred or tick % _TICKS_BETWEEN_LOOKS == 0:
                 snapshot = self._session.snapshot
-                names = [name for name in snapshot.states.copy() if _is_users(name)]
-                self._arm(snapshot.folders(names))
-                changed = snapshot.changed(names)
+                self._arm(snapshot.folders(snapshot.users_names()))
+                changed = snapshot.changed()
                 if ended and (changed or snapshot.disturbed_outputs()):
                     return
                 if changed and told != (snapshot, changed):
@@ -100,7 +99,7 @@ class _Watcher:
                 return False
             if manifest in changed or job.recipe.source in changed:
                 return True
-            names = pipeline.names_read(job)
+            names = pipeline.batch.names_read(job)
             # For a first compile, nobody knows yet which headers it reads.
             return bool(changed - sources if names is None else changed & names)
 
@@ -111,7 +110,3 @@ def _primed(events: Iterator[object]) -> Iterator[object]:
     """The first tick after arming counts as an event, since it starts to listen only then."""
     for number, event in enumerate(events):
         yield event or number == 0
-
-
-def _is_users(name: str) -> bool:
-    return not name.startswith("<") or name.startswith("<package:")

@@ -4,9 +4,9 @@ import os
 
 from batchjit.errors import ConfigError
 from batchjit.manifest import load
-from batchjit.manifest.document import shown
 from batchjit.output import folder as outputs
 from batchjit.output import index
+from batchjit.text import shown
 
 
 class Package:

@@ -1,14 +1,13 @@
 """A TOML file whose values know their dotted key and line, for error messages."""
 
 import functools
-import os
 import re
 import tomllib
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn, TypeVar
 
 from batchjit.errors import ConfigError, suggest
-from batchjit.text import MIB
+from batchjit.text import MIB, shown
 
 T = TypeVar("T")
 Value = str | bool
@@ -19,11 +18,6 @@ MAX_DEPTH = 16
 _NOT_KEYS = re.compile(r'"""(?:\\.|[^\\])*?"""|\'\'\'.*?\'\'\'|(?<![^\s\]])#[^\n]*', re.DOTALL)
 # tomllib takes quadratic time over a long dotted key, so those are refused unparsed.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){200}""")
-
-
-def shown(path: str) -> str:
-    """A path as short as it can be written from the current folder."""
-    return os.path.abspath(path).removeprefix(os.getcwd().rstrip("/") + "/")
 
 
 def text_of(value: Value) -> str:

@@ -8,10 +8,10 @@ import msgspec
 
 from batchjit.errors import ConfigError, suggest
 from batchjit.manifest import document
-from batchjit.manifest.document import Node, shown
+from batchjit.manifest.document import Node
 from batchjit.manifest.matrix import Matrix, check_placeholders
 from batchjit.manifest.settings import READERS, Settings
-from batchjit.text import show_size
+from batchjit.text import show_size, shown
 from batchjit.toolchain.archs import Choice
 from batchjit.toolchain.installation import parse_cuda
 from batchjit_workers.protocol import read_file

@@ -1,16 +1,58 @@
-"""Describe a built fatbin for the index: its kernels by the names that people write."""
+"""Describe what was built, for the index: each fatbin's kernels by the names that people write."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from batchjit.cache.results import Results
-from batchjit.output.index import Entry, Image
+from batchjit.events import Diagnostic
+from batchjit.manifest.load import Manifest
+from batchjit.options import Options
+from batchjit.output.index import FORMAT, Entry, Image, Index
 from batchjit.plan.jobs.pack import PackJob
+from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Contents
 
 
-def describe(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
+def entries(
+    fatbins: list[PackJob], results: Results, notice: Callable[[str], None]
+) -> tuple[list[Entry], list[Diagnostic]]:
+    """An entry for each fatbin, and an error for each listed name that an image lacks."""
+    built, problems = [], []
+    for job in fatbins:
+        entry, missing = _entry(job, results)
+        built.append(entry)
+        problems += [job.problem(text, job.module.node.child("kernels")) for text in missing]
+        if not entry.kernels and any(arch.kind != "lto" for arch in job.archs):
+            notice(
+                f"{entry.name} holds no kernel; a template is built only for the arguments"
+                ' listed in `kernels`, like "scale<float>"'
+            )
+    return built, problems
+
+
+def index_of(
+    manifest: Manifest,
+    options: Options,
+    toolchain: Toolchain,
+    built: list[Entry],
+    earlier: Index | None,
+    notice: Callable[[str], None],
+) -> Index:
+    """Under --module, the other modules' entries are kept from the earlier index."""
+    if options.module and earlier:
+        kept = [entry for entry in earlier.modules if entry.name not in options.module]
+        if kept and earlier.toolchain != toolchain.versions():
+            notice(
+                "the modules that --module keeps were built by other compilers than the index"
+                " now names; build without --module to bring them in line"
+            )
+        order = {module.name: place for place, module in enumerate(manifest.modules)}
+        built = sorted(built + kept, key=lambda entry: order.get(entry.name, len(order)))
+    return Index(FORMAT, manifest.name, toolchain.versions(), built)
+
+
+def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
     """The entry, and a message for each listed name that an image lacks."""
     kernels: dict[str, str] = {}
     images, problems = [], []

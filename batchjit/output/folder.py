@@ -3,20 +3,40 @@
 import contextlib
 import fcntl
 import os
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 
 from batchjit.errors import BuildError, ConfigError
-from batchjit.manifest.document import shown
 from batchjit.output import index
 from batchjit.output.index import Index
-from batchjit.snapshot import Snapshot
+from batchjit.text import shown
 from batchjit_workers.protocol import digest, read_file
 
 # The first line of each emitted file holds this. Later releases must keep recognising it.
 MARKER = b" From batchjit. "
 _STAGED = ".batchjit-staged-"
+
+
+class Folder:
+    """An output folder as a build found it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.earlier = earlier_index(path)
+
+    def read(self, name: str) -> bytes | None:
+        return read_file(f"{self.path}/{name}")
+
+    def digest_of(self, name: str) -> str | None:
+        data = self.read(name)
+        return None if data is None else digest(data)
+
+    def replace(self, files: Mapping[str, Callable[[], bytes]], built: Index) -> None:
+        """Write these files, and remove those that only the earlier index lists."""
+        earlier = self.earlier or built
+        stale = earlier.listed() - built.listed()
+        stale -= {name for name in earlier.files if is_users(self.path, name)}
+        replace_files(self.path, files, stale - {index.FILE})
 
 
 @contextlib.contextmanager
@@ -25,7 +45,7 @@ def locked(folder: str, notice: Callable[[str], None], check: Callable[[], None]
 
     The lock is the kernel's, on the folder itself, so a killed build leaves nothing behind.
     """
-    made, waited, retries = [], False, 10
+    made, retries = [], 10
     while True:
         missing = folder
         while not os.path.lexists(missing):
@@ -46,9 +66,7 @@ def locked(folder: str, notice: Callable[[str], None], check: Callable[[], None]
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
-            if not waited:
-                notice(f"waiting for another build of {shown(folder)}")
-            waited = True
+            notice(f"waiting for another build of {shown(folder)}")
             check()
             time.sleep(0.05)
             continue
@@ -94,12 +112,7 @@ def is_users(folder: str, name: str) -> bool:
         return isinstance(error, PermissionError)
 
 
-def digest_of(folder: str, name: str) -> str | None:
-    data = read_file(f"{folder}/{name}")
-    return None if data is None else digest(data)
-
-
-def publish(folder: str, files: Mapping[str, Callable[[], bytes]], stale: set[str]) -> None:
+def replace_files(folder: str, files: Mapping[str, Callable[[], bytes]], stale: set[str]) -> None:
     """Write all files under other names, then rename them in order, then remove the stale ones."""
     staged: dict[str, str] = {}
     try:
@@ -132,26 +145,3 @@ def write_file(path: str, data: bytes) -> None:
             file.write(data)
     except OSError as error:
         raise BuildError(f"cannot write {shown(path)}: {error.strerror}") from None
-
-
-def write_depfile(path: str, snapshot: Snapshot, names: set[str], others: list[str]) -> None:
-    """List what the index was made from, in the Makefile syntax that ninja and CMake read too."""
-
-    def escaped(name: str) -> str:
-        return re.sub(r"([ #:])", r"\\\1", name).replace("$", "$$")
-
-    present = {os.path.normpath(snapshot.view.locate(n)) for n in names if snapshot.states.get(n)}
-    # A file that appears shows as a change to its folder.
-    absent = [name for name in names if not snapshot.states.get(name) and name[:1] != "<"]
-    listed = sorted(
-        {*present, *others, *(snapshot.folders(absent) - {os.path.realpath(snapshot.out)})}
-    )
-    target = f"{snapshot.out}/{index.FILE}"
-    lines = [" \\\n  ".join([f"{escaped(target)}:", *map(escaped, listed)])]
-    # Empty rules keep make going when one of them is deleted.
-    lines += [f"{escaped(each)}:" for each in listed]
-    write_file(path, os.fsencode("\n".join(lines) + "\n"))
-    # make would otherwise run the build for ever after an edit that changes no output.
-    with contextlib.suppress(OSError):
-        if max(os.stat(each).st_mtime_ns for each in listed) > os.stat(target).st_mtime_ns:
-            os.utime(target)

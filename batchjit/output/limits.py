@@ -7,7 +7,13 @@ from batchjit.output.index import Entry
 from batchjit.plan.jobs.pack import PackJob
 
 
-def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
+def check(fatbins: list[PackJob], entries: list[Entry]) -> list[Diagnostic]:
+    pairs = zip(fatbins, entries, strict=True)
+    limited = ((job, entry) for job, entry in pairs if job.module.settings.limits)
+    return [problem for job, entry in limited for problem in _breaches(job, entry)]
+
+
+def _breaches(job: PackJob, entry: Entry) -> list[Diagnostic]:
     limits = {name: top for name, top in job.module.settings.limits.items() if top is not None}
     node = job.module.settings.nodes["limits"]
     figures: list[tuple[str, str | None, str, int]] = [(entry.file, None, "file_bytes", entry.size)]

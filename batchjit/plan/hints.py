@@ -4,9 +4,10 @@ import os
 import re
 
 from batchjit.manifest.load import Module
-from batchjit.plan.flags import STAND_INS_FOLDER
+from batchjit.plan.aliases import STAND_INS_FOLDER
 from batchjit.plan.jobs.base import Recipe
 from batchjit.plan.variants import relative
+from batchjit.snapshot import PACKAGE_ALIAS, is_toolkits
 from batchjit_workers.protocol import Diagnostic
 
 # The start of a toolkit header's name, and the wheel that has it.
@@ -54,7 +55,9 @@ def for_compile(
 def clashing_macro(recipe: Recipe, diagnostic: Diagnostic) -> str | None:
     if diagnostic.severity != "error":
         return None
-    from_toolkit = diagnostic.file.startswith(("<", "__nv_", "/"))
+    # NVRTC's built-in header has no folder, and with debug info the toolkit's have real ones.
+    from_toolkit = is_toolkits(diagnostic.file) or diagnostic.file.startswith(("__nv_", "/"))
+    from_toolkit = from_toolkit or diagnostic.file.startswith(PACKAGE_ALIAS)
     for name, _ in recipe.macros if from_toolkit else ():
         if re.search(rf"\b{name}\b", diagnostic.detail):
             return (

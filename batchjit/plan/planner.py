@@ -3,14 +3,12 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import msgspec
 
 from batchjit.errors import ConfigError, suggest
-from batchjit.events import Listener, Notice
-from batchjit.manifest.document import shown
 from batchjit.manifest.load import Manifest, Module
 from batchjit.options import Options
 from batchjit.plan import flags, variants
@@ -19,6 +17,7 @@ from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.snapshot import Snapshot
+from batchjit.text import shown
 from batchjit.toolchain import archs
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
@@ -51,7 +50,11 @@ class _Planned:
 
 
 def make(
-    manifest: Manifest, options: Options, toolchain: Toolchain, snapshot: Snapshot, emit: Listener
+    manifest: Manifest,
+    options: Options,
+    toolchain: Toolchain,
+    snapshot: Snapshot,
+    notice: Callable[[str], None],
 ) -> Plan:
     by_name = {module.name: module for module in manifest.modules}
     for name in options.module:
@@ -67,7 +70,7 @@ def make(
         targets = _archs(module, options, toolchain)
         if not targets:
             own = ", ".join(map(str, module.own_archs or ()))
-            emit(Notice(f"skipping {module.name}, so `out` will lack it: it is only for {own}"))
+            notice(f"skipping {module.name}, so `out` will lack it: it is only for {own}")
             continue
         sources = variants.Sources(module, snapshot)
         parses = 1 if module.settings.base_arch else len(targets)
@@ -125,7 +128,7 @@ class _Planner:
     ) -> None:
         self._planned, self._module = planned, module
         self._targets, self._toolchain, self._snapshot = tuple(targets), toolchain, snapshot
-        self._flags = flags.of(module, toolchain, snapshot)
+        self._flags = flags.of(module, toolchain, snapshot.view)
         self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
         self._texts: dict[str, tuple[bytes, str]] = {}
         self._libraries = [self._library(number) for number in range(len(module.libraries))]

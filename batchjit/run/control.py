@@ -1,7 +1,9 @@
 """Steer a build that runs in another thread."""
 
+import contextlib
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from batchjit.plan.jobs.base import Job
 
@@ -21,30 +23,43 @@ class Control:
         self._lock = threading.Lock()
         self._stopped = False
         self._outdated: tuple[str, Picker] | None = None
-        self._listener: Callable[[Picker | None], object] | None = None
+        self._bell: int | None = None
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            self._tell()
+            self._ring()
 
     def outdate(self, changed: str, cancel: Picker) -> None:
         """Start no more jobs, cancel the running ones that `cancel` picks, and start over."""
         with self._lock:
             self._outdated = changed, cancel
-            self._tell()
+            self._ring()
 
-    def listen(self, listener: Callable[[Picker | None], object] | None) -> None:
-        """The listener gets the jobs to cancel, or None to cancel everything."""
+    @contextlib.contextmanager
+    def bell(self) -> Iterator[int]:
+        """A pipe that gets a byte whenever there is an order, for an event loop to wait on."""
+        listening, ringing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         with self._lock:
-            self._listener = listener
-            self._tell()
+            self._bell = ringing
+            self._ring()
+        try:
+            yield listening
+        finally:
+            with self._lock:
+                self._bell = None
+            os.close(listening)
+            os.close(ringing)
 
-    def _tell(self) -> None:
-        if self._listener and self._stopped:
-            self._listener(None)
-        elif self._listener and self._outdated:
-            self._listener(self._outdated[1])
+    def _ring(self) -> None:
+        if self._bell is not None and (self._stopped or self._outdated):
+            with contextlib.suppress(BlockingIOError):
+                os.write(self._bell, b"!")
+
+    def to_cancel(self) -> Picker | None:
+        """After the bell: which running jobs to cancel, or None to give up everything."""
+        with self._lock:
+            return self._outdated[1] if self._outdated and not self._stopped else None
 
     def check(self) -> None:
         with self._lock:

@@ -1,64 +1,76 @@
 """The asynchronous part of a build: the scheduler, its hosts and the remote cache, on one loop."""
 
-import asyncio
 import contextlib
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Callable, Iterator
 
 import anyio
 
-from batchjit.cache.results import Results
+from batchjit.cache.results import Tier
+from batchjit.errors import BatchjitError
 from batchjit.plan.jobs.base import Job
-from batchjit.run.control import Control, Picker
-from batchjit.run.hosts.local import LocalHost
+from batchjit.run.control import Control
+from batchjit.run.hosts.host import Host
 from batchjit.run.runner import Runner
 from batchjit.run.scheduler import Scheduler
 
-if TYPE_CHECKING:
-    from batchjit.cache.remote import Remote
-    from batchjit.run.hosts.dask.cluster import Cluster
+Serving = contextlib.AbstractAsyncContextManager
 
 
 def run(
     pending: list[Job],
-    results: Results,
-    runner: Runner,
-    local: LocalHost,
-    remote: "Remote | None",
-    cluster: "Cluster | None",
+    remote: Serving[Tier | None],
+    make_runner: Callable[[Tier | None], Runner],
+    hosts: Callable[[Scheduler[Job, Host]], Serving[None]],
     control: Control,
     *,
     keep_going: bool,
-) -> None:
-    async def main() -> None:
-        async with contextlib.AsyncExitStack() as stack:
-            whole = stack.enter_context(anyio.CancelScope())
-            fetch = None
-            if remote:
-                fetch = await stack.enter_async_context(remote.serving(results, runner))
-            scheduler = Scheduler(pending, runner, keep_going=keep_going, fetch=fetch)
-            scheduler.add_machine(local)
-            runner.on_new_offers = scheduler.reconsider
+) -> dict[str, Host]:
+    """Run the jobs until they are done, one fails, or `control` says so.
 
-            loop = asyncio.get_running_loop()
+    Returns the names that a compile saw otherwise than the snapshot has them.
+    """
 
-            def stop(cancel: Picker | None) -> None:
-                if cancel:
-                    scheduler.stop(cancel)
-                else:
-                    whole.cancel()
-
-            control.listen(lambda cancel: loop.call_soon_threadsafe(stop, cancel))
-            stack.callback(control.listen, None)
-            if cluster:
-                await stack.enter_async_context(cluster.serving(scheduler, pending))
-            await scheduler.run()
+    async def main() -> dict[str, Host]:
+        with anyio.CancelScope() as whole:
+            async with anyio.create_task_group() as group:
+                async with remote as tier:
+                    runner = make_runner(tier)
+                    scheduler = Scheduler(pending, runner, keep_going=keep_going)
+                    group.start_soon(_obey, control, scheduler, whole)
+                    async with hosts(scheduler):
+                        await scheduler.run()
+                group.cancel_scope.cancel()
+            return runner.differing
+        return {}
 
     try:
-        anyio.run(main)
+        return anyio.run(main)
     except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        raise error from None
-    finally:
-        local.rest()
+        first, *others = errors = list(_leaves(group))
+        if not others:
+            raise first from None
+        if not all(isinstance(each, BatchjitError) for each in errors):
+            raise
+        raise type(first)("; ".join(dict.fromkeys(map(str, errors)))) from None
+
+
+async def _obey(
+    control: Control, scheduler: Scheduler[Job, Host], whole: anyio.CancelScope
+) -> None:
+    with control.bell() as bell:
+        while True:
+            await anyio.wait_readable(bell)
+            os.read(bell, 4096)
+            if picks := control.to_cancel():
+                scheduler.stop(picks)
+            else:
+                whole.cancel()
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _leaves(each)
+    else:
+        yield error

@@ -1,51 +1,51 @@
-"""Run jobs for the scheduler: make each request, survive a lost worker, and store the result."""
+"""Run jobs for the scheduler: look each up, ask a host, survive a lost worker, keep the result."""
 
-import contextlib
 import functools
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 import anyio
 from msgspec.structs import replace
 
 from batchjit.cache.history import History
-from batchjit.cache.results import Results
+from batchjit.cache.results import Results, Tier
 from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
-from batchjit.run.pch.groups import Family
-from batchjit.run.pch.pool import PchPool, Use
-from batchjit.run.progress import Progress
-from batchjit.run.scheduler import Lane, Machine, Offer, Rank
+from batchjit.run.narrator import Narrator
+from batchjit.run.pch.sharing import Attempt, Sharing, Shortcut
+from batchjit.run.scheduler import Offer, Step
 from batchjit.snapshot import Snapshot
 from batchjit_workers import protocol
-from batchjit_workers.protocol import Compile, Reads, Reply, Request
+from batchjit_workers.protocol import Reads, Reply, Request
 
-_UNTRIED_SECONDS = 100
+T = TypeVar("T")
+
+# A job fails when it has lost this many workers.
+_LIVES = 2
 
 
 class Runner:
     def __init__(
         self,
         results: Results,
+        remote: Tier | None,
         snapshot: Snapshot,
         history: History,
-        progress: Progress,
-        pchs: PchPool,
-        families: list[Family],
+        sharing: Sharing,
+        narrator: Narrator,
         *,
         timeout: float | None,
         traced: bool,
     ) -> None:
-        self._results, self._snapshot, self._history = results, snapshot, history
-        self._progress, self._pchs = progress, pchs
-        self._family: dict[Job, Family] = {job: each for each in families for job in each.jobs}
+        self._results, self._remote, self._snapshot = results, remote, snapshot
+        self._history, self._sharing, self._narrator = history, sharing, narrator
         self._timeout, self._traced = timeout, traced
-        # Called for each result that is in the local cache, with whether it was just built.
-        self.on_known: Callable[[Job, bool], None] = lambda job, fresh: None
-        self.on_new_offers: Callable[[], None] = lambda: None
-        # For each name that a compile saw otherwise than the snapshot has it: where that was.
-        self.strays: dict[str, Host] = {}
+        # Hashing and the cache's files are kept off the loop, in one thread at a time.
+        self._disk = anyio.CapacityLimiter(1)
+        # Each name that a compile saw otherwise than the snapshot has it, and where that was.
+        self.differing: dict[str, Host] = {}
 
     def needs(self, job: Job) -> Iterable[Job]:
         return job.needs
@@ -54,126 +54,85 @@ class Runner:
         return self._history.seconds(job)
 
     def queue(self, job: Job) -> Hashable:
-        return self._family.get(job) or job.kind
+        return self._sharing.queue(job) or job.kind
 
-    def reuse(self, job: Job) -> bool:
-        # Compiles were looked up before the scheduler started. The rest had no key until now.
-        if job.recipe or not (self._results.find(job) and self._results.hold(job)):
+    def look_up(self, job: Job) -> Step | None:
+        # The local cache was asked about compiles at the start. The rest had no key until now.
+        return functools.partial(self._look_up, job) if self._remote or not job.recipe else None
+
+    async def _look_up(self, job: Job) -> bool:
+        results, remote = self._results, self._remote
+        if not job.recipe and results.find(job) and await self._off_loop(results.hold, job):
+            if remote:
+                remote.share(job, fresh=False)
+        elif not remote or not await remote.fetch(job):
             return False
-        self.count_as_cached(job)
-        self.on_known(job, False)
+        self._sharing.skip(job)
+        self._narrator.cached(job, results.known[job])
         return True
 
-    def count_as_cached(self, job: Job) -> None:
-        if family := self._family.get(job):
-            family.waiting -= 1
-            self._pchs.tidy(family)
-        self._progress.cached(job, self._results.known[job])
-
-    def offer(self, job: Job, machine: Machine) -> Offer | None:
-        assert isinstance(machine, Host)
-        if not machine.takes(job):
+    def offer(self, job: Job, host: Host) -> Offer | None:
+        if not host.takes(job):
             return None
-        family = self._family.get(job)
-        choice = self._pchs.choose(family, machine) if family else (Rank.NORMAL, "plain")
-        if choice is None:
-            return None
-        group = family.group if family and choice[1] == "create" else None
-        weight = group.waiting() * self.cost(job) if group else None
-        if family and choice[1] == "use" and not self._history.past(job):
-            # With no history, each source is tried early, so that the short ones can go last.
-            weight = family.seconds_with_pch or _UNTRIED_SECONDS * family.waiting / len(family.jobs)
-        return Offer(choice[0], self._history.memory(job), weight)
+        measured = self._history.past(job) is not None
+        terms = self._sharing.offer(job, host, self.cost(job), measured=measured)
+        return Offer(terms[0], self._history.memory(job), terms[1]) if terms else None
 
-    def start(self, job: Job, lane: Lane) -> Callable[[], Awaitable[bool]]:
-        assert isinstance(lane.machine, Host)
-        use = None
-        if family := self._family.get(job):
-            use = self._pchs.begin(job, family, lane.machine)
-        return functools.partial(self._run, job, lane.machine, lane.number, use)
+    def start(self, job: Job, host: Host, core: int, reconsider: Callable[[], None]) -> Step:
+        shortcut = self._sharing.begin(job, host)
+        return functools.partial(self._run, job, host, core, shortcut, reconsider)
 
-    async def _run(self, job: Job, host: Host, lane: int, use: Use | None) -> bool:
-        self._progress.starting(job)
+    async def _run(
+        self,
+        job: Job,
+        host: Host,
+        core: int,
+        shortcut: Shortcut | None,
+        reconsider: Callable[[], None],
+    ) -> bool:
+        self._narrator.starting(job)
         started = time.monotonic()
-        request, creation = job.request(self._results, self._snapshot.view), None
-        if use and use.prefix.create:
-            use, creation = await self._create_pch(host, request, use)
+        request, attempt = job.request(self._results, self._snapshot.view), Attempt()
         try:
-            reply = await self._ask(host, request, use)
+            if shortcut:
+                attempt = await shortcut(request, self._timeout, reconsider)
+            reply = attempt.reply or await self._ask(host, request, _LIVES - attempt.lost_workers)
         except TimeoutError:
             reply = protocol.failure(f"timed out after {self._timeout:g} s; raise --timeout")
         except WorkerDied as death:
             fix = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
             reply = protocol.failure(f"the worker died twice; the second {death}{fix}")
-        use = use if reply.pch else None
 
-        lists: list[Reads | str] = []
-        if job.recipe:
-            lists = [reply.reads]
-            if use:
-                reply, lists = self._with_pch(reply, use)
-            for name in self._snapshot.differences(reply.reads):
-                self.strays[name] = host
-            self._history.measure(job, reply.seconds, reply.peak_bytes)
-        if reply.ok:
-            keep = not reply.volatile and (self._traced or not job.recipe)
-            result = self._results.record(job, reply, lists, keep=keep)
-            for list_digest in result.reads:
-                if not self._results.is_current(list_digest):
-                    changed = self._snapshot.differences(self._results.reads(list_digest) or {})
-                    self.strays.update(dict.fromkeys(changed, host))
-            if keep:
-                self.on_known(job, True)
-        if creation:
-            peak = max(reply.peak_bytes, creation.peak_bytes)
-            reply = replace(reply, seconds=reply.seconds + creation.seconds, peak_bytes=peak)
-        pch = (bool(creation), use.pch.creator, use.pch.report.heap_needed) if use else None
-        self._progress.ran(job, reply, f"{host.name}:{lane}", started, pch)
+        self._history.measure(job, reply.seconds, reply.peak_bytes)
+        lists = [*attempt.reads, reply.reads] if job.recipe else []
+        keep = reply.ok and not reply.volatile and (self._traced or not job.recipe)
+        differing = await self._off_loop(self._record, job, reply, lists, keep)
+        self.differing.update(dict.fromkeys(differing, host))
+        if keep and self._remote:
+            self._remote.share(job, fresh=True)
+
+        peak = max(reply.peak_bytes, attempt.peak_bytes)
+        whole = replace(reply, seconds=reply.seconds + attempt.seconds, peak_bytes=peak)
+        self._narrator.ran(job, whole, f"{host.name}:{core}", started, attempt.pch)
         return reply.ok
 
-    def _with_pch(self, reply: Reply, use: Use) -> tuple[Reply, list[Reads | str]]:
-        """Add what the PCH stood in for: its headers' warnings, and the names that it asked for."""
-        pch = use.pch
-        use.family.seconds_with_pch = reply.seconds
-        pch.stored_reads = pch.stored_reads or self._results.add_reads(pch.report.reads)
-        whole = replace(reply, diagnostics=pch.report.diagnostics + reply.diagnostics)
-        return whole, [pch.stored_reads, use.family.siblings(use.group.depth) | reply.reads]
-
-    async def _create_pch(self, host: Host, request: Request, use: Use) -> tuple[Use | None, Reply]:
-        """Whatever goes wrong here, the job goes on plain."""
-        assert isinstance(request, Compile)
-        reply = Reply(ok=False)
-        try:
-            with contextlib.suppress(WorkerDied, TimeoutError):
-                reply = await host.run(replace(request, prefix=use.prefix), self._timeout)
-        finally:
-            ready = self._pchs.created(use, reply.pch)
-            self.on_new_offers()
-        return ready, reply
-
-    async def _ask(self, host: Host, request: Request, use: Use | None) -> Reply:
-        """A reply that has a PCH report is a success through that PCH."""
-        lives, spent = 2, 0.0
-        if use and isinstance(request, Compile):
-            report = None
-            try:
-                reply = await host.run(replace(request, prefix=use.prefix), self._timeout)
-                report, spent = reply.pch, reply.seconds
-                if reply.ok:
-                    return reply
-            except WorkerDied:
-                lives -= 1
-            except anyio.get_cancelled_exc_class():
-                # No fault of the PCH, which `watch` wants for the next build.
-                report = protocol.PchReport("used")
-                raise
-            finally:
-                self._pchs.finish(use, report)
+    async def _ask(self, host: Host, request: Request, lives: int) -> Reply:
         while True:
             try:
-                reply = await host.run(request, self._timeout)
-                return replace(reply, seconds=reply.seconds + spent) if spent else reply
+                return await host.run(request, self._timeout)
             except WorkerDied:
                 lives -= 1
                 if not lives:
                     raise
+
+    def _record(self, job: Job, reply: Reply, lists: list[Reads], keep: bool) -> list[str]:
+        """Store a result under what it really read. Returns the names that were otherwise."""
+        if reply.ok:
+            self._results.record(job, reply, lists, keep=keep)
+        return [name for reads in lists for name in self._snapshot.differences(reads)]
+
+    async def _off_loop(self, function: Callable[..., T], *arguments: object) -> T:
+        # A job that has ended is kept, even if the build is being cancelled.
+        with anyio.CancelScope(shield=True):
+            value = await anyio.to_thread.run_sync(function, *arguments, limiter=self._disk)
+        return value

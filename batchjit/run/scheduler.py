@@ -6,19 +6,26 @@ The scheduler knows no CUDA and prints nothing. What it must know of a task, it 
 import bisect
 import enum
 import heapq
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+import math
+from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import anyio
 import anyio.abc
 
 T = TypeVar("T", bound=Hashable)
+M = TypeVar("M", bound="Machine")
+M_contra = TypeVar("M_contra", bound="Machine", contravariant=True)
+
+Step = Callable[[], Awaitable[bool]]
+"""Something to do for a task. It gives whether the task is now done, and done well."""
 
 # How many queues with an offer are compared for each pick; it bounds the time that one takes.
 _WINDOW = 48
 # A lane stays with its last queue, whose worker is warm, unless another is this much longer.
 _LOYALTY = 2.0
-_FETCHERS = 128
+# Look-ups may wait on a network, so many run at once.
+_LOOK_UPS = 128
 
 
 class Rank(enum.IntEnum):
@@ -42,15 +49,15 @@ class Machine:
         self.running = 0
 
 
-class Lane:
+class _Lane(Generic[M]):
     """One core of a machine."""
 
-    def __init__(self, machine: Machine, number: int) -> None:
+    def __init__(self, machine: M, number: int) -> None:
         self.machine, self.number = machine, number
         self.last_queue: Hashable = None
 
 
-class Work(Protocol[T]):
+class Work(Protocol[T, M_contra]):
     def needs(self, task: T) -> Iterable[T]: ...
 
     def cost(self, task: T) -> float: ...
@@ -58,26 +65,19 @@ class Work(Protocol[T]):
     def queue(self, task: T) -> Hashable:
         """Tasks of one queue get the same offer, so only its head is asked about."""
 
-    def reuse(self, task: T) -> bool:
-        """Finish a ready task without running it, if that can be done at once."""
+    def look_up(self, task: T) -> Step | None:
+        """How a ready task might be finished without running it. This takes no core."""
 
-    def offer(self, task: T, machine: Machine) -> Offer | None: ...
+    def offer(self, task: T, machine: M_contra) -> Offer | None: ...
 
-    def start(self, task: T, lane: Lane) -> Callable[[], Awaitable[bool]]:
-        """Take up the offer just made. The function that is returned gives success."""
+    def start(self, task: T, machine: M_contra, core: int, reconsider: Callable[[], None]) -> Step:
+        """Take up the offer just made. The step calls `reconsider` if it changes other offers."""
 
 
-class Scheduler(Generic[T]):
-    def __init__(
-        self,
-        tasks: list[T],
-        work: Work[T],
-        *,
-        keep_going: bool = False,
-        fetch: Callable[[T], Awaitable[bool]] | None = None,
-    ) -> None:
-        """Each of `tasks` comes after those that it needs. `fetch` is a slower `reuse`."""
-        self._work, self._keep_going, self._fetch = work, keep_going, fetch
+class Scheduler(Generic[T, M]):
+    def __init__(self, tasks: list[T], work: Work[T, M], *, keep_going: bool = False) -> None:
+        """Each of `tasks` comes after those that it needs."""
+        self._work, self._keep_going = work, keep_going
         self._dependents: dict[T, list[T]] = {task: [] for task in tasks}
         self._waiting = dict.fromkeys(tasks, 0)
         self._chain: dict[T, float] = {}
@@ -92,26 +92,26 @@ class Scheduler(Generic[T]):
         # The head of each queue that has one, longest chain first.
         self._heads: list[tuple[float, int, Hashable]] = []
         self._serial = 0
-        self._free: list[Lane] = []
-        self._machines: set[Machine] = set()
+        self._free: list[_Lane[M]] = []
+        self._machines: set[M] = set()
         self._running: dict[T, anyio.CancelScope] = {}
-        self._to_fetch: list[T] = []
-        self._fetchers = 0
+        # The tasks that are being looked up, or wait their turn for it.
+        self._unsettled: set[T] = set()
         self._stopping = False
         self._changed = anyio.Event()
 
-    def add_machine(self, machine: Machine) -> None:
+    def add_machine(self, machine: M) -> None:
         self._machines.add(machine)
-        self._free += [Lane(machine, number) for number in range(machine.cores)]
+        self._free += [_Lane(machine, number) for number in range(machine.cores)]
         self._changed.set()
 
-    def remove_machine(self, machine: Machine) -> None:
+    def remove_machine(self, machine: M) -> None:
         """Start nothing more there. What is running is left to finish or fail."""
         self._machines.discard(machine)
         self._free = [lane for lane in self._free if lane.machine is not machine]
         self._changed.set()
 
-    def reconsider(self) -> None:
+    def _reconsider(self) -> None:
         """Ask for offers again, because a running task has changed them."""
         self._changed.set()
 
@@ -125,24 +125,24 @@ class Scheduler(Generic[T]):
 
     async def run(self) -> None:
         """Return when nothing more can run. Cancelling this cancels every running task."""
-        async with anyio.create_task_group() as group:
-            for task in [task for task, count in self._waiting.items() if not count]:
-                self._admit(task)
-            while self._running or (not self._stopping and (self._heads or self._fetching())):
-                self._changed = anyio.Event()
-                if not self._stopping:
-                    self._dispatch(group)
-                await self._changed.wait()
-            group.cancel_scope.cancel()
-
-    def _fetching(self) -> bool:
-        return bool(self._to_fetch or self._fetchers)
+        self._to_look_up, look_ups = anyio.create_memory_object_stream[tuple[T, Step]](math.inf)
+        with self._to_look_up, look_ups:
+            async with anyio.create_task_group() as group:
+                for _ in range(min(_LOOK_UPS, len(self._waiting))):
+                    group.start_soon(self._look_up, look_ups)
+                for task in [task for task, count in self._waiting.items() if not count]:
+                    self._admit(task)
+                while self._running or (not self._stopping and (self._heads or self._unsettled)):
+                    self._changed = anyio.Event()
+                    if not self._stopping:
+                        self._dispatch(group)
+                    await self._changed.wait()
+                group.cancel_scope.cancel()
 
     def _admit(self, task: T) -> None:
-        if self._work.reuse(task):
-            self._release(task)
-        elif self._fetch:
-            self._to_fetch.append(task)
+        if step := self._work.look_up(task):
+            self._unsettled.add(task)
+            self._to_look_up.send_nowait((task, step))
         else:
             self._enqueue(task)
 
@@ -152,16 +152,14 @@ class Scheduler(Generic[T]):
             if not self._waiting[dependent]:
                 self._admit(dependent)
 
-    async def _fetch_some(self, fetch: Callable[[T], Awaitable[bool]]) -> None:
-        while self._to_fetch and not self._stopping:
-            task = self._to_fetch.pop()
-            if await fetch(task):
+    async def _look_up(self, look_ups: AsyncIterable[tuple[T, Step]]) -> None:
+        async for task, step in look_ups:
+            if await step():
                 self._release(task)
             else:
                 self._enqueue(task)
+            self._unsettled.remove(task)
             self._changed.set()
-        self._fetchers -= 1
-        self._changed.set()
 
     def _enqueue(self, task: T) -> None:
         name = self._work.queue(task)
@@ -176,19 +174,16 @@ class Scheduler(Generic[T]):
             del self._heads[bisect.bisect_left(self._heads, queue[0][:2])]
 
     def _dispatch(self, group: anyio.abc.TaskGroup) -> None:
-        while self._fetch and self._fetchers < min(_FETCHERS, len(self._to_fetch)):
-            self._fetchers += 1
-            group.start_soon(self._fetch_some, self._fetch)
         # Every lane takes real work before any takes a filler, which might belong elsewhere.
         for least in (Rank.NORMAL, Rank.FILLER, Rank.LAST_RESORT):
-            spent: set[Machine] = set()
+            spent: set[M] = set()
             for lane in sorted(self._free, key=lambda lane: lane.number):
-                if least is Rank.LAST_RESORT and (self._running or self._fetching()):
+                if least is Rank.LAST_RESORT and (self._running or self._unsettled):
                     return
                 if lane.machine not in spent and not self._start_best(lane, least, group):
                     spent.add(lane.machine)
 
-    def _start_best(self, lane: Lane, least: Rank, group: anyio.abc.TaskGroup) -> bool:
+    def _start_best(self, lane: _Lane[M], least: Rank, group: anyio.abc.TaskGroup) -> bool:
         machine = lane.machine
         best: tuple[tuple[Rank, float], Hashable, Offer] | None = None
         offers = 0
@@ -215,16 +210,14 @@ class Scheduler(Generic[T]):
             bisect.insort(self._heads, (*queue[0][:2], name))
         self._free.remove(lane)
         lane.last_queue = name
-        run = self._work.start(task, lane)
+        run = self._work.start(task, machine, lane.number, self._reconsider)
         machine.running += 1
         machine.memory_in_use += offer.memory
         self._running[task] = anyio.CancelScope()
         group.start_soon(self._run, task, run, lane, offer.memory)
         return True
 
-    async def _run(
-        self, task: T, run: Callable[[], Awaitable[bool]], lane: Lane, memory: int
-    ) -> None:
+    async def _run(self, task: T, run: Step, lane: _Lane[M], memory: int) -> None:
         with self._running[task]:
             if await run():
                 self._release(task)

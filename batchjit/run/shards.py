@@ -20,7 +20,8 @@ def select(plan: Plan, snapshot: Snapshot, shard: int, count: int) -> Plan:
         [job for family in group.families for job in family.jobs]
         for group in groups.form(families, lambda group: None, singles=False)
     ]
-    alone = [[job] for family in families if not family.group for job in family.jobs]
+    grouped = {job for group in shared for job in group}
+    alone = [[job] for family in families for job in family.jobs if job not in grouped]
     fair = sum(map(_cost, shared + alone)) / count
     units = alone
     for group in shared:

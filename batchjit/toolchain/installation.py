@@ -9,12 +9,10 @@ import hashlib
 import os
 import re
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
-from batchjit.cache.store import Store
 from batchjit.errors import ConfigError
 from batchjit_workers.protocol import Abilities, Libraries, digest
 
@@ -160,28 +158,3 @@ def signature(libraries: Libraries) -> str:
     """Changes whenever a library is replaced: nothing can rewrite a file and keep its ctime."""
     files = map(os.stat, msgspec.structs.astuple(libraries))
     return repr([(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in files])
-
-
-def identify(installation: Installation, store: Store, probe: Callable[[], Abilities]) -> Toolchain:
-    """Hash and probe the libraries, unless that was done for these very files before."""
-    libraries = installation.libraries
-    key = digest(signature(libraries).encode())
-    known = store.load("toolchain", key, msgspec.msgpack.Decoder(tuple[str, Abilities]))
-    if known is None:
-        from concurrent.futures import ThreadPoolExecutor
-
-        newest = max(os.stat(path).st_ctime for path in msgspec.structs.astuple(libraries))
-        # A file that changed within the clock's resolution could change again unseen.
-        settled = time.time() - newest > 2
-        with ThreadPoolExecutor() as threads:
-            identity = threads.submit(fingerprint, libraries)
-            abilities = probe()
-        known = identity.result(), abilities
-        if settled:
-            store.save("toolchain", key, known)
-    if known[1].nvrtc < OLDEST:
-        raise ConfigError(
-            "NVRTC {}.{} is older than 12.6; run: ".format(*known[1].nvrtc)
-            + install_command(list(PARTS), "12.9")
-        )
-    return Toolchain(installation, known[1], known[0])

@@ -132,7 +132,7 @@ def create(request: Compile, prefix: Prefix, builtins: str) -> Reply:
         report = msgspec.structs.replace(report, status="tested")
     else:
         report = msgspec.structs.replace(report, file_bytes=os.path.getsize(_path(prefix)))
-    return Reply(ok=False, pch=report, seconds=run.reply.seconds)
+    return Reply(ok=report.status == "created", pch=report, seconds=run.reply.seconds)
 
 
 def _reads(run: compiler.Run) -> Reads:

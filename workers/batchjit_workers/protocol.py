@@ -5,7 +5,8 @@ import os
 import stat
 import struct
 import zlib
-from typing import Literal
+from collections.abc import Hashable
+from typing import ClassVar, Literal
 
 import msgspec
 
@@ -101,7 +102,15 @@ class Prefix(Message, frozen=True):
 
 
 class Request(Message, frozen=True, tag=True):
-    pass
+    # Whether it may go to any worker, and leaves that one as it was.
+    stateless: ClassVar[bool] = False
+
+    def setup(self) -> Hashable:
+        """A worker goes on to another request only if this is the same, and is not None."""
+        return None
+
+    def heap_bytes(self) -> int:
+        return 0
 
 
 class Probe(Request, frozen=True):
@@ -123,6 +132,15 @@ class Compile(Request, frozen=True):
     list_ltoir_kernels: bool = False
     prefix: Prefix | None = None
 
+    def setup(self) -> Hashable:
+        # NVRTC keeps state from one compile to the next, so no worker sees two sets of options.
+        if self.prefix and self.prefix.create:
+            return None
+        return self.options, self.list_ltoir_kernels, self.prefix and self.prefix.file
+
+    def heap_bytes(self) -> int:
+        return self.prefix.heap_bytes if self.prefix else 0
+
 
 class LinkInput(Message, frozen=True):
     name: str
@@ -140,6 +158,7 @@ class Link(Request, frozen=True):
 
 
 class Pack(Request, frozen=True):
+    stateless = True
     images: tuple[tuple[str, bytes], ...]
     compress: str
 

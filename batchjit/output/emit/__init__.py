@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from batchjit.errors import ConfigError
-from batchjit.manifest.document import shown
 from batchjit.output import folder as outputs
 from batchjit.output.emit import c, python
 from batchjit.output.index import Entry, Index
+from batchjit.text import shown
 
 
 def check_room(kinds: tuple[str, ...], library: str, out: str) -> None:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from batchjit.errors import BuildError
-from batchjit.manifest.document import shown
 from batchjit.output.index import Entry, Index
+from batchjit.text import shown
 from batchjit_workers.protocol import digest, read_file
 
 _TOP = """\

@@ -101,8 +101,9 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     variant: dict[str, str]
     arch: Arch | None = None
     needs: tuple["Job", ...] = ()
-    # A job that compiles a source has one. It needs no other job, and reads headers.
+    # A job that compiles a source has these two. It needs no other job, and reads headers.
     recipe: Recipe | None = None
+    text: bytes = b""
 
     def key(self, known: Known) -> str:
         """Its name in the cache, which covers all that is known before it runs."""

@@ -6,17 +6,17 @@ import resource
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 import anyio
 
 from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts import capacity
-from batchjit.run.hosts.host import Host
+from batchjit.run.hosts.host import Host, Room
 from batchjit.run.hosts.server import ForkServer, WorkerDied, take_reply
 from batchjit.text import GIB, MIB
 from batchjit_workers import protocol
-from batchjit_workers.protocol import Compile, Pack, Reply, Request
+from batchjit_workers.protocol import Reply, Request
 
 _SERVER_BYTES = 48 * MIB
 # A worker that has grown past this is not kept for another job.
@@ -59,31 +59,30 @@ class Worker:
                 pass
 
 
-def _setup(request: Request) -> Hashable:
-    """A worker goes on to another job only if this is the same, since NVRTC keeps state."""
-    if isinstance(request, Compile):
-        return request.options, request.list_ltoir_kernels, request.prefix and request.prefix.file
-    return None if isinstance(request, Pack) else object()
-
-
 class LocalHost(Host):
-    def __init__(self, server: ForkServer, cores: int | None, memory: int | None) -> None:
-        budget = (memory or capacity.memory()) - _SERVER_BYTES
-        super().__init__("local", cores or capacity.cpus(), budget)
-        self.server = server
-        self.pch_budget = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, 8 * GIB)
+    def __init__(
+        self, server: ForkServer, cores: int | None, memory: int | None, *, clustered: bool = False
+    ) -> None:
+        """Beside a cluster, it takes only the jobs that do not travel."""
         address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-        self.heap_limit = address_space // 4 if address_space > 0 else 1 << 40
-        self.only: Callable[[Job], bool] | None = None
+        room = Room(
+            memory=(memory or capacity.memory()) - _SERVER_BYTES,
+            pch_bytes=min(shutil.disk_usage(tempfile.gettempdir()).free // 2, 8 * GIB),
+            heap_bytes=address_space // 4 if address_space > 0 else 1 << 40,
+        )
+        super().__init__("local", cores or capacity.cpus(), room)
+        self.server = server
+        self._clustered = clustered
         self._idle: list[Worker] = []
 
     def takes(self, job: Job) -> bool:
-        return self.only is None or self.only(job)
+        return not (self._clustered and job.travels())
 
     async def run(self, request: Request, timeout: float | None) -> Reply:
-        setup = _setup(request)
-        heap = request.prefix.heap_bytes if isinstance(request, Compile) and request.prefix else 0
-        fitting = [each for each in self._idle if setup is None or each.setup == setup]
+        setup = request.setup()
+        fitting = [
+            each for each in self._idle if request.stateless or (setup and each.setup == setup)
+        ]
         if fitting:
             self._idle.remove(fitting[-1])
         while self._idle and (
@@ -96,7 +95,7 @@ class LocalHost(Host):
                 self._idle += fitting[-1:]
                 raise
         try:
-            worker = fitting[-1] if fitting else Worker(self.server.fork(heap))
+            worker = fitting[-1] if fitting else Worker(self.server.fork(request.heap_bytes()))
         except OSError as error:
             raise WorkerDied(f"could not start: {error}") from None
         try:
@@ -107,7 +106,7 @@ class LocalHost(Host):
             raise
         worker.setup = setup or worker.setup
         worker.resident_bytes = reply.resident_bytes
-        if reply.ok and reply.resident_bytes < _IDLE_BYTES and type(setup) is not object:
+        if reply.ok and reply.resident_bytes < _IDLE_BYTES and (setup or request.stateless):
             self._idle.append(worker)
         else:
             await worker.retire()

@@ -9,7 +9,7 @@ from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs.base import key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.pch import scan
-from batchjit.snapshot import Snapshot
+from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.text import KIB
 from batchjit_workers.protocol import PchReport, Reads
 
@@ -28,9 +28,6 @@ class Family:
         self.jobs: list[CompileJob] = []
         self.recipe = job.recipe
         self.steps = scan.steps(job.text)
-        self.group: Group | None = None
-        self.waiting = 0
-        self.seconds_with_pch = 0.0
         self._snapshot = snapshot
 
     def siblings(self, depth: int) -> Reads:
@@ -52,7 +49,7 @@ class Family:
     def is_light(self, depth: int) -> bool:
         """A guess, from the text alone. A header that is not the project's own counts as heavy."""
         options = self.recipe.options
-        folders = [option[2:] for option in options if re.match("-I(?!<)", option)]
+        folders = [each[2:] for each in options if each[:2] == "-I" and not is_toolkits(each[2:])]
         first = [f'#include "{m[1]}"'.encode() for o in options if (m := PRE_INCLUDE.match(o))]
         texts = [("", each) for each in first]
         texts += [(os.path.dirname(self.recipe.source), step.text) for step in self.steps[:depth]]
@@ -88,9 +85,6 @@ class Group:
         constant = [(name, *values[name]) for name in sorted(values) if name not in self.trapped]
         self.key = key_of(families[0].prefix(depth), self.trapped, self.optional, constant)
 
-    def waiting(self) -> int:
-        return sum(family.waiting for family in self.families)
-
 
 def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
     return tuple(macro for macro in job.recipe.macros if _UNTRAPPABLE.search(macro[1]))
@@ -117,21 +111,23 @@ def form(
     singles: bool,
     limit: int | None = None,
 ) -> list[Group]:
-    """Give each family the longest prefix that enough jobs share, and set its `group`.
+    """Give each family the longest prefix that enough jobs share. Some may get no group.
 
     `verdict` says what went wrong when a group's PCH was tried, which shortens or splits it.
     """
     candidates: dict[tuple[int, Hashable], list[Family]] = {}
     for family in members:
-        family.group = None
-        ends = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
-        pre_included = any(map(PRE_INCLUDE.match, family.recipe.options))
-        for depth in [0] * pre_included + ends if family.jobs[0].module.settings.pch else ():
+        if not family.jobs[0].module.settings.pch:
+            continue
+        depths = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
+        if any(map(PRE_INCLUDE.match, family.recipe.options)):
+            depths.append(0)
+        for depth in depths:
             candidates.setdefault((depth, family.prefix(depth)), []).append(family)
 
     groups: list[Group] = []
     placed: set[Family] = set()
-    for share in (*_SHARES, *[1] * singles):
+    for share in (*_SHARES, 1) if singles else _SHARES:
         for (depth, _), sharing in sorted(candidates.items(), key=lambda each: -each[0][0]):
             free = [family for family in sharing if family not in placed]
             if sum(len(family.jobs) for family in free) >= share and not free[0].is_light(depth):
@@ -145,8 +141,6 @@ def _settle(
 ) -> list[Group]:
     report = verdict(group)
     if report is None:
-        for family in group.families:
-            family.group = group
         return [group]
     if report.status == "dependent":
         if report.step < 0:

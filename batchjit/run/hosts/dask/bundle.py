@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from batchjit import headers
 from batchjit.errors import ConfigError
 from batchjit.manifest.settings import PRE_INCLUDE
-from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.jobs.base import Job
 from batchjit.snapshot import Snapshot
 from batchjit.text import GIB, MIB, show_size
 from batchjit_workers.protocol import digest, read_file
@@ -17,9 +17,7 @@ _MAX_BYTES = GIB
 
 
 class Bundle:
-    def __init__(
-        self, jobs: Iterable[CompileJob], snapshot: Snapshot, toolkit: Iterable[str]
-    ) -> None:
+    def __init__(self, jobs: Iterable[Job], snapshot: Snapshot, toolkit: Iterable[str]) -> None:
         self.contents: dict[str, bytes] = {}
         # By path here: its digest, and the first path of the same file, which #pragma once sees.
         self.files: dict[str, tuple[str, str]] = {}
@@ -29,6 +27,8 @@ class Bundle:
         options: set[str] = set()
         beside: set[str] = set()
         for job in jobs:
+            if not job.recipe:
+                continue
             self.contents[job.recipe.source_digest] = job.text
             options.update(job.recipe.options)
             if job.recipe.stand_ins:

@@ -6,21 +6,22 @@ if the host is lost, Dask runs the job elsewhere, where it compiles without the 
 
 import contextlib
 import os
-import re
 import time
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 import anyio
 import msgspec
 
 from batchjit.errors import BuildError, ConfigError
+from batchjit.options import Options
 from batchjit.plan.jobs.base import KEY_VERSION, Job
-from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.hosts.dask.bundle import Bundle
-from batchjit.run.hosts.host import Host
+from batchjit.run.hosts.host import Host, Room
 from batchjit.run.hosts.server import WorkerDied
+from batchjit.run.pch.pool import PchPool
 from batchjit.run.scheduler import Scheduler
+from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Compile, Reply, Request, View, digest
 
@@ -31,84 +32,104 @@ try:
 except ImportError:
     raise ConfigError("--dask needs Dask; run: pip install distributed") from None
 
-if TYPE_CHECKING:
-    from batchjit.session import Session
-
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.5
 # A job queue may take a while to bring the first node.
 _EMPTY_SECONDS = 600
 
 
-def _stays_local(job: Job) -> bool:
-    return not job.travels()
+@contextlib.asynccontextmanager
+async def serving(
+    options: Options,
+    toolchain: Toolchain,
+    pchs: PchPool,
+    scheduler: Scheduler[Job, Host],
+    jobs: list[Job],
+    snapshot: Snapshot,
+    notice: Callable[[str], None],
+) -> AsyncIterator[None]:
+    """Add nodes to the scheduler as they come, and take them away as they go."""
+    bundle = await anyio.to_thread.run_sync(Bundle, jobs, snapshot, toolchain.installation.headers)
+    try:
+        client = await distributed.Client(
+            options.dask, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS
+        )
+    except Exception as error:
+        raise ConfigError(
+            f"--dask: cannot connect to {options.dask} ({error}); check the address, and for"
+            " tls:// Dask's TLS settings"
+        ) from None
+    cluster = Cluster(client, options, toolchain, bundle, scheduler, pchs, notice)
+    try:
+        async with anyio.create_task_group() as group:
+            # All nodes that are there now join first, so that work is shared out among them.
+            await cluster.look()
+            group.start_soon(cluster.keep_looking)
+            yield
+            group.cancel_scope.cancel()
+    finally:
+        with anyio.move_on_after(_CONNECT_SECONDS, shield=True), contextlib.suppress(Exception):
+            await cluster.close()
 
 
 class Node(Host):
-    def __init__(self, cluster: "Cluster", address: str, name: str, cores: int) -> None:
-        super().__init__(name, cores, 0)
+    def __init__(self, cluster: "Cluster", address: str, name: str, cores: int, room: Room) -> None:
+        super().__init__(name, cores, room)
         self.address = address
-        self.spent_pchs: list[str] = []
+        self._spent_pchs: list[str] = []
         self._cluster = cluster
 
     def takes(self, job: Job) -> bool:
-        return not _stays_local(job)
+        return job.travels()
 
     async def run(self, request: Request, timeout: float | None) -> Reply:
-        return await self._cluster.run(self, request, timeout)
+        spent, self._spent_pchs = self._spent_pchs, []
+        return await self._cluster.run(self, request, timeout, spent)
 
     def delete_pch(self, file: str) -> None:
         # It goes with the next job, which is before any new PCH needs the room.
-        self.spent_pchs.append(file)
+        self._spent_pchs.append(file)
+
+    def why_it_differs(self, name: str) -> str:
+        if is_toolkits(name):
+            return (
+                f"the Dask worker {self.name} has another {name}; install the same wheels on both"
+            )
+        return (
+            f"{os.path.normpath(name)} did not travel to the Dask worker {self.name}, which gets"
+            " only the sources' folders and the include folders; add its folder to `include_dirs`"
+        )
 
 
 class Cluster:
-    def __init__(self, session: "Session", toolchain: Toolchain) -> None:
-        self._session, self._toolchain = session, toolchain
-        self._address = session.options.dask
+    def __init__(
+        self,
+        client: Any,
+        options: Options,
+        toolchain: Toolchain,
+        bundle: Bundle,
+        scheduler: Scheduler[Job, Host],
+        pchs: PchPool,
+        notice: Callable[[str], None],
+    ) -> None:
+        self._client, self._address, self._max_memory = client, options.dask, options.max_memory
+        self._toolchain, self._bundle = toolchain, bundle
+        self._scheduler, self._pchs, self._notice = scheduler, pchs, notice
         self._name = f"build-{os.urandom(8).hex()}"
         self._nodes: dict[str, Node] = {}
         self._met: set[str] = set()
         self._refusals: dict[str, str] = {}
         self._submitted = 0
 
-    @contextlib.asynccontextmanager
-    async def serving(self, scheduler: Scheduler[Job], pending: list[Job]) -> AsyncIterator[None]:
-        """Add nodes to the scheduler as they come, and take them away as they go."""
-        session = self._session
-        if all(map(_stays_local, pending)):
-            yield
-            return
-        session.local.only = _stays_local
-        compiles = [job for job in pending if isinstance(job, CompileJob) and not _stays_local(job)]
-        self._bundle = Bundle(compiles, session.snapshot, self._toolchain.installation.headers)
-        self._scheduler = scheduler
+    async def close(self) -> None:
+        for address in list(self._nodes):
+            self._drop(address)
         try:
-            self._client: Any = await distributed.Client(
-                self._address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS
-            )
-        except Exception as error:
-            raise ConfigError(
-                f"--dask: cannot connect to {self._address} ({error}); check the address, and for"
-                " tls:// Dask's TLS settings"
-            ) from None
-        try:
-            async with anyio.create_task_group() as group:
-                # All nodes that are there now join first, so that work is shared out among them.
-                await self._look()
-                group.start_soon(self._keep_looking)
-                yield
-                group.cancel_scope.cancel()
+            await self._client.run(node.leave, self._name, on_error="ignore")
         finally:
-            for each in self._nodes.values():
-                session.pchs.forget(each)
-            with anyio.move_on_after(_CONNECT_SECONDS, shield=True), contextlib.suppress(Exception):
-                try:
-                    await self._client.run(node.leave, self._name, on_error="ignore")
-                finally:
-                    await self._client.close()
+            await self._client.close()
 
-    async def _keep_looking(self) -> None:
+    async def keep_looking(self) -> None:
         manned = time.monotonic()
         while True:
             if self._nodes:
@@ -116,11 +137,11 @@ class Cluster:
             elif time.monotonic() - manned > _EMPTY_SECONDS:
                 raise BuildError(f"{self._address} has had no worker for {_EMPTY_SECONDS} s")
             else:
-                self._session.warn(f"waiting for a Dask worker to join {self._address}")
+                self._notice(f"waiting for a Dask worker to join {self._address}")
             await anyio.sleep(_POLL_SECONDS)
-            await self._look()
+            await self.look()
 
-    async def _look(self) -> None:
+    async def look(self) -> None:
         try:
             workers = (await self._client.scheduler.identity(n_workers=-1))["workers"]
         except Exception as error:
@@ -132,47 +153,48 @@ class Cluster:
             for address in workers.keys() - self._met:
                 self._met.add(address)
                 facts = workers[address]
-                group.start_soon(
-                    self._join, Node(self, address, str(facts["name"]), facts["nthreads"])
-                )
+                group.start_soon(self._join, address, str(facts["name"]), facts["nthreads"])
         if workers and workers.keys() <= self._refusals.keys():
             raise ConfigError("--dask: " + "; ".join(self._refusals[each] for each in workers))
         for refusal in self._refusals.values():
-            self._session.warn(refusal)
+            self._notice(refusal)
 
     def _drop(self, address: str) -> None:
         lost = self._nodes.pop(address)
         self._scheduler.remove_machine(lost)
-        self._session.pchs.forget(lost)
+        self._pchs.delete(lambda pch: pch.host is lost)
 
-    async def _call(self, host: Node, function: Any, *arguments: object) -> Any:
-        answers = await self._client.run(function, self._name, *arguments, workers=[host.address])
-        return answers[host.address]
+    async def _call(self, address: str, function: Any, *arguments: object) -> Any:
+        answers = await self._client.run(function, self._name, *arguments, workers=[address])
+        return answers[address]
 
-    async def _join(self, host: Node) -> None:
+    async def _join(self, address: str, name: str, cores: int) -> None:
         ours, bundle = self._toolchain.versions()["nvrtc"], self._bundle
         try:
-            greeting = await self._call(host, node.greet, ours, list(bundle.contents))
+            greeting = await self._call(address, node.greet, ours, list(bundle.contents))
             if greeting.identity != (KEY_VERSION, self._toolchain.identity):
                 raise ConfigError(
                     f"it has another build of the compilers or of batchjit (NVRTC {greeting.nvrtc}"
                     f" there, {ours} here); install the same wheels on both"
                 )
             contents = {key: bundle.contents[key] for key in greeting.missing}
-            await self._call(host, node.receive, contents, bundle.files, bundle.folders)
+            await self._call(address, node.receive, contents, bundle.files, bundle.folders)
         except Exception as error:
             lost = isinstance(error, OSError | KeyError) and not getattr(error, "errno", None)
             if lost:  # It left in mid-greeting, or will be greeted again.
-                self._met.discard(host.address)
+                self._met.discard(address)
             else:
-                self._refusals[host.address] = f"refusing the Dask worker {host.name}: {error}"
+                self._refusals[address] = f"refusing the Dask worker {name}: {error}"
             return
-        host.memory = min(greeting.memory, self._session.options.max_memory or greeting.memory)
-        host.pch_budget, host.heap_limit = greeting.pch_budget, greeting.heap_limit
-        self._nodes[host.address] = host
-        self._scheduler.add_machine(host)
+        memory = min(greeting.room.memory, self._max_memory or greeting.room.memory)
+        self._nodes[address] = Node(
+            self, address, name, cores, greeting.room._replace(memory=memory)
+        )
+        self._scheduler.add_machine(self._nodes[address])
 
-    async def run(self, host: Node, request: Request, timeout: float | None) -> Reply:
+    async def run(
+        self, host: Node, request: Request, timeout: float | None, spent: list[str]
+    ) -> Reply:
         source = ""
         if isinstance(request, Compile):
             # The text has travelled already, and each node has toolkit headers of its own.
@@ -184,7 +206,6 @@ class Cluster:
         message = msgspec.msgpack.encode(request)
         while True:
             self._submitted += 1
-            spent, host.spent_pchs = host.spent_pchs, []
             future = self._client.submit(
                 node.run,
                 *(self._name, message, source, timeout, spent),
@@ -208,14 +229,3 @@ class Cluster:
                 self._drop(value)
                 self._met.discard(value)
             await anyio.sleep(_POLL_SECONDS)
-
-    def explain_stray(self, name: str, host: Host) -> str:
-        """Why a node saw a file otherwise than it is here."""
-        if re.match("|".join(self._toolchain.installation.headers) or "$^", name):
-            return (
-                f"the Dask worker {host.name} has another {name}; install the same wheels on both"
-            )
-        return (
-            f"{os.path.normpath(name)} did not travel to the Dask worker {host.name}, which gets"
-            " only the sources' folders and the include folders; add its folder to `include_dirs`"
-        )

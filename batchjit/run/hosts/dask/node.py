@@ -4,17 +4,19 @@ These functions run on the Dask worker's event loop. The compilers run in proces
 so a crash in one never takes the Dask worker with it.
 """
 
-import asyncio
 import functools
 import os
 import shutil
+import time
 from typing import Any, NamedTuple
 
+import anyio
 import distributed
 import msgspec
 
 from batchjit.plan.jobs.base import KEY_VERSION
 from batchjit.run.hosts import capacity
+from batchjit.run.hosts.host import Room
 from batchjit.run.hosts.local import LocalHost
 from batchjit.run.hosts.server import ForkServer, WorkerDied
 from batchjit.toolchain import installation as toolchain
@@ -27,9 +29,7 @@ _LEASE_SECONDS = 600
 class Greeting(NamedTuple):
     identity: tuple[int, str]
     nvrtc: str
-    memory: int
-    pch_budget: int
-    heap_limit: int
+    room: Room
     missing: list[str]
 
 
@@ -40,23 +40,25 @@ class _Build:
         self.mirror = f"{self.blobs}/{name}"
         memory = min(worker.memory_manager.memory_limit or 1 << 62, capacity.memory())
         self.host = LocalHost(ForkServer(installation.libraries), worker.state.nthreads, memory)
-        self.ready = False
+        self.ready = self._closed = False
         self.running = 0
-        self._lease: asyncio.TimerHandle | None = None
-        self.renew()
+        self._loop = worker.loop
+        self._used_at = time.monotonic()
+        self._expire()
 
     def renew(self) -> None:
-        if self._lease:
-            self._lease.cancel()
-        self._lease = asyncio.get_running_loop().call_later(_LEASE_SECONDS, self._expire)
+        self._used_at = time.monotonic()
 
     def _expire(self) -> None:
-        self.renew() if self.running else self.close()
+        if not self.running and time.monotonic() - self._used_at > _LEASE_SECONDS:
+            self.close()
+        elif not self._closed:
+            self._loop.call_later(_LEASE_SECONDS / 10, self._expire)
 
     def close(self) -> None:
         if _builds.get(self.name) is self:
             del _builds[self.name]
-            self.ready = False
+            self.ready, self._closed = False, True
             self.host.rest()
             self.host.server.close()
             shutil.rmtree(self.mirror, ignore_errors=True)
@@ -80,12 +82,12 @@ async def greet(name: str, cuda: str, digests: list[str], dask_worker: Any) -> G
     await leave(name)
     build = _builds[name] = _Build(name, installation, dask_worker)
     build.host.server.start()
-    identity = await asyncio.to_thread(_fingerprint, libraries, toolchain.signature(libraries))
-    missing = [each for each in digests if not os.path.exists(f"{build.blobs}/{each}")]
-    host, version = build.host, libraries.builtins.rpartition(".so.")[2]
-    return Greeting(
-        (KEY_VERSION, identity), version, host.memory, host.pch_budget, host.heap_limit, missing
+    identity = await anyio.to_thread.run_sync(
+        _fingerprint, libraries, toolchain.signature(libraries)
     )
+    missing = [each for each in digests if not os.path.exists(f"{build.blobs}/{each}")]
+    version = libraries.builtins.rpartition(".so.")[2]
+    return Greeting((KEY_VERSION, identity), version, build.host.room, missing)
 
 
 async def receive(
@@ -106,7 +108,7 @@ async def receive(
             else:
                 os.link(build.mirror + first, build.mirror + path)
 
-    await asyncio.to_thread(unpack)
+    await anyio.to_thread.run_sync(unpack)
     build.ready = True
 
 

@@ -1,0 +1,158 @@
+"""Jobs in, results out: from a cache where they can be, and from the compilers where not.
+
+Nothing here knows of an output folder.
+"""
+
+import contextlib
+import functools
+from typing import TYPE_CHECKING
+
+from batchjit import events
+from batchjit.cache.history import History
+from batchjit.cache.results import Results
+from batchjit.cache.store import Store
+from batchjit.options import Options
+from batchjit.plan.jobs.base import Job
+from batchjit.plan.planner import Plan
+from batchjit.run.compilers import Compilers
+from batchjit.run.control import Control, Outdated
+from batchjit.run.narrator import Narrator
+from batchjit.run.progress import Progress
+from batchjit.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from batchjit.cache.remote import Remote
+    from batchjit.run.hosts.host import Host
+    from batchjit.run.pch.sharing import Sharing
+
+
+class Batch:
+    def __init__(
+        self,
+        library: str,
+        snapshot: Snapshot,
+        compilers: Compilers,
+        store: Store,
+        remote: "Remote | None",
+        options: Options,
+        progress: Progress,
+        control: Control,
+    ) -> None:
+        self.results = Results(store, snapshot)
+        self.history = History(store, library)
+        self._library, self._snapshot, self._compilers = library, snapshot, compilers
+        self._remote, self._options = remote, options
+        self._progress, self._control = progress, control
+        explain = self._explain if options.explain else None
+        self._narrator = Narrator(progress, snapshot.view, compilers.toolchain, explain)
+
+    def run(self, plan: Plan, wanted: dict[Job, str | None]) -> None:
+        """Bring the plan's jobs into `results`, or under --dry-run only list what is missing.
+
+        `wanted` has the jobs whose bytes will be read, unless they have the digest given there.
+        Raises BuildError if a job fails, and Outdated if an input changed meanwhile.
+        """
+        pending = self.results.resolve(plan.jobs, wanted)
+        for job, result in self.results.known.items():
+            self._narrator.cached(job, result)
+        self._progress.emit(events.Start(self._library, len(pending)))
+        if self._options.dry_run:
+            self._list(pending)
+            return
+        if pending or self._remote:
+            self._check_steady(self._execute(plan, pending))
+        elif any(self.results.known[job].digest != digest for job, digest in wanted.items()):
+            # The hits are other results than last time, and --explain compares with the last.
+            self.history.save(self.results)
+        self._progress.raise_if_failed("job")
+        self._control.check()
+
+    def names_read(self, job: Job) -> set[str] | None:
+        """What a compile read in this build, or failing that in an earlier one."""
+        known = self.results.known.get(job) or self.history.past(job)
+        lists = [self.results.reads(each) for each in known.reads] if known else [None]
+        if None in lists or not job.recipe:
+            return None
+        return {job.recipe.source}.union(*filter(None, lists))
+
+    def close(self) -> None:
+        self.results.spool.close()
+
+    def _explain(self, job: Job) -> tuple[events.Reason, ...]:
+        return self.history.explain(job, self.results, self._snapshot)
+
+    def _list(self, pending: list[Job]) -> None:
+        if pending and self._options.remote_cache:
+            self._progress.notice("a dry run does not look in the remote cache")
+        for job in pending:
+            self._progress.emit(events.Planned(*job.subject()))
+            self._narrator.starting(job)
+
+    def _execute(self, plan: Plan, pending: list[Job]) -> "dict[str, Host]":
+        compilers, notice = self._compilers, self._progress.notice
+        if pending:
+            # The server loads the compilers while this process imports the rest.
+            compilers.server.start()
+        from batchjit.run import loop, preflight
+        from batchjit.run.runner import Runner
+
+        preflight.check(pending, compilers.toolchain, compilers.server.ask, notice)
+        sharing = self._sharing(plan, pending)
+        try:
+            return loop.run(
+                pending,
+                self._remote.serving(self.results, notice)
+                if self._remote
+                else contextlib.nullcontext(),
+                lambda remote: Runner(
+                    self.results,
+                    remote,
+                    self._snapshot,
+                    self.history,
+                    sharing,
+                    self._narrator,
+                    timeout=self._options.timeout,
+                    traced=compilers.toolchain.abilities.traced,
+                ),
+                functools.partial(compilers.serving, pending, self._snapshot, notice),
+                self._control,
+                keep_going=self._options.keep_going,
+            )
+        finally:
+            self.history.save(self.results, compilers.pchs.heap_needed)
+
+    def _sharing(self, plan: Plan, pending: list[Job]) -> "Sharing":
+        from batchjit.run.pch import groups, pool
+        from batchjit.run.pch.sharing import Sharing
+
+        toolchain, pchs = self._compilers.toolchain, self._compilers.pchs
+        abilities, name = toolchain.abilities, f"NVRTC {toolchain.versions()['nvrtc']}"
+        asked = not self._options.no_pch and any(job.module.settings.pch for job in plan.compiles)
+        if not abilities.traced:
+            self._progress.notice(
+                f"cannot see which headers {name} reads on this system, so compiles are not cached"
+                " and use no PCH"
+            )
+        elif asked and not abilities.pch:
+            self._progress.notice(f"{name} has no precompiled headers; 12.8 and newer are faster")
+        # The heap is sized once for the whole batch, by the most that any PCH has needed.
+        remembered = self.history.record.heap_needed * 5 // 4
+        pchs.refresh(self._snapshot, max(self._options.pch_heap or pool.DEFAULT_HEAP, remembered))
+        families = groups.families(plan.compiles, self._snapshot)
+        enabled = asked and abilities.traced and abilities.pch
+        return Sharing(pchs, families, set(pending), self._progress.pch, enabled=enabled)
+
+    def _check_steady(self, differing: "dict[str, Host]") -> None:
+        """The results must all come from one state of the files, and that must be the present one.
+
+        Comparing the snapshot with the disk is not enough: (1) the snapshot reads a header, (2) it
+        is edited, (3) a compile reads it, (4) the edit is undone. So what each compile saw is
+        compared with the snapshot too.
+        """
+        self._control.check()
+        reasons = {name: host.why_it_differs(name) for name, host in differing.items()}
+        edited = self._snapshot.changed() | {name for name, why in reasons.items() if not why}
+        if edited:
+            raise Outdated(min(edited))
+        if reasons:
+            self._progress.check([events.Diagnostic("error", reasons[min(reasons)] or "")])

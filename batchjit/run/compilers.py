@@ -1,0 +1,137 @@
+"""One toolchain with all that runs it: its fork server, its hosts and their PCHs.
+
+It can outlive a build. Its parts are imported and made on first use, since most builds have
+nothing to do.
+"""
+
+import contextlib
+import functools
+import importlib
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from batchjit.cache.store import Store
+from batchjit.errors import ConfigError
+from batchjit.options import Options
+from batchjit.plan.jobs.base import Job
+from batchjit.snapshot import Snapshot
+from batchjit.toolchain import installation
+from batchjit.toolchain.installation import Installation, Toolchain
+from batchjit_workers.protocol import Abilities, Probe, digest
+
+if TYPE_CHECKING:
+    from batchjit.run.hosts.host import Host
+    from batchjit.run.hosts.local import LocalHost
+    from batchjit.run.hosts.server import ForkServer
+    from batchjit.run.pch.pool import PchPool
+    from batchjit.run.scheduler import Scheduler
+
+_IDENTIFIED = msgspec.msgpack.Decoder(tuple[str, Abilities])
+
+
+class Compilers:
+    def __init__(
+        self, found: Installation, store: Store, options: Options, *, lasting: bool = False
+    ) -> None:
+        """Lasting compilers keep their PCHs for the next build."""
+        self._found, self._options, self._lasting = found, options, lasting
+        self._signature = installation.signature(found.libraries)
+        try:
+            self.toolchain = self._identify(store)
+        except BaseException:
+            self.close()
+            raise
+
+    def are(self, found: Installation) -> bool:
+        """Whether these are still the very files that are installed."""
+        return (found, installation.signature(found.libraries)) == (self._found, self._signature)
+
+    @functools.cached_property
+    def server(self) -> "ForkServer":
+        from batchjit.run.hosts.server import ForkServer
+
+        return ForkServer(self._found.libraries)
+
+    @functools.cached_property
+    def pchs(self) -> "PchPool":
+        from batchjit.run.pch.pool import PchPool
+
+        return PchPool(lasting=self._lasting)
+
+    @functools.cached_property
+    def _local(self) -> "LocalHost":
+        from batchjit.run.hosts.local import LocalHost
+
+        options = self._options
+        return LocalHost(
+            self.server, options.jobs, options.max_memory, clustered=bool(options.dask)
+        )
+
+    @contextlib.asynccontextmanager
+    async def serving(
+        self,
+        pending: list[Job],
+        snapshot: Snapshot,
+        notice: Callable[[str], None],
+        scheduler: "Scheduler[Job, Host]",
+    ) -> AsyncIterator[None]:
+        """Lend the hosts to a scheduler. Afterwards no worker is left, but the PCHs are."""
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._local.rest)
+            scheduler.add_machine(self._local)
+            travelling = [job for job in pending if job.travels()] if self._options.dask else []
+            if travelling:
+                from batchjit.run.hosts.dask import cluster
+
+                nodes = cluster.serving(
+                    self._options,
+                    self.toolchain,
+                    self.pchs,
+                    scheduler,
+                    travelling,
+                    snapshot,
+                    notice,
+                )
+                await stack.enter_async_context(nodes)
+            yield
+
+    def close(self) -> None:
+        """Kill every worker, and remove every PCH."""
+        if "server" in vars(self):
+            self.server.close()
+
+    def _identify(self, store: Store) -> Toolchain:
+        """Hash and probe the libraries, unless that was done for these very files before."""
+        libraries, key = self._found.libraries, digest(self._signature.encode())
+        known = store.load("toolchain", key, _IDENTIFIED)
+        if known is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            newest = max(os.stat(path).st_ctime for path in msgspec.structs.astuple(libraries))
+            # A file that changed within the clock's resolution could change again unseen.
+            settled = time.time() - newest > 2
+            with ThreadPoolExecutor() as threads:
+                identity = threads.submit(installation.fingerprint, libraries)
+                abilities = self._probe()
+            known = identity.result(), abilities
+            if settled:
+                store.save("toolchain", key, known)
+        if known[1].nvrtc < installation.OLDEST:
+            raise ConfigError(
+                "NVRTC {}.{} is older than 12.6; run: ".format(*known[1].nvrtc)
+                + installation.install_command(list(installation.PARTS), "12.9")
+            )
+        return Toolchain(self._found, known[1], known[0])
+
+    def _probe(self) -> Abilities:
+        # A new toolchain means work, so its modules are imported while the server starts.
+        self.server.start()
+        importlib.import_module("batchjit.run.loop")
+        reply = self.server.ask(Probe())
+        if reply.abilities is None:
+            raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")
+        return reply.abilities

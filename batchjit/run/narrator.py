@@ -1,0 +1,72 @@
+"""Say of each job why it runs and what its compiler said, in the user's own terms."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from batchjit import events
+from batchjit.plan.jobs.base import Job, Result
+from batchjit.plan.variants import inline_name
+from batchjit.run.progress import PchUse, Progress
+from batchjit.toolchain.installation import Toolchain
+from batchjit_workers.protocol import Diagnostic, Reply, View
+
+
+class Narrator:
+    def __init__(
+        self,
+        progress: Progress,
+        view: View,
+        toolchain: Toolchain,
+        explain: Callable[[Job], tuple[events.Reason, ...]] | None,
+    ) -> None:
+        self._progress, self._view, self._toolchain = progress, view, toolchain
+        self._explain = explain
+
+    def starting(self, job: Job) -> None:
+        if self._explain:
+            self._progress.emit(events.Explained(*job.subject(), self._explain(job)))
+
+    def cached(self, job: Job, result: Result) -> None:
+        if result.diagnostics:
+            self._progress.report(self._placed(job, result.diagnostics))
+        self._progress.cached(job)
+
+    def ran(self, job: Job, reply: Reply, worker: str, started: float, pch: PchUse | None) -> None:
+        diagnostics = reply.diagnostics
+        if not reply.ok and not any(each.severity == "error" for each in diagnostics):
+            diagnostics += (Diagnostic("error", f"the {job.kind} failed, and gave no reason"),)
+        self._progress.report(self._placed(job, diagnostics))
+        self._progress.ran(job, reply, worker, started, pch)
+
+    def _placed(self, job: Job, said: Iterable[Diagnostic]) -> Iterator[events.Diagnostic]:
+        for each in said:
+            file, line = self._place(job, each.file, each.line)
+            yield events.Diagnostic(
+                severity=each.severity,
+                message=each.message,
+                file=file,
+                line=line,
+                detail=each.detail,
+                hint=job.hint(each, self._toolchain),
+                module=job.module.name,
+                variant=job.variant,
+                arch=str(job.arch) if job.arch else None,
+                job=job.id,
+            )
+            if job.buries_the_rest(each):
+                return
+
+    def _place(self, job: Job, name: str, line: int) -> tuple[str | None, int | None]:
+        module = job.module
+        if name == "__nv_name_map" and module.kernels:
+            node = module.node.child("kernels")
+            return node.file, node.line() or None
+        if module.code and os.path.basename(name) == inline_name(module):
+            text, code = module.code.text, module.code.value
+            after_key = sum(len(each) + 1 for each in text.split("\n")[: module.code.line() - 1])
+            # Escapes keep the code from standing in the manifest letter for letter.
+            start = text.find(code, after_key)
+            inside = text.count("\n", 0, start) + line if start >= 0 else module.code.line()
+            return module.code.file, inside or None
+        path = os.path.normpath(self._view.locate(name))
+        return (path if os.path.isfile(path) else name or None), line or None

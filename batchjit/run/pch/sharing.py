@@ -1,0 +1,255 @@
+"""Which job of a batch makes a PCH, which ones use it, and which do better without.
+
+Take 16 variants of a CUB kernel on four cores. The first job creates the PCH, which takes as long
+as a plain compile, so the other three cores compile plain meanwhile. The remaining twelve use the
+PCH, and it is deleted when the last of them ends.
+
+A PCH is only ever an optimization, so every doubt here is settled by compiling plain.
+"""
+
+import contextlib
+import enum
+import functools
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Container, Hashable
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from batchjit.events import PchSummary
+from batchjit.plan.jobs.base import Job
+from batchjit.run.hosts.host import Host
+from batchjit.run.hosts.server import WorkerDied
+from batchjit.run.pch import groups
+from batchjit.run.pch.groups import Family, Group
+from batchjit.run.pch.pool import GUESSED_FILE_BYTES, Pch, PchPool, State
+from batchjit.run.progress import PchUse
+from batchjit.run.scheduler import Rank
+from batchjit_workers.protocol import Compile, Prefix, Reads, Reply, Request
+
+# Creating a PCH takes about as long as a plain compile. A plain one that starts early ends with
+# it, and one that starts later than this holds a core that could be using it.
+_WAITING_PAYS_AFTER_SECONDS = 0.3
+# A PCH is made on one more node only if each core that has it would get this many more jobs.
+_BACKLOG_PER_CORE = 6
+_UNTRIED_SECONDS = 100
+
+
+class Way(enum.Enum):
+    # The job parses its headers itself.
+    PLAIN = enum.auto()
+    # It writes its group's PCH on this host, and then uses it.
+    CREATE = enum.auto()
+    # It loads the PCH that is there.
+    USE = enum.auto()
+
+
+class Attempt(NamedTuple):
+    """What came of sharing. With no reply, the job must still run on its own."""
+
+    reply: Reply | None = None
+    # What the shared work read, which counts for this job too.
+    reads: tuple[Reads, ...] = ()
+    pch: PchUse | None = None
+    # Spent on the way, beyond what the reply accounts for.
+    seconds: float = 0.0
+    peak_bytes: int = 0
+    lost_workers: int = 0
+
+
+Shortcut = Callable[[Request, float | None, Callable[[], None]], Awaitable[Attempt]]
+"""Takes the job's request, its timeout, and what to call when other jobs' offers change."""
+
+
+class Sharing:
+    """The runner calls `queue`, `offer`, and then `begin` or `skip` once for each job."""
+
+    def __init__(
+        self,
+        pool: PchPool,
+        families: list[Family],
+        pending: Container[Job],
+        counts: PchSummary,
+        *,
+        enabled: bool,
+    ) -> None:
+        self._pool, self._counts = pool, counts
+        self._family: dict[Job, Family] = {job: each for each in families for job in each.jobs}
+        # The jobs that have not begun.
+        self._waiting = Counter(family for job, family in self._family.items() if job in pending)
+        self._group: dict[Family, Group] = {}
+        self._seconds_with_pch: dict[Family, float] = {}
+        self._creators: dict[Pch, int] = {}
+        self._form(families if enabled else [])
+        keys = {group.key for group in self._group.values()}
+        pool.delete(lambda pch: pch.key not in keys)
+
+    def queue(self, job: Job) -> Hashable:
+        """Equal for jobs that get the same offers, and None for one that shares nothing."""
+        return self._family.get(job)
+
+    def offer(
+        self, job: Job, host: Host, seconds: float, *, measured: bool
+    ) -> tuple[Rank, float | None] | None:
+        """The rank and the weight of starting the job on that host now. None: it should wait."""
+        family = self._family.get(job)
+        if not family:
+            return Rank.NORMAL, None
+        choice = self._choose(family, host)
+        if choice is None:
+            return None
+        rank, way = choice
+        if way is Way.CREATE:
+            return rank, self._waiting_in(self._group[family]) * seconds
+        if way is Way.USE and not measured:
+            # With no history, each source is tried early, so that the short ones can go last.
+            untried = _UNTRIED_SECONDS * self._waiting[family] / len(family.jobs)
+            return rank, self._seconds_with_pch.get(family) or untried
+        return rank, None
+
+    def skip(self, job: Job) -> None:
+        """The job will not run through a PCH."""
+        if family := self._family.get(job):
+            self._waiting[family] -= 1
+            self._tidy(family)
+
+    def begin(self, job: Job, host: Host) -> Shortcut | None:
+        """Take up the offer just made. None: the job runs on its own."""
+        family = self._family.get(job)
+        choice = self._choose(family, host) if family else None
+        if not family or not choice or choice[1] is Way.PLAIN:
+            self.skip(job)
+            return None
+        self._waiting[family] -= 1
+        group = self._group[family]
+        pch = self._pool.get(host, group.key)
+        if not pch:
+            pch = self._pool.add(host, group.key, self._wanted(host))
+            self._creators[pch] = job.id
+        self._pool.take(pch)
+        self._counts.heap_bytes = pch.heap_bytes
+        return functools.partial(self._attempt, family, group, pch, choice[1])
+
+    def _form(self, families: list[Family]) -> None:
+        for family in families:
+            self._group.pop(family, None)
+        verdicts, singles = self._pool.verdicts, self._pool.lasting
+        for group in groups.form(families, lambda each: verdicts.get(each.key), singles=singles):
+            self._group.update(dict.fromkeys(group.families, group))
+
+    def _waiting_in(self, group: Group) -> int:
+        return sum(self._waiting[family] for family in group.families)
+
+    def _wanted(self, host: Host) -> list[Pch]:
+        keys = {group.key for family, group in self._group.items() if self._waiting[family]}
+        held = [pch for pch in self._pool.alive() if pch.host is host]
+        return [pch for pch in held if pch.users or pch.key in keys]
+
+    def _choose(self, family: Family, host: Host) -> tuple[Rank, Way] | None:
+        group = self._group.get(family)
+        if group is None:
+            return Rank.NORMAL, Way.PLAIN
+        if pch := self._pool.get(host, group.key):
+            if pch.state is not State.CREATING:
+                return Rank.NORMAL, Way.USE if pch.state is State.READY else Way.PLAIN
+            early = time.monotonic() - pch.used_at < _WAITING_PAYS_AFTER_SECONDS
+            return (Rank.FILLER, Way.PLAIN) if early else None
+        holders = [pch.host for pch in self._pool.alive() if pch.key == group.key]
+        waiting = self._waiting_in(group)
+        if holders and waiting < _BACKLOG_PER_CORE * sum(each.cores for each in holders):
+            return Rank.LAST_RESORT, Way.PLAIN
+        # If every job that is left can start now, none would be there to use it.
+        room = min(host.cores - host.running, host.memory // GUESSED_FILE_BYTES)
+        few = waiting <= room and sum(self._waiting[each] for each in self._group) <= room
+        if (waiting < 2 or few) and not self._pool.lasting:
+            return Rank.NORMAL, Way.PLAIN
+        busy = sum(pch.report.file_bytes for pch in self._wanted(host))
+        if busy + GUESSED_FILE_BYTES > host.room.pch_bytes:
+            return Rank.FILLER if busy else Rank.NORMAL, Way.PLAIN
+        return Rank.FILLER if holders else Rank.URGENT, Way.CREATE
+
+    async def _attempt(
+        self,
+        family: Family,
+        group: Group,
+        pch: Pch,
+        way: Way,
+        request: Request,
+        timeout: float | None,
+        reconsider: Callable[[], None],
+    ) -> Attempt:
+        assert isinstance(request, Compile)
+        steps = family.steps[: group.depth]
+        prefix = Prefix(
+            file=pch.file,
+            heap_bytes=pch.heap_bytes,
+            create=False,
+            steps=tuple(step.text for step in steps),
+            body_offset=steps[-1].end if steps else 0,
+            trapped=group.trapped,
+            optional=group.optional,
+        )
+        spent, sound = Attempt(), False
+        try:
+            if way is Way.CREATE:
+                creating = replace(request, prefix=replace(prefix, create=True))
+                creation = await self._create(group, pch, creating, timeout)
+                reconsider()
+                spent = Attempt(seconds=creation.seconds, peak_bytes=creation.peak_bytes)
+                if not creation.ok:
+                    return spent
+            try:
+                reply = await pch.host.run(replace(request, prefix=prefix), timeout)
+            except WorkerDied:
+                return spent._replace(lost_workers=1)
+            except anyio.get_cancelled_exc_class():
+                # No fault of the PCH, which `watch` wants for the next build.
+                sound = True
+                raise
+            sound = reply.pch is not None and reply.pch.status == "used"
+        finally:
+            self._pool.release(pch, sound=sound)
+            self._tidy(family)
+        if not reply.ok:
+            return spent._replace(seconds=spent.seconds + reply.seconds)
+
+        self._seconds_with_pch[family] = reply.seconds
+        self._counts.used += 1
+        # The PCH stood in for its headers' warnings, and for the names that they asked for.
+        whole = replace(
+            reply,
+            diagnostics=pch.report.diagnostics + reply.diagnostics,
+            reads=family.siblings(group.depth) | reply.reads,
+        )
+        use = PchUse(way is Way.CREATE, self._creators.get(pch), pch.report.heap_needed)
+        return spent._replace(reply=whole, reads=(pch.report.reads,), pch=use)
+
+    async def _create(
+        self, group: Group, pch: Pch, request: Compile, timeout: float | None
+    ) -> Reply:
+        """Whatever goes wrong here, the job goes on plain."""
+        reply = Reply(ok=False)
+        with contextlib.suppress(WorkerDied, TimeoutError):
+            reply = await pch.host.run(request, timeout)
+        report = reply.pch
+        if not report or not self._pool.created(pch, report):
+            return replace(reply, ok=False)
+        if report.status == "created":
+            self._counts.created += 1
+        elif report.status in ("dependent", "tested"):
+            self._pool.verdicts[group.key] = report
+            self._pool.delete(lambda each: each.key == group.key)
+            self._form(group.families)
+        elif report.status == "exhausted" and not self._counts.resized:
+            self._pool.grow()
+            self._counts.resized += 1
+            self._counts.heap_bytes = self._pool.heap_bytes
+        return reply
+
+    def _tidy(self, family: Family) -> None:
+        """Delete a group's PCHs once its jobs are done."""
+        group = self._group.get(family)
+        if group and not self._pool.lasting and not self._waiting_in(group):
+            self._pool.delete(lambda pch: pch.key == group.key and not pch.users)
