@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench setup
+.PHONY: demo test quick lint bench setup
 
 demo: .venv/installed
 	$(BIN)/batchjit build configs/demo
@@ -10,6 +10,9 @@ demo: .venv/installed
 
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal
+
+quick: setup
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ from support import CONFIGS, ENDLESS, READABLE, cuobjdump, storing, wait_for
 MATRIX = "[modules.k]\nsources = 'k.cu'\nmatrix.VALUE = [11, 12, 13]\n"
 
 
+@pytest.mark.slow
 def test_the_demo_holds_the_right_archs_and_symbols(new_project):
     demo = new_project("demo", CONFIGS / "demo")
     run = demo.build()
@@ -37,6 +38,7 @@ def test_the_demo_holds_the_right_archs_and_symbols(new_project):
     )
 
 
+@pytest.mark.slow
 def test_kernels_are_indexed_by_the_names_that_people_write(project):
     code = """
         namespace ops { __global__ void plain(int*) {} }
@@ -121,6 +123,7 @@ def test_an_index_cannot_make_a_build_delete_elsewhere(project):
     assert "is not batchjit's" in project.build(status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_failed_build_leaves_the_folder_as_it_was(project):
     project.manifest(MATRIX)
     project.write("k.cu", "oops")
@@ -137,6 +140,7 @@ def test_a_failed_build_leaves_the_folder_as_it_was(project):
     assert project.outputs() == before
 
 
+@pytest.mark.slow
 def test_a_repeated_error_is_shown_once(project):
     project.write("src/k.cu", "\n\n" + storing("missing"))
     project.manifest(f"[modules.k]\nsources = 'src/k.cu'\nmatrix.VALUE = {[*range(50)]}")
@@ -207,6 +211,7 @@ def assert_nothing_left(project):
     assert not project.out.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_every_worker_and_leaves_nothing(endless, number):
     with endless.start("build") as process:
@@ -233,6 +238,7 @@ def test_a_worker_that_dies_is_retried_once(endless):
     assert "killed by SIGSEGV" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["worker", "server"])
 def test_a_build_survives_one_death(endless, victim):
     endless.write("slow.h", ENDLESS)
@@ -264,6 +270,7 @@ def test_the_python_api(project, capfd):
         batchjit.build(project.root, job=1)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
 async def test_build_async_runs_and_can_be_cancelled(endless, monkeypatch, anyio_backend):

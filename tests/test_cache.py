@@ -65,6 +65,7 @@ def test_a_comment_edit_stops_after_the_compile(project):
     assert [job["kind"] for job in jobs if job["status"] == "built"] == ["compile"]
 
 
+@pytest.mark.slow
 def test_another_place_and_environment_hit_the_same_cache(project, new_project, tmp_path):
     project.write(
         "h.h",
@@ -87,6 +88,7 @@ def test_another_build_of_the_compiler_rebuilds_everything(built, tmp_path):
     assert "the compiler changed" in run.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["source", "header", "define"])
 def test_a_compile_that_mentions_the_clock_is_never_cached(project, place):
     stamp = "#define STAMP __TIME__ __DATE__\n"
@@ -101,6 +103,7 @@ def test_a_compile_that_mentions_the_clock_is_never_cached(project, place):
     assert project.value("k", NT=2) == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["result", "reads", "blob", "toolchain", "history"])
 def test_a_damaged_entry_is_a_miss_and_is_repaired(built, kind):
     before = built.outputs()
@@ -213,6 +216,7 @@ def test_make_rebuilds_by_the_depfile(new_project):
     assert (ran(), project.value("k")) == (True, 8)
 
 
+@pytest.mark.slow
 def test_eight_builds_at_once_on_an_empty_cache(project):
     project.write("k.cu", HALF + storing("NT"))
     project.manifest(MATRIX)
@@ -241,6 +245,7 @@ def test_a_build_says_that_it_waits_for_the_folder(built):
         assert "ok: 0 compiled" in process.communicate(timeout=60)[1]
 
 
+@pytest.mark.slow
 def test_a_killed_build_resumes_and_leaves_nothing_running(project):
     project.manifest(MATRIX)
     chance = random.Random(7)

@@ -24,6 +24,7 @@ def cmake(project, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("generator", "tool"), [("Ninja", "ninja"), ("Unix Makefiles", "make")])
 def test_the_example_rebuilds_after_an_edit_and_only_then(new_project, generator, tool):
     if not shutil.which(tool):

@@ -38,6 +38,7 @@ def workers_of(run):
     return {job["worker"].partition(":")[0] for job in jobs}
 
 
+@pytest.mark.slow
 @needs("unshare", "mount")
 def test_a_cluster_gives_the_bytes_of_a_local_build(project, tmp_path):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
@@ -71,6 +72,7 @@ def test_a_cluster_gives_the_bytes_of_a_local_build(project, tmp_path):
     assert not list((tmp_path / "cluster").glob("batchjit-*"))
 
 
+@pytest.mark.slow
 @needs("openssl")
 def test_tls_works_and_another_compiler_is_refused_by_name(project, tmp_path):
     other = relocated_toolchain(tmp_path / "site", rebuilt=True)

@@ -75,6 +75,7 @@ def test_order_is_no_change():
     assert not changes(index(variants="12"), index("ba", ("sm_90", "sm_80"), "21"))
 
 
+@pytest.mark.slow
 def test_a_real_spill_fails_against_a_committed_index(project):
     project.write("k.cu", SPILLING.replace("__maxnreg__(32)", "") + storing(1))
     project.manifest('[modules.m]\nsources = "k.cu"\narchs = "sm_80"')

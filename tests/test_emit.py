@@ -67,6 +67,7 @@ def test_the_outputs_stand_alone_and_do_not_depend_on_the_folder(project):
     assert lookup("a", "N=2", "k") == (b"k", files["a.N-2.fatbin"])
 
 
+@pytest.mark.slow
 def test_files_are_rewritten_only_when_they_differ_and_go_with_their_setting(project):
     def rewritten(*flags):
         before = {path.name: path.stat().st_ino for path in project.out.iterdir()}

@@ -59,6 +59,7 @@ def test_json_has_a_line_for_each_fatbin_and_needs_only_the_index(built, tmp_pat
     assert gpus[3] == []
 
 
+@pytest.mark.slow
 def test_a_missing_or_damaged_index_is_a_clear_error(built):
     good = json.dumps(built.index())
     for text, expected in [

@@ -59,6 +59,7 @@ def test_the_linked_example(new_project):
     assert linked.entry("nested")["kernels"].keys() == {"fill_row", "fill_rows"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arch"),
     [
@@ -81,6 +82,7 @@ def test_each_kind_of_image_links(project, name, arch):
     assert project.outputs() != before
 
 
+@pytest.mark.slow
 @needs("as", "ar")
 @pytest.mark.parametrize("name", ["h.o", "libh.a"])
 def test_host_objects_and_archives_link(project, name):
@@ -97,6 +99,7 @@ def test_host_objects_and_archives_link(project, name):
     assert "_Z6helperi" in functions(project.fatbin("k"))
 
 
+@pytest.mark.slow
 def test_a_fatbin_of_final_code_does_not_vanish_unnoticed(project):
     prebuild(project, "final.fatbin", "sm_80", "", storing(7, "lost"))
     project.write("k.cu", storing(1))
@@ -106,6 +109,7 @@ def test_a_fatbin_of_final_code_does_not_vanish_unnoticed(project):
     assert "make it with -rdc=true" in project.build(status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_lone_input_that_is_already_an_image_is_kept(project):
     prebuild(project, "k.ptx", "compute_80", "", storing(7))
     prebuild(project, "k.cubin", "sm_80", "", storing(7))
@@ -116,6 +120,7 @@ def test_a_lone_input_that_is_already_an_image_is_kept(project):
     assert (project.value("p"), functions(project.fatbin("c"))) == (7, {"k"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["", "lto = true", "archs = 'compute_80'"])
 def test_undefined_and_duplicate_symbols_are_named_with_their_inputs(project, setting):
     project.write("other.cu", "__device__ int other() { return 0; }")
@@ -133,6 +138,7 @@ def test_a_listed_name_that_the_image_lacks_is_an_error(project):
     assert "`absent` is listed in `kernels`" in project.build(status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arch", "options", "extra", "said"),
     [
@@ -152,6 +158,7 @@ def test_what_cannot_link_is_refused_before_compiling(project, name, arch, optio
     assert run.compiled == 0
 
 
+@pytest.mark.slow
 def test_inputs_from_the_wrong_compiler_are_refused(project):
     ptx = prebuild(project, "h.ptx", "compute_80")
     ptx.write_text(re.sub(r"\.version \S+", ".version 99.0", ptx.read_text()))

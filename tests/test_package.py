@@ -31,6 +31,7 @@ def test_the_parent_and_the_workers_share_only_the_protocol():
     assert shared == {"protocol", "arch"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=needs("git"))])
 def test_an_installed_copy_builds_the_example(new_project, tmp_path, origin):
     source, environment = tmp_path / "source", tmp_path / "environment"

@@ -36,6 +36,7 @@ def values(project):
     return [project.value("k", NT=threads) for threads in (32, 64, 96, 128)]
 
 
+@pytest.mark.slow
 def test_sixteen_cub_variants_share_one_pch(project):
     project.write("k.cu", CUB)
     project.manifest(MATRIX.replace("[32, 64, 96, 128]", str([*range(32, 513, 32)])))
@@ -45,6 +46,7 @@ def test_sixteen_cub_variants_share_one_pch(project):
     assert project.outputs() == project.clean_build("--arch", "sm_80", "-j", "2")[0]
 
 
+@pytest.mark.slow
 def test_a_small_heap_grows_once_and_the_size_is_remembered(project):
     project.write("k.cu", CUB)
     project.manifest(MATRIX)
@@ -65,6 +67,7 @@ DEPENDENT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", DEPENDENT)
 def test_only_the_includes_above_a_dependent_header_are_shared(project, how):
     project.write("cfg.h", DEPENDENT[how])
@@ -75,6 +78,7 @@ def test_only_the_includes_above_a_dependent_header_are_shared(project, how):
     assert (run.pch["created"], run.pch["used"]) == (1, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ['"--pre-include=cfg.h"', '"-include", "cfg.h", "-w"'])
 def test_a_dependent_pre_include_is_not_shared(project, options):
     project.write("cfg.h", DEPENDENT["if"])
@@ -103,6 +107,7 @@ def test_an_undefined_macro_is_not_taken_for_a_defined_one(project):
     assert [project.value("k", NT=32, FAST=fast) for fast in ("true", "false")] == [2032, 1032]
 
 
+@pytest.mark.slow
 def test_sources_share_a_pch_only_if_their_includes_are_the_same_files(project):
     project.write("include/cfg.h", HALF + "#define ANSWER 1\n")
     project.write("z/cfg.h", HALF + "#define ANSWER 2\n")
@@ -119,6 +124,7 @@ def test_sources_share_a_pch_only_if_their_includes_are_the_same_files(project):
     assert [project.value("k", source=name, NT=1) for name in "xyz"] == [1, 3, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("packing", "size"), [(1, 17), (8, 24)])
 def test_an_open_pragma_pack_is_kept(project, packing, size):
     project.write("pack.h", f"#pragma pack(push, {packing})\n")
@@ -138,6 +144,7 @@ def test_base_file_names_each_source(project):
     assert [project.value("k", source=name) for name in ("a", "bb", "ccc")] == [5, 6, 7]
 
 
+@pytest.mark.slow
 def test_a_specialization_below_the_includes_is_seen(project):
     header = """struct Tag {};
         template <class T> __device__ int pick(T, long) { return 1; }
@@ -153,6 +160,7 @@ def test_a_specialization_below_the_includes_is_seen(project):
     assert build_both_ways(project).pch["used"] == 4
 
 
+@pytest.mark.slow
 def test_warnings_are_the_same_for_every_variant(project):
     project.write("noisy.h", HALF + "__device__ void f() { int in_header; }\n")
     project.write("k.cu", '\n#include "noisy.h"\n\n' + storing("NT; int in_source"))
@@ -165,6 +173,7 @@ def test_warnings_are_the_same_for_every_variant(project):
     ] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["header", "source"])
 def test_a_redefined_macro_warns_only_where_it_would(project, place):
     project.write("cfg.h", HALF + "#define NT 64\n" * (place == "header"))
@@ -175,6 +184,7 @@ def test_a_redefined_macro_warns_only_where_it_would(project, place):
     assert [each[0]["NT"] for each in said(build_both_ways(project))] == ["32", "96", "128"]
 
 
+@pytest.mark.slow
 def test_errors_are_the_same_and_show_nothing_injected(project):
     project.write("k.cu", HALF + '\nstatic_assert(NT % 64 == 0, "odd");\n' + storing("NT"))
     project.manifest(MATRIX)
@@ -185,12 +195,14 @@ def test_errors_are_the_same_and_show_nothing_injected(project):
     assert "__batchjit" not in run.stdout + run.stderr
 
 
+@pytest.mark.slow
 def test_debug_builds_are_the_same(project):
     project.write("k.cu", HALF + storing("NT + __half2int_rn(__float2half(*out))"))
     project.manifest("debug = 'full'\n" + MATRIX, READABLE.replace("compute_80", "sm_80"))
     assert build_both_ways(project).pch["used"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "setting"),
     [
@@ -230,6 +242,7 @@ def test_a_pch_is_deleted_when_its_jobs_are_done(project):
     assert (process.returncode, most > 0) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "setting", "expression"),
     [

@@ -89,6 +89,7 @@ def stamps(project):
     }
 
 
+@pytest.mark.slow
 def test_a_touch_rewrites_nothing(project, driver):
     project.write("include/v.h", "#define V 1\n")
     project.write("k.cu", "#include <v.h>\n" + storing("V"))
@@ -101,6 +102,7 @@ def test_a_touch_rewrites_nothing(project, driver):
     assert stamps(project) == before
 
 
+@pytest.mark.slow
 def test_a_deep_header_edited_with_its_size_and_time_kept(project, driver):
     project.write("include/a.h", '#include "sub/b.h"\n')
     project.write("include/sub/b.h", "#define NEXT <c.h>\n#include NEXT\n")
@@ -116,6 +118,7 @@ def test_a_deep_header_edited_with_its_size_and_time_kept(project, driver):
     assert (driver.next(), project.value("k")) == (0, 111)
 
 
+@pytest.mark.slow
 def test_a_header_inside_a_pch(project, driver):
     project.write("include/v.h", HALF + "constexpr int V = 100;\n")
     project.write("k.cu", "#include <v.h>\n" + storing("V + NT"))
@@ -126,6 +129,7 @@ def test_a_header_inside_a_pch(project, driver):
     assert [project.value("k", NT=n) for n in (1, 2, 3, 4)] == [201, 202, 203, 204]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shadow", ["early/v.h", "v.h"], ids=["in a new folder", "beside"])
 def test_a_header_that_hides_another_appears_and_vanishes(project, driver, shadow):
     project.write("include/v.h", "#define V 1\n")
@@ -137,6 +141,7 @@ def test_a_header_that_hides_another_appears_and_vanishes(project, driver, shado
     assert (driver.next(), project.value("k")) == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", ["<deep/extra.h>", "NAME"])
 def test_a_file_that_has_include_asks_for_appears_and_vanishes(project, driver, asked):
     test = f"#define NAME <deep/extra.h>\n#if __has_include({asked})\n#define V 2\n#else\n#define V 1\n#endif\n"
@@ -159,6 +164,7 @@ def test_a_header_outside_the_project_and_behind_a_link(project, driver, tmp_pat
     assert (driver.next(), project.value("k")) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_file_edited_in_mid_compile(project, driver):
     slow = "\n".join(ENDLESS.split("\n")[:41]) + "\n"
     project.write("include/v.h", "#define V 1\n")
@@ -229,6 +235,7 @@ def test_watch_cancels_the_job_that_an_edit_outdates(project, watch):
     assert (watch.next(), project.value("k")) == (1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_edits_always_give_what_a_clean_build_gives(project, seed):
     chance = random.Random(seed)
@@ -271,6 +278,7 @@ def test_random_edits_always_give_what_a_clean_build_gives(project, seed):
         assert project.outputs() == project.clean_build()[0]
 
 
+@pytest.mark.slow
 def test_a_deleted_or_damaged_output_is_restored(project, driver):
     project.write("k.cu", storing(1))
     driver.next()

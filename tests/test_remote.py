@@ -49,6 +49,7 @@ def warnings(run):
     return [event["message"] for event in run.events("notice")]
 
 
+@pytest.mark.slow
 def test_s3_serves_a_second_checkout_at_once_and_survives_trouble(project, new_project, s3):
     url = ("--remote-cache", "s3://cache/team")
     assert warnings(project.build(*url, env=s3_env(s3))) == []
@@ -71,6 +72,7 @@ def test_s3_serves_a_second_checkout_at_once_and_survives_trouble(project, new_p
     assert SECRET not in run.stdout + run.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("silent", [False, True], ids=["absent", "silent"])
 def test_a_store_that_does_not_answer_costs_one_warning(project, silent):
     with socket.create_server(("127.0.0.1", 0), backlog=256) as server:
@@ -80,6 +82,7 @@ def test_a_store_that_does_not_answer_costs_one_warning(project, silent):
     assert "hunter2" not in run.stdout + run.stderr
 
 
+@pytest.mark.slow
 def test_a_shared_folder_tracks_headers_and_read_only_adds_nothing(project, new_project, tmp_path):
     shared = tmp_path / "shared folder"
     project.build()
@@ -95,6 +98,7 @@ def test_a_shared_folder_tracks_headers_and_read_only_adds_nothing(project, new_
     assert "no such folder" in warnings(run)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["blob", "reads", "result", "forged"])
 def test_a_damaged_remote_entry_is_a_miss_and_is_repaired(project, new_project, tmp_path, kind):
     shared = tmp_path / "shared"
@@ -113,6 +117,7 @@ def test_a_damaged_remote_entry_is_a_miss_and_is_repaired(project, new_project, 
     assert not list(tmp_path.rglob("escaped*"))
 
 
+@pytest.mark.slow
 def test_three_shards_and_a_last_build_give_the_bytes_of_one(project, new_project, tmp_path):
     remote = ("--remote-cache", tmp_path / "shared")
     runs = []

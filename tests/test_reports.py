@@ -133,6 +133,7 @@ def cases(path):
     return {case.get("name"): case for case in ElementTree.parse(path).iter("testcase")}
 
 
+@pytest.mark.slow
 def test_a_builds_report_shows_its_jobs_and_sorts_and_filters(project, browser):
     project.write("half.cu", HALF + storing("N"))
     project.write("spills.cu", SPILLING)
@@ -187,6 +188,7 @@ def many_jobs(count=5000, workers=32):
     return [*log, summary(seconds=max(free))], Index(1, "large", {}, entries)
 
 
+@pytest.mark.slow
 def test_five_thousand_jobs_are_all_there_to_zoom_sort_and_filter(tmp_path, browser):
     reports.write(Options(report=str(tmp_path / "large.html")), *many_jobs())
     browser.open(tmp_path / "large.html")
@@ -241,6 +243,7 @@ def test_a_failed_build_is_reported_in_every_form(project, browser):
     assert "m[N=2] sm_80" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extra", "flags", "status", "state", "name", "child"),
     [

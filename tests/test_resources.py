@@ -67,6 +67,7 @@ def dumped(path, arch):
     return {name: tuple(map(int, figures)) for name, *figures in rows}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cuda", "archs"), [(None, "80 90 120"), ("13.0", "90"), ("12.9", "100"), ("12.6", "90")]
 )

@@ -10,6 +10,7 @@ from support import HALF, READABLE, storing
 K = "[modules.k]\nsources = 'k.cu'\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["", HALF], ids=["plain", "through a PCH"])
 def test_a_stand_in_never_changes_a_source_that_compiles_without(project, head):
     project.write(
@@ -80,6 +81,7 @@ def debug_files(project, module):
     return set(re.findall(r'\.file\s+\d+ "([^"]+)"', project.fatbin(module).read_text("latin-1")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["lines", "full"])
 def test_debug_info_names_real_files_with_the_compiled_text(project, new_project, level):
     code = '#include "v.h"\n' + storing("f(*out)")
@@ -102,6 +104,7 @@ def test_debug_info_names_real_files_with_the_compiled_text(project, new_project
     assert not published.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["debug = 'full'", "options = '--Ofast-compile=max'"])
 def test_a_debug_job_never_changes_a_release_jobs_bytes(project, setting):
     source = 'struct Big { int v[40]; };\nextern "C" __global__ void k(Big big, int* out) { *out = big.v[*out] + NT; }'

@@ -63,6 +63,7 @@ def release(request, project):
     return request.param
 
 
+@pytest.mark.slow
 def test_the_examples_build(project, new_project, release):
     # The wheels of 12.6 have no libcudadevrt.a.
     linked = [f"--module={name}" for name in ("roots", "roots_everywhere", "assembly")]
@@ -76,6 +77,7 @@ def test_the_examples_build(project, new_project, release):
     assert run.stderr.count("has no precompiled headers") == (release == "12.6")
 
 
+@pytest.mark.slow
 def test_headers_are_traced_and_come_from_the_same_major(project, release):
     project.write("v.h", "\ufeff#include <cuda_runtime_api.h>\n#define V (CUDART_VERSION / 1000)\n")
     project.write("k.cu", '#include "v.h"\n' + storing("V"))
@@ -86,12 +88,14 @@ def test_headers_are_traced_and_come_from_the_same_major(project, release):
     assert (project.build().compiled, project.value("k")) == (1, 5)
 
 
+@pytest.mark.slow
 def test_the_standard_headers_have_stand_ins(project, release):
     project.write("k.cu", STANDARD)
     project.manifest("[modules.k]\nsources = 'k.cu'")
     assert project.build().events("diagnostic") == []
 
 
+@pytest.mark.slow
 def test_a_pch_gives_the_same_bytes(project, release):
     if release == "12.6":
         pytest.skip("NVRTC 12.6 has no PCH")
@@ -103,6 +107,7 @@ def test_a_pch_gives_the_same_bytes(project, release):
     assert project.outputs() == project.clean_build()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "setting", "said"),
     [
@@ -120,6 +125,7 @@ def test_what_a_release_lacks_is_refused(project, version, setting, said):
     assert run.compiled == 0
 
 
+@pytest.mark.slow
 def test_cutlass_builds_over_several_tiles_with_a_pch(new_project):
     paths = [toolchain_env(name)["PYTHONPATH"] for name in ("13.0", "cutlass")]
     gemms = new_project("gemms", CONFIGS / "cutlass")

@@ -85,6 +85,7 @@ print(module.data[:4].hex(), module.symbol(module.kernels[-1]), module.path)
 SYMBOLS = {"hatchling": "_Z5scaleIfEvPT_di", "setuptools": "_Z7averagePKfPfi"}
 
 
+@pytest.mark.slow
 @each_backend
 def test_an_example_goes_from_its_sdist_to_a_machine_with_no_compiler(
     new_project, tmp_path, backend
@@ -108,6 +109,7 @@ def test_an_example_goes_from_its_sdist_to_a_machine_with_no_compiler(
     assert path.startswith(str(tmp_path / "env"))
 
 
+@pytest.mark.slow
 @each_backend
 def test_an_editable_install_builds_in_place(new_project, tmp_path, backend):
     project = example(new_project, backend)
@@ -123,6 +125,7 @@ def small(project, manifest, out="made"):
     project.write(".gitignore", "made/\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "kind"),
     [("hatchling", "editable"), ("setuptools", "editable"), ("setuptools", "wheel")],
@@ -134,6 +137,7 @@ def test_the_generated_package_can_be_the_only_one(project, tmp_path, backend, k
     assert python(project, "-I", "-c", code, program=program) == "k\n"
 
 
+@pytest.mark.slow
 @each_backend
 def test_the_sdist_has_what_any_arch_or_profile_reads_and_no_outputs(project, backend):
     small(
@@ -217,6 +221,7 @@ def test_the_plugin_does_nothing_without_its_table(project):
     assert printed.splitlines()[-1] == loaded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "code", "out", "message"),
     [

@@ -35,6 +35,7 @@ def upgraded(release, new_project):
     return project
 
 
+@pytest.mark.slow
 def test_its_names_flags_fields_and_entry_points_are_all_there(release):
     now = surface()
     for kind, names in json.loads((release / "surface.json").read_text()).items():
