@@ -1,9 +1,17 @@
+import contextlib
 import os
 import shutil
 
 import pytest
 from hypothesis import settings
 
+from batchjit import options
+from batchjit.cache.store import Store
+from batchjit.manifest import load
+from batchjit.plan import aliases, planner
+from batchjit.run.compilers import Compilers
+from batchjit.snapshot import Snapshot
+from batchjit.toolchain import installation
 from support import Project, storing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -43,3 +51,23 @@ def new_project(tmp_path, known_toolchain):
 @pytest.fixture
 def project(new_project):
     return new_project("project")
+
+
+@pytest.fixture
+def planned(project):
+    project.write("k.cu", storing(1))
+
+    def make(text, head='name = "test"\n', **given):
+        if text is not None:
+            project.manifest(text, head)
+        chosen = options.resolve({"cache_dir": project.cache, **given})
+        make.notices = []
+        manifest = load.load(load.find(str(project.root)), chosen.profile)
+        found, store = installation.find(None), Store(chosen.cache_dir, 1 << 30, pytest.fail)
+        with contextlib.closing(Compilers(found, store, chosen)) as compilers:
+            snapshot = Snapshot(aliases.view_of(manifest, found))
+            return planner.make(
+                manifest, chosen, compilers.toolchain, snapshot, make.notices.append
+            )
+
+    return make

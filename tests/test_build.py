@@ -5,14 +5,12 @@ import hashlib
 import os
 import pty
 import re
-import signal
 import subprocess
 
-import anyio
 import pytest
 
 import batchjit
-from support import CONFIGS, ENDLESS, READABLE, cuobjdump, storing, wait_for
+from support import CONFIGS, READABLE, cuobjdump, storing
 
 MATRIX = "[modules.k]\nsources = 'k.cu'\nmatrix.VALUE = [11, 12, 13]\n"
 
@@ -97,49 +95,6 @@ def test_headers_come_from_an_installed_package(project, tmp_path):
     assert project.value("k") == 77
 
 
-def test_a_build_removes_only_what_an_index_listed(project):
-    project.write("k.cu", storing("VALUE"))
-    project.manifest(MATRIX + "[modules.j]\nsources = 'k.cu'\ndefines.VALUE = 5")
-    project.build()
-    project.write("build/kernels/mine.fatbin", "mine")
-    project.manifest(
-        MATRIX.replace("12, 13", "14") + "[modules.j]\nsources = 'k.cu'\ndefines.VALUE = 6"
-    )
-    project.build("--module", "k")
-    names = {"k.VALUE-11.fatbin", "k.VALUE-14.fatbin", "j.fatbin", "mine.fatbin", "index.json"}
-    assert project.outputs().keys() == names
-    assert (project.value("j"), project.value("k", VALUE=14)) == (5, 14)
-
-
-def test_an_index_cannot_make_a_build_delete_elsewhere(project):
-    project.write("k.cu", storing("VALUE"))
-    project.manifest(MATRIX)
-    project.build()
-    index = project.out / "index.json"
-    index.write_text(index.read_text().replace("k.VALUE-11.fatbin", "../../k.cu"))
-    project.build()
-    assert (project.root / "k.cu").exists()
-    index.write_text('{"pages": []}')
-    assert "is not batchjit's" in project.build(status=2).stderr
-
-
-@pytest.mark.slow
-def test_a_failed_build_leaves_the_folder_as_it_was(project):
-    project.manifest(MATRIX)
-    project.write("k.cu", "oops")
-    project.build(status=1)
-    assert not (project.root / "build").exists()
-    project.write("k.cu", storing("VALUE"))
-    project.build()
-    before = project.outputs()
-    project.write("k.cu", "oops")
-    assert project.build("-j", "1", status=1).compiled == 1
-    project.write("k.cu", 'static_assert(VALUE != 11, "no");\n' + storing("VALUE + 1"))
-    summary = project.build("-j", "1", "--keep-going", status=1).summary
-    assert (summary["ok"], summary["compiled"], summary["failed"]) == (False, 3, 1)
-    assert project.outputs() == before
-
-
 @pytest.mark.slow
 def test_a_repeated_error_is_shown_once(project):
     project.write("src/k.cu", "\n\n" + storing("missing"))
@@ -198,59 +153,6 @@ def test_a_terminal_gets_a_live_display(project):
     assert b"3 compiled" in shown
 
 
-@pytest.fixture
-def endless(project):
-    project.write("k.cu", ENDLESS)
-    project.manifest("[modules.k]\nsources = 'k.cu'")
-    return project
-
-
-def assert_nothing_left(project):
-    assert not project.processes()
-    assert not list(project.scratch.iterdir())
-    assert not project.out.exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_every_worker_and_leaves_nothing(endless, number):
-    with endless.start("build") as process:
-        wait_for(endless.busy_workers)
-        process.send_signal(number)
-        assert "Traceback" not in process.communicate(timeout=30)[1]
-    assert process.returncode == 130
-    assert_nothing_left(endless)
-
-
-def test_a_timeout_fails_the_job(endless):
-    assert "timed out after 0.3 s" in endless.build("--timeout", "0.3", status=1).stderr
-    assert_nothing_left(endless)
-
-
-def test_a_worker_that_dies_is_retried_once(endless):
-    killed = []
-    with endless.start("build") as process:
-        for _ in range(2):
-            killed.append(wait_for(lambda: set(endless.busy_workers()) - set(killed)).pop())
-            os.kill(killed[-1], signal.SIGSEGV)
-        said = process.communicate(timeout=30)[1]
-    assert process.returncode == 1
-    assert "killed by SIGSEGV" in said
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("victim", ["worker", "server"])
-def test_a_build_survives_one_death(endless, victim):
-    endless.write("slow.h", ENDLESS)
-    endless.write("k.cu", '#include "slow.h"\n')
-    with endless.start("build") as process:
-        (worker,) = wait_for(endless.busy_workers)
-        endless.write("slow.h", storing(8))
-        os.kill(worker if victim == "worker" else endless.processes()[worker], signal.SIGKILL)
-        process.communicate(timeout=30)
-    assert (process.returncode, endless.value("k")) == (0, 8)
-
-
 def test_the_python_api(project, capfd):
     project.write("k.cu", storing("VALUE"))
     project.manifest(MATRIX)
@@ -268,36 +170,6 @@ def test_the_python_api(project, capfd):
         batchjit.build(project.root, cache_dir=project.cache)
     with pytest.raises(TypeError, match="did you mean `jobs`"):
         batchjit.build(project.root, job=1)
-
-
-@pytest.mark.slow
-@pytest.mark.anyio
-@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
-async def test_build_async_runs_and_can_be_cancelled(endless, monkeypatch, anyio_backend):
-    monkeypatch.setattr("tempfile.tempdir", str(endless.scratch))
-
-    async def build():
-        return await batchjit.build_async(endless.root, cache_dir=endless.cache)
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(build)
-        await anyio.to_thread.run_sync(wait_for, endless.busy_workers)
-        group.cancel_scope.cancel()
-    assert_nothing_left(endless)
-    endless.write("k.cu", storing(4))
-    assert (await build()).compiled == 1
-    assert endless.value("k") == 4
-
-
-def test_an_emitted_file_that_the_user_replaced_is_not_removed(project):
-    module = f"[modules.k]\ncode = '''{storing(1)}'''"
-    project.manifest(module, 'emit = "python"\n' + READABLE)
-    project.build()
-    project.write("build/kernels/__init__.py", "mine = True\n")
-    assert project.build("--no-cache", status=2).compiled == 0
-    project.manifest(module)
-    project.build()
-    assert project.outputs().keys() == {"__init__.py", "index.json", "k.fatbin"}
 
 
 def test_a_name_that_is_not_utf8_is_refused(project):

@@ -6,9 +6,9 @@ import sys
 import pytest
 from cuda.bindings import driver
 
+from plan.test_supports import HEAD, module, ptx
 from support import needs_gpu
-from test_resources import three_ways
-from test_supports import HEAD, module, ptx
+from workers.test_contents import three_ways
 
 pytestmark = needs_gpu
 

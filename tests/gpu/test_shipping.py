@@ -7,10 +7,10 @@ import textwrap
 
 import pytest
 
+from hooks.test_wheels import distribution, example, python
+from output.test_cmake import cmake
 from support import CONFIGS, needs_gpu, storing
-from test_cmake import cmake
 from test_docs import Reader, blocks
-from test_wheels import distribution, example, python
 
 pytestmark = needs_gpu
 

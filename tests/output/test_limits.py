@@ -2,7 +2,7 @@ import re
 
 from batchjit.manifest.settings import LIMITS
 from support import cuobjdump, storing
-from test_resources import three_ways
+from workers.test_contents import three_ways
 
 HEAD = 'name = "test"\n[defaults]\narchs = ["sm_80", "sm_90"]\n'
 TILE = """

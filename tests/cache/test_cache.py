@@ -6,8 +6,6 @@ import os
 import random
 import resource
 import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -186,34 +184,6 @@ def test_explain_names_only_what_a_profile_changed(built):
     built.manifest("include_dirs = ['early', 'include']\n" + K + "[profiles.p]\ndebug = 'lines'")
     said = built.build("--explain", "--dry-run", "--profile", "p").stderr
     assert ": option -lineinfo added; the folder that debug info records changed\n" in said
-
-
-def test_make_rebuilds_by_the_depfile(new_project):
-    project = new_project("with space")
-    header = project.write("include/v$1.h", "#define V 7\n")
-    project.write("src/k.cu", '#include "v$1.h"\n' + storing("V"))
-    project.manifest("include_dirs = 'include'\n[modules.k]\nsources = 'src/*.cu'")
-    target = str(project.out / "index.json").replace(" ", "\\ ")
-    rule = (
-        f"{target}:\n\t{sys.executable} -m batchjit build --depfile build/k.d\n-include build/k.d\n"
-    )
-    project.write("Makefile", rule)
-
-    def ran():
-        made = subprocess.run(
-            ["make"],
-            cwd=project.root,
-            env=os.environ | project.env,
-            capture_output=True,
-            check=True,
-        )
-        return b"batchjit build" in made.stdout
-
-    assert [ran(), ran()] == [True, False]
-    os.utime(header)
-    assert [ran(), ran()] == [True, False]
-    project.write("src/v$1.h", "#define V 8\n")
-    assert (ran(), project.value("k")) == (True, 8)
 
 
 @pytest.mark.slow

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from plan.test_supports import ptx
 from support import storing
-from test_supports import ptx
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from batchjit.cli.diff import compare
 from batchjit.output.index import Index
 from batchjit.reports.tables import code_span, markdown_row, printable
 from support import storing
-from test_resources import SPILLING
+from workers.test_contents import SPILLING
 
 FIGURES = {"registers": 32, "spill_bytes": 8, "stack_bytes": 16, "static_shared_bytes": 64}
 

@@ -22,7 +22,7 @@ from batchjit.output.index import Entry, Image, Index
 from batchjit.reports import github, junit, outcome
 from batchjit_workers.protocol import Resources
 from support import HALF, storing, wait_for
-from test_resources import SPILLING
+from workers.test_contents import SPILLING
 
 AWKWARD = "</script><img src=x onerror=alert(1)><!-- &amp; \"a\" 'b' | 100%0A ]]>\n::error::next"
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking

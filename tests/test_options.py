@@ -1,0 +1,50 @@
+"""The options of a build."""
+
+import pytest
+
+import batchjit
+from batchjit import options
+from batchjit.api import BuildOptions
+from support import ROOT
+
+K = "[modules.k]\nsources = 'k.cu'\n"
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"jobs": 0}, "--jobs"),
+        ({"max_memory": "lots"}, "--max-memory: `lots` is not a size"),
+        ({"shard": "0/3"}, "I from 1 to N"),
+        ({"report": "/"}, "--report: / is a folder"),
+        ({"timeout": "nan"}, "--timeout"),
+        ({"cuda": 11}, "not a supported CUDA version"),
+        ({"module": "kk"}, "did you mean `k`"),
+        ({"profile": "debug"}, "no profile `debug`"),
+        ({"no_cache": True, "shard": "1/2"}, "--shard needs the cache"),
+    ],
+)
+def test_bad_options(planned, given, said):
+    with pytest.raises(batchjit.ConfigError, match=said):
+        planned(K, **given)
+
+
+def test_each_flag_is_a_keyword_and_is_in_the_manual():
+    flags = {name: flag for name, flag in options.FLAGS.items() if flag.help}
+    assert BuildOptions.__annotations__.keys() - {"on_event"} == flags.keys()
+    manual = (ROOT / "docs/commands.md").read_text()
+    for name, flag in flags.items():
+        assert f"`{options.spelled(name)}" in manual
+        assert f"`{flag.variable}`" in manual or not flag.variable
+
+
+def test_a_flag_wins_over_its_variable(monkeypatch):
+    monkeypatch.setenv("BATCHJIT_JOBS", "3")
+    monkeypatch.setenv("BATCHJIT_ARCHS", "8.0;9.0+PTX")
+    monkeypatch.setenv("BATCHJIT_PROFILE", "")
+    chosen = options.resolve({"jobs": "5", "pch_heap": "64MiB", "max_memory": "8G"})
+    assert (chosen.jobs, len(chosen.arch), chosen.profile) == (5, 3, None)
+    assert (chosen.pch_heap, chosen.max_memory) == (64 << 20, 8 << 30)
+    monkeypatch.setenv("BATCHJIT_JOBS", "many")
+    with pytest.raises(batchjit.ConfigError, match="BATCHJIT_JOBS"):
+        options.resolve({})
