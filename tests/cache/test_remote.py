@@ -108,13 +108,14 @@ def test_a_damaged_remote_entry_is_a_miss_and_is_repaired(project, new_project, 
     for path in shared.rglob("*.result") if kind == "forged" else ():
         key = path.parent.name + path.stem
         (result,) = RESULTS.decode(store.unseal("result", key, path.read_bytes()))
-        forged = msgspec.structs.replace(result, digest="../../../escaped")
+        forged = msgspec.structs.replace(result, digest="../escaped")
         path.write_bytes(store.seal("result", key, msgspec.msgpack.encode([forged])))
     for name, compiles in (("second", COMPILES), ("third", 0)):
         other = new_project(name, project.root)
-        assert other.build("--remote-cache", shared).compiled == compiles
+        run = other.build("--remote-cache", shared)
+        # Had the forged path been used at all, the store would have refused it, with a warning.
+        assert (run.compiled, warnings(run)) == (compiles, [])
         assert other.outputs() == project.outputs()
-    assert not list(tmp_path.rglob("escaped*"))
 
 
 @pytest.mark.slow

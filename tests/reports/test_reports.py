@@ -306,3 +306,11 @@ def test_annotations_put_errors_first_and_name_only_files_of_the_checkout(tmp_pa
         "::warning file=k.cu,line=2,title=batchjit::unused",
     ]
     assert len(lines) == 50
+
+
+def test_every_notice_reaches_the_report(project):
+    project.manifest("[modules.k]\ncode = 'template <class T> __global__ void t(T*) {}'")
+    project.build("--report", "r.html", "--cache-dir", project.write("a file", "") / "cache")
+    page = (project.root / "r.html").read_text()
+    assert "k holds no kernel" in page
+    assert "cannot write to the cache" in page

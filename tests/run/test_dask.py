@@ -1,6 +1,7 @@
 """Builds on a real Dask cluster, whose workers cannot see the project."""
 
 import json
+import signal
 import subprocess
 
 import pytest
@@ -64,9 +65,12 @@ def test_a_cluster_gives_the_bytes_of_a_local_build(project, tmp_path):
 
         project.write("include/v.h", HALF + "constexpr int V = 300;\n")
         with project.start("build", "--json", *dask) as process:
-            for line in process.stdout:
-                if (json.loads(line).get("worker") or "").startswith("one"):
-                    first.kill()
+            workers = (json.loads(line).get("worker") or "" for line in process.stdout)
+            assert any(each.startswith("one") for each in workers)
+            first.kill()
+            assert first.wait() == -signal.SIGKILL
+            # There was work left, and the other worker did it.
+            assert any(each.startswith("two") for each in list(workers))
         assert process.returncode == 0
         assert [project.value("k", NT=n) for n in range(1, 17)] == [*range(301, 317)]
     assert not list((tmp_path / "cluster").glob("batchjit-*"))

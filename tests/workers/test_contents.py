@@ -108,20 +108,24 @@ def test_a_callees_spills_count_for_the_kernels_that_reach_it(project):
         assert resources["lean"]["spill_bytes"] == 0, module
 
 
-def test_with_recursion_the_stack_is_the_kernels_own_frame(project):
+@pytest.mark.parametrize("cuda", [None, "13.0"])
+def test_with_recursion_the_stack_is_the_kernels_own_frame(project, cuda):
     kernels = """
-        __device__ int fib(int n);
+        __device__ int fib(const int* table, int n);
         extern "C" __global__ void k(int* data, int i) {
-          volatile int own[16];
-          for (int j = 0; j < 16; j++) own[j] = j;
-          *data = fib(own[i]);
+          int own[16];  // Another source gets its address, so any compiler keeps it in memory.
+          for (int j = 0; j < 16; j++) own[j] = data[j];
+          *data = fib(own, i);
         }
         """
-    fib = "__device__ __noinline__ int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }"
+    fib = "__device__ __noinline__ int fib(const int* t, int n) { return n < 2 ? t[n] : fib(t, n - 1) ^ t[fib(t, n - 2)]; }"
     three_ways(project, "80", kernels, fib)
-    project.build("--module", "linked")
+    project.build("--module", "linked", env=cuda and toolchain_env(cuda))
     assert "STACK:UNKNOWN" in cuobjdump("-res-usage", project.fatbin("linked"))
-    assert project.entry("linked")["images"][0]["resources"]["k"]["stack_bytes"] == 16 * 4
+    listing = cuobjdump("-elf", project.fatbin("linked"))
+    (frame,) = re.findall(r"function: k\(\w+\)\s+frame size: (\w+)", listing)
+    stack = project.entry("linked")["images"][0]["resources"]["k"]["stack_bytes"]
+    assert stack == int(frame, 16) >= 16 * 4
 
 
 @pytest.mark.parametrize("cuda", [None, "12.9"])
