@@ -21,8 +21,12 @@ def imported_by(folder):
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_the_parent_and_the_workers_share_only_the_protocol():
-    assert not [name for name in imported_by("workers") if name.split(".")[0] == "batchjit"]
+def test_the_loader_imports_nothing_of_batchjit():
+    assert "import batchjit" not in (text := (ROOT / "batchjit/loader.py").read_text())
+    assert "from batchjit" not in text
+
+
+def test_the_parent_takes_little_from_the_workers():
     shared = {
         name.split(".")[1]
         for name in imported_by("batchjit")

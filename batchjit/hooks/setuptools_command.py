@@ -13,7 +13,6 @@ from setuptools.errors import SetupError
 from batchjit.errors import BatchjitError
 from batchjit.hooks import sdist
 from batchjit.hooks.package import Package, built_in
-from batchjit.hooks.setuptools_plugin import COMMAND
 
 
 @contextlib.contextmanager
@@ -26,7 +25,7 @@ def _reported() -> Iterator[None]:
 
 
 class BuildKernels(Command):
-    command_name = COMMAND
+    command_name = "build_kernels"
     description = "build CUDA kernels with batchjit"
     user_options: ClassVar[list[Any]] = []
     editable_mode = False

@@ -4,8 +4,6 @@ import os
 import tomllib
 from typing import Any
 
-COMMAND = "build_kernels"
-
 
 def install(distribution: Any) -> None:
     """Make `build_kernels` the first step of `build`, if the project has [tool.batchjit]."""
@@ -20,11 +18,12 @@ def install(distribution: Any) -> None:
     original = distribution.get_command_class
 
     def get_command_class(name: str) -> Any:
-        if name == COMMAND:
+        if name == BuildKernels.command_name:
             return BuildKernels
         found = original(name)
         if name == "build":
-            return type(name, (found,), {"sub_commands": [(COMMAND, None), *found.sub_commands]})
+            steps = [(BuildKernels.command_name, None), *found.sub_commands]
+            return type(name, (found,), {"sub_commands": steps})
         return found
 
     distribution.get_command_class = get_command_class

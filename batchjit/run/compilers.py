@@ -90,7 +90,7 @@ class Compilers:
                 nodes = cluster.serving(
                     self._options,
                     self.toolchain,
-                    self.pchs,
+                    self.pchs.forget,
                     scheduler,
                     travelling,
                     snapshot,

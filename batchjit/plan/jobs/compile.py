@@ -1,6 +1,6 @@
 """One source, variant and arch, compiled by NVRTC."""
 
-from batchjit.plan import hints
+from batchjit.plan.jobs import hints
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by

@@ -103,6 +103,9 @@ class PchPool:
         self.heap_bytes = max(DEFAULT_HEAP, 2 * self.heap_needed)
         self.delete(lambda pch: True)
 
+    def forget(self, host: Host) -> None:
+        self.delete(lambda pch: pch.host is host)
+
     def delete(self, picks: Callable[[Pch], bool]) -> None:
         for pch in list(filter(picks, self._pchs.values())):
             del self._pchs[pch.host, pch.key]

@@ -19,7 +19,6 @@ from batchjit.plan.jobs.base import KEY_VERSION, Job
 from batchjit.run.hosts.dask.bundle import Bundle
 from batchjit.run.hosts.host import Host, Room
 from batchjit.run.hosts.server import WorkerDied
-from batchjit.run.pch.pool import PchPool
 from batchjit.run.scheduler import Scheduler
 from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.toolchain.installation import Toolchain
@@ -42,7 +41,7 @@ _EMPTY_SECONDS = 600
 async def serving(
     options: Options,
     toolchain: Toolchain,
-    pchs: PchPool,
+    forget: Callable[[Host], None],
     scheduler: Scheduler[Job, Host],
     jobs: list[Job],
     snapshot: Snapshot,
@@ -59,7 +58,7 @@ async def serving(
             f"--dask: cannot connect to {options.dask} ({error}); check the address, and for"
             " tls:// Dask's TLS settings"
         ) from None
-    cluster = Cluster(client, options, toolchain, bundle, scheduler, pchs, notice)
+    cluster = Cluster(client, options, toolchain, bundle, scheduler, forget, notice)
     try:
         async with anyio.create_task_group() as group:
             # All nodes that are there now join first, so that work is shared out among them.
@@ -109,12 +108,12 @@ class Cluster:
         toolchain: Toolchain,
         bundle: Bundle,
         scheduler: Scheduler[Job, Host],
-        pchs: PchPool,
+        forget: Callable[[Host], None],
         notice: Callable[[str], None],
     ) -> None:
         self._client, self._address, self._max_memory = client, options.dask, options.max_memory
         self._toolchain, self._bundle = toolchain, bundle
-        self._scheduler, self._pchs, self._notice = scheduler, pchs, notice
+        self._scheduler, self._forget, self._notice = scheduler, forget, notice
         self._name = f"build-{os.urandom(8).hex()}"
         self._nodes: dict[str, Node] = {}
         self._met: set[str] = set()
@@ -162,7 +161,7 @@ class Cluster:
     def _drop(self, address: str) -> None:
         lost = self._nodes.pop(address)
         self._scheduler.remove_machine(lost)
-        self._pchs.delete(lambda pch: pch.host is lost)
+        self._forget(lost)
 
     async def _call(self, address: str, function: Any, *arguments: object) -> Any:
         answers = await self._client.run(function, self._name, *arguments, workers=[address])
