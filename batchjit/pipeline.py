@@ -6,7 +6,7 @@ import msgspec
 
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
-from batchjit.output import depfile, describe, folder, index, limits
+from batchjit.output import depfile, describe, folder, limits
 from batchjit.output.index import Index
 from batchjit.output.publish import publish
 from batchjit.plan import planner, supports
@@ -60,7 +60,6 @@ class Pipeline:
             progress.check(problems + limits.check(plan.fatbins, entries))
 
             self.index = publish(out, self.index, plan.fatbins, results, present, manifest.emit)
-            snapshot.keep_eye_on([index.FILE, *self.index.listed()])
             if options.depfile:
                 libraries = msgspec.structs.astuple(toolchain.installation.libraries)
                 depfile.write(options.depfile, snapshot, results, [manifest.path, *libraries])

@@ -15,6 +15,7 @@ from batchjit.cache.store import Store
 from batchjit.errors import BatchjitError, BuildError, ConfigError
 from batchjit.manifest import load
 from batchjit.options import Options
+from batchjit.output import index
 from batchjit.pipeline import Pipeline
 from batchjit.plan import aliases
 from batchjit.run.batch import Batch
@@ -138,6 +139,8 @@ class Session:
         )
         with contextlib.closing(batch):
             self.pipeline.run()
+        if self._lasting and self.pipeline.index:
+            snapshot.keep_eye_on([index.FILE, *self.pipeline.index.listed()])
 
     def _compilers_for(self, found: installation.Installation, store: Store) -> Compilers:
         if self._compilers and not self._compilers.are(found):
