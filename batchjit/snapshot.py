@@ -5,7 +5,8 @@ import os
 import time
 from collections.abc import Iterable
 
-from batchjit_workers.protocol import Reads, View, clean_text, digest, read_file
+from batchjit_workers.files import clean_text, digest, read_file
+from batchjit_workers.protocol import Reads, View
 
 # File systems with coarse clocks can change a file twice within this time and keep one ctime.
 _CLOCK_TICK_NS = 2_000_000_000

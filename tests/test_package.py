@@ -32,7 +32,7 @@ def test_the_parent_takes_little_from_the_workers():
         for name in imported_by("batchjit")
         if name.startswith("batchjit_workers.")
     }
-    assert shared == {"protocol", "arch"}
+    assert shared == {"protocol", "arch", "files"}
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ from batchjit.cache.results import READS, RESULTS, Results, Tier, merged
 from batchjit.errors import ConfigError
 from batchjit.plan.jobs.base import Job, Result
 from batchjit.text import GIB
-from batchjit_workers.protocol import digest
+from batchjit_workers.files import digest
 
 try:
     import obstore.exceptions

@@ -16,7 +16,8 @@ from batchjit.cache.store import Store
 from batchjit.plan.jobs.base import Job, Result
 from batchjit.snapshot import Snapshot
 from batchjit.text import MIB
-from batchjit_workers.protocol import Reads, Reply, digest
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import Reads, Reply
 
 RESULTS = msgspec.msgpack.Decoder(list[Result])
 READS = msgspec.msgpack.Decoder(Reads)

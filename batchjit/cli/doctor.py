@@ -12,7 +12,8 @@ from batchjit.errors import ConfigError
 from batchjit.manifest import load
 from batchjit.run.hosts.server import ForkServer
 from batchjit.toolchain import installation as toolchain
-from batchjit_workers.protocol import Abilities, Probe, read_file
+from batchjit_workers.files import read_file
+from batchjit_workers.protocol import Abilities, Probe
 
 _HEADER_VERSIONS = {
     "cuda": ("cuda_runtime_api.h", rb"CUDART_VERSION +(\d+)0(\d)\d\b"),

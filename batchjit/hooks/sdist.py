@@ -16,7 +16,7 @@ from batchjit.manifest import load
 from batchjit.manifest.matrix import fill
 from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan import variants
-from batchjit_workers.protocol import read_file
+from batchjit_workers.files import read_file
 
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path)[= ]?(.+)")
 

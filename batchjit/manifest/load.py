@@ -14,7 +14,7 @@ from batchjit.manifest.settings import READERS, Settings
 from batchjit.text import show_size, shown
 from batchjit.toolchain.archs import Choice
 from batchjit.toolchain.installation import parse_cuda
-from batchjit_workers.protocol import read_file
+from batchjit_workers.files import read_file
 
 _TOP_LEVEL = ["name", "out", "cuda", "emit", "defaults", "modules", "profiles"]
 _MODULE = ["sources", "each_source", "code", "kernels", "matrix", "exclude", "macros", "libraries"]

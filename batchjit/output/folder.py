@@ -10,7 +10,7 @@ from batchjit.errors import BuildError, ConfigError
 from batchjit.output import index
 from batchjit.output.index import Index
 from batchjit.text import shown
-from batchjit_workers.protocol import digest, read_file
+from batchjit_workers.files import digest, read_file
 
 # The first line of each emitted file holds this. Later releases must keep recognising it.
 MARKER = b" From batchjit. "

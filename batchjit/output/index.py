@@ -5,7 +5,8 @@ import os
 import msgspec
 
 from batchjit.errors import ConfigError
-from batchjit_workers.protocol import Resources, read_file
+from batchjit_workers.files import read_file
+from batchjit_workers.protocol import Resources
 
 FILE = "index.json"
 FORMAT = 1

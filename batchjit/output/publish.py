@@ -11,7 +11,7 @@ from batchjit.output.folder import Folder
 from batchjit.output.index import Entry, Index
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
-from batchjit_workers.protocol import clean_text
+from batchjit_workers.files import clean_text
 
 
 def publish(

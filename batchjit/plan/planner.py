@@ -21,7 +21,8 @@ from batchjit.text import shown
 from batchjit.toolchain import archs
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
-from batchjit_workers.protocol import IMAGE_KINDS, clean_text, digest
+from batchjit_workers.files import clean_text, digest
+from batchjit_workers.protocol import IMAGE_KINDS
 
 MAX_COMPILES = 200_000
 MAX_KERNEL_NAMES = 1_000_000

@@ -12,7 +12,8 @@ from batchjit.manifest.document import Node, text_of
 from batchjit.manifest.load import Module
 from batchjit.manifest.matrix import Values, fill
 from batchjit.snapshot import Snapshot
-from batchjit_workers.protocol import InputKind, digest
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import InputKind
 
 LINK_INPUTS: dict[str, InputKind] = {
     ".ptx": "ptx",

@@ -21,7 +21,8 @@ from batchjit.plan.jobs.base import Job
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit.toolchain.installation import Installation, Toolchain
-from batchjit_workers.protocol import Abilities, Probe, digest
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import Abilities, Probe
 
 if TYPE_CHECKING:
     from batchjit.run.hosts.host import Host

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 import msgspec
 
 from batchjit.errors import ConfigError
-from batchjit_workers.protocol import Abilities, Libraries, digest
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import Abilities, Libraries
 
 OLDEST = (12, 6)
 

@@ -19,15 +19,8 @@ from collections.abc import Iterable
 import msgspec
 
 from batchjit_workers import compiler, logs
-from batchjit_workers.protocol import (
-    Compile,
-    Diagnostic,
-    PchReport,
-    Prefix,
-    Reads,
-    Reply,
-    read_file,
-)
+from batchjit_workers.files import read_file
+from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reads, Reply
 from batchjit_workers.trace import MARK
 
 _Said = tuple[Diagnostic, ...]

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_void_p
 
+from batchjit_workers.files import clean_text, digest, read_file
 from batchjit_workers.intercept import Imports, libc
-from batchjit_workers.protocol import Compile, Reads, clean_text, digest, read_file
+from batchjit_workers.protocol import Compile, Reads
 
 libc.fdopen.restype = c_void_p
 

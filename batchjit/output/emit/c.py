@@ -12,7 +12,7 @@ from pathlib import Path
 from batchjit.errors import BuildError
 from batchjit.output.index import Entry, Index
 from batchjit.text import shown
-from batchjit_workers.protocol import digest, read_file
+from batchjit_workers.files import digest, read_file
 
 _TOP = """\
 /* From batchjit. A build replaces this file, so do not edit it. */

@@ -11,15 +11,8 @@ from batchjit.manifest.load import Module
 from batchjit.toolchain.compatibility import Version
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
-from batchjit_workers.protocol import (
-    Contents,
-    Diagnostic,
-    ImageKind,
-    InputKind,
-    Request,
-    View,
-    digest,
-)
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import Contents, Diagnostic, ImageKind, InputKind, Request, View
 
 # Raise this whenever the same recipe would give another result, or one read differently.
 KEY_VERSION = 1

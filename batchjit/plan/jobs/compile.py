@@ -5,7 +5,8 @@ from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by
 from batchjit.toolchain.installation import Toolchain
-from batchjit_workers.protocol import Compile, Diagnostic, View, digest
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import Compile, Diagnostic, View
 
 # Room for a CUTLASS kernel, until the source's first compile tells the truth.
 _WITH_HEADERS = Estimate(1.0, 768 * MIB)

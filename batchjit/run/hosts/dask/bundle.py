@@ -10,7 +10,7 @@ from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs.base import Job
 from batchjit.snapshot import Snapshot
 from batchjit.text import GIB, MIB, show_size
-from batchjit_workers.protocol import digest, read_file
+from batchjit_workers.files import digest, read_file
 
 _MAX_FILE_BYTES = 32 * MIB
 _MAX_BYTES = GIB

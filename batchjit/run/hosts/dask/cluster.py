@@ -22,7 +22,8 @@ from batchjit.run.hosts.server import WorkerDied
 from batchjit.run.scheduler import Scheduler
 from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.toolchain.installation import Toolchain
-from batchjit_workers.protocol import Compile, Reply, Request, View, digest
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import Compile, Reply, Request, View
 
 try:
     import distributed

@@ -1,0 +1,36 @@
+"""Reading and hashing files, in the same way in the parent and in the workers."""
+
+import hashlib
+import os
+import stat
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def read_file(path: str) -> bytes | None:
+    """A regular file's bytes, or None if there is none to read."""
+    try:
+        # Without O_NONBLOCK, opening a named pipe would hang.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (OSError, ValueError):
+        return None
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        data = os.read(descriptor, status.st_size + 1)
+        while len(data) != status.st_size and (more := os.read(descriptor, 1 << 24)):
+            data += more
+        return data
+    except OSError:
+        return None
+    finally:
+        os.close(descriptor)
+
+
+def clean_text(data: bytes) -> bytes:
+    """Source text as it is compiled and hashed: no byte-order mark, and LF line ends."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    return data.replace(b"\r\n", b"\n") if b"\r" in data else data
