@@ -1,8 +1,10 @@
 """Reading and hashing files, in the same way in the parent and in the workers."""
 
+import functools
 import hashlib
 import os
 import stat
+from typing import Any
 
 
 def digest(data: bytes) -> str:
@@ -34,3 +36,21 @@ def clean_text(data: bytes) -> bytes:
     """Source text as it is compiled and hashed: no byte-order mark, and LF line ends."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     return data.replace(b"\r\n", b"\n") if b"\r" in data else data
+
+
+def memory_file() -> int:
+    """A descriptor of a new file in memory. conda-forge's Pythons lack `os.memfd_create`."""
+    import ctypes
+
+    close_on_exec = 1
+    descriptor: int = _libc().memfd_create(b"batchjit", close_on_exec)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
+@functools.cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)

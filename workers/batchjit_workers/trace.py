@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_void_p
 
-from batchjit_workers.files import clean_text, digest, read_file
+from batchjit_workers.files import clean_text, digest, memory_file, read_file
 from batchjit_workers.intercept import Imports, libc
 from batchjit_workers.protocol import Compile, Reads
 
@@ -66,7 +66,7 @@ class Trace:
         if text is None:
             ctypes.set_errno(errno.ENOENT)
             return None
-        descriptor = os.memfd_create("header")
+        descriptor = memory_file()
         if os.pwrite(descriptor, text, 0) != len(text):
             raise OSError(errno.ENOMEM, name)
         stand_ins = self._request.stand_ins

@@ -11,6 +11,7 @@ import msgspec
 from cuda.bindings import nvjitlink, nvrtc
 
 from batchjit_workers import compiler, fatbin, linker, precompiled, protocol, trace
+from batchjit_workers.files import memory_file
 from batchjit_workers.heap import Heap
 from batchjit_workers.intercept import Imports
 from batchjit_workers.protocol import AnyRequest, Compile, Diagnostic, Libraries, Reply
@@ -99,5 +100,5 @@ class Compilers:
 
 def capture_standard_error() -> None:
     """nvJitLink reports some errors only there, and the linker reads them back."""
-    descriptor = os.open(f"/proc/self/fd/{os.memfd_create('log')}", os.O_RDWR | os.O_APPEND)
+    descriptor = os.open(f"/proc/self/fd/{memory_file()}", os.O_RDWR | os.O_APPEND)
     os.dup2(descriptor, 2)

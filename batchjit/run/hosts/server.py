@@ -14,6 +14,7 @@ import msgspec
 import batchjit_workers
 from batchjit.errors import BatchjitError, ConfigError
 from batchjit_workers import protocol
+from batchjit_workers.files import memory_file
 from batchjit_workers.protocol import Exit, Libraries, Reply, Request
 
 _ANSWER = msgspec.msgpack.Decoder(Reply | Exit)
@@ -72,7 +73,7 @@ class ForkServer:
         paths = [*sys.path[not sys.flags.safe_path :], home]
         environment["PYTHONPATH"] = ":".join(os.path.abspath(each) for each in paths if each)
         command = [sys.executable, "-P", "-m", "batchjit_workers.server", str(theirs.fileno())]
-        self._log = os.memfd_create("log")
+        self._log = memory_file()
         with theirs:
             self._process = subprocess.Popen(
                 [*command, *msgspec.structs.astuple(self._libraries)],
