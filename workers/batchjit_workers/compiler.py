@@ -4,12 +4,12 @@ import functools
 import re
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
-from cuda.bindings import nvrtc
 
 from batchjit_workers import contents, linker, logs, trace
+from batchjit_workers.nvidia import Program
 from batchjit_workers.protocol import Compile, Contents, Reply
 
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
@@ -25,27 +25,11 @@ class Run(NamedTuple):
     heap_exhausted: bool
 
 
-def _create(text: bytes, name: str) -> Any:
-    return nvrtc.nvrtcCreateProgram(text, name.encode(), 0, [], [])[1]
-
-
-def _compile(program: Any, options: Sequence[str]) -> tuple[bool, str]:
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-    log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-    return not status, log or (f"error: NVRTC returned {status.name}" if status else "")
-
-
-def _fetch(program: Any, what: str) -> bytes:
-    buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
-    getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
-    return bytes(buffer)
-
-
 def refusal(option: str) -> str | None:
     """NVRTC's objection to an option. It stops at the first bad one, so nothing compiles."""
-    program = _create(b"", "check")
-    _, log = _compile(program, [option, _SENTINEL])
-    nvrtc.nvrtcDestroyProgram(program)
+    program = Program(b"", "check")
+    _, log = program.compile([option, _SENTINEL])
+    program.close()
     return None if _SENTINEL in log else log.strip().removeprefix("nvrtc: error: ")
 
 
@@ -64,16 +48,14 @@ def run(request: Compile, text: bytes, extra_options: Sequence[str]) -> Run:
     if accepts("--no-cache"):
         options.append("--no-cache")
 
-    program = _create(text, request.name)
-    for expression in request.expressions:
-        nvrtc.nvrtcAddNameExpression(program, expression.encode())
+    program = Program(text, request.name, request.expressions)
     with trace.tracing(request) as seen:
         started = time.perf_counter()
-        ok, log = _compile(program, options)
+        ok, log = program.compile(options)
         seconds = time.perf_counter() - started
         only_probed = seen.only_probed_stand_in()
 
-    data = _fetch(program, request.output.upper()) if ok else b""
+    data = program.output(request.output.upper()) if ok else b""
     if ok and not data:
         ok, log = False, log + f"\nerror: these options make NVRTC give no {request.output}"
     spoken = [text, " ".join(options).encode(), *filter(None, seen.texts.values())]
@@ -86,11 +68,9 @@ def run(request: Compile, text: bytes, extra_options: Sequence[str]) -> Run:
         volatile=seen.unsteady or any(map(reads_clock, spoken)),
         seconds=seconds,
     )
-    needed, exhausted = 0, False
-    if request.prefix and request.prefix.create:
-        needed = nvrtc.nvrtcGetPCHHeapSizeRequired(program)[1] or 0
-        exhausted = "HEAP_EXHAUSTED" in nvrtc.nvrtcGetPCHCreateStatus(program)[0].name
-    nvrtc.nvrtcDestroyProgram(program)
+    creating = request.prefix and request.prefix.create
+    needed, exhausted = program.pch_heap() if creating else (0, False)
+    program.close()
     return Run(reply, log, seen.texts, only_probed, needed, exhausted)
 
 
@@ -98,11 +78,8 @@ def reads_clock(text: bytes) -> bool:
     return (b"__DATE__" in text or b"__TIME" in text) and _CLOCK.search(text) is not None
 
 
-def _contents(request: Compile, program: Any, data: bytes, log: str) -> Contents:
-    lowered = {
-        expression: nvrtc.nvrtcGetLoweredName(program, expression.encode())[1].decode()
-        for expression in request.expressions
-    }
+def _contents(request: Compile, program: Program, data: bytes, log: str) -> Contents:
+    lowered = {expression: program.lowered(expression) for expression in request.expressions}
     wanted = set(lowered.values())
     if request.output == "cubin":
         found = contents.of_cubin(data, logs.spills(log), wanted)

@@ -1,7 +1,4 @@
-"""Pack images into a fatbin.
-
-nvFatbin is called through ctypes, because the cuda-bindings releases that PyTorch pins lack it.
-"""
+"""Pack images into a fatbin with nvFatbin."""
 
 import ctypes
 import time

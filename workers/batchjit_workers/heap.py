@@ -10,8 +10,7 @@ import os
 from collections.abc import Callable
 from ctypes import c_int, c_long, c_size_t, c_ssize_t, c_void_p
 
-from cuda.bindings import nvrtc
-
+from batchjit_workers import nvidia
 from batchjit_workers.intercept import Imports, libc
 
 _FIXED = 0x10
@@ -39,7 +38,7 @@ class Heap:
         """Reserve the address space. In the server, this voids every PCH made so far."""
         if size != self._size:
             self._size, self._start, self._reserving = size, 0, True
-            nvrtc.nvrtcSetPCHHeapSize(size)
+            nvidia.set_pch_heap_size(size)
             self._reserving = False
             self.wipe()
 

@@ -7,9 +7,8 @@ import time
 from collections.abc import Container, Sequence
 
 import msgspec
-from cuda.bindings import nvjitlink
 
-from batchjit_workers import contents, elf, logs, prebuilt
+from batchjit_workers import contents, elf, logs, nvidia, prebuilt
 from batchjit_workers.protocol import (
     IMAGE_KINDS,
     CheckLink,
@@ -26,13 +25,6 @@ _MAX_PAIRS = 200
 _MAX_EXPLAINED = 20
 
 
-def _fetch(handle: int, what: str) -> bytes:
-    buffer = bytearray(getattr(nvjitlink, f"get_{what}_size")(handle))
-    if buffer:
-        getattr(nvjitlink, f"get_{what}")(handle, buffer)
-    return bytes(buffer)
-
-
 def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tuple[bytes, str]:
     """The image, which is empty on failure, and the log."""
     output = "ptx" if arch.startswith("compute") else "cubin"
@@ -45,23 +37,17 @@ def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tupl
     # A hit in the driver's cache would drop the ptxas report.
     flags += ["-Xptxas=-v", "-no-cache"]
     os.ftruncate(2, 0)
-    try:
-        handle = nvjitlink.create(len(flags), flags)
-    except nvjitlink.nvJitLinkError as error:
-        return b"", f"error: nvJitLink does not take the options {' '.join(flags)}: {error}"
-    image, problem = b"", ""
-    try:
-        for each in inputs:
-            data = each.data + b"\0" if each.kind == "ptx" else each.data
-            kind = getattr(nvjitlink.InputType, each.kind.upper())
-            nvjitlink.add_data(handle, kind, data, len(data), each.name)
-        nvjitlink.complete(handle)
-        image = _fetch(handle, f"linked_{output}")
-    except nvjitlink.nvJitLinkError as error:
-        problem = f"error: nvJitLink returned {error}"
+    linker = nvidia.Linker(flags)
+    if linker.status:
+        linker.close()
+        return b"", f"error: nvJitLink does not take the options {' '.join(flags)}"
+    for each in inputs:
+        linker.add(each.kind, each.data + b"\0" if each.kind == "ptx" else each.data, each.name)
+    image = linker.complete(output.capitalize())
+    problem = f"error: nvJitLink returned status {linker.status}" if linker.status else ""
     # A duplicate symbol shows only on standard error, and the link "succeeds".
-    parts = [_fetch(handle, "info_log"), _fetch(handle, "error_log"), os.pread(2, 1 << 20, 0)]
-    nvjitlink.destroy(handle)
+    parts = [linker.output("InfoLog"), linker.output("ErrorLog"), os.pread(2, 1 << 20, 0)]
+    linker.close()
     log = b"\n".join(parts).replace(b"\0", b"").decode(errors="replace")
     if any(each.severity == "error" for each in logs.diagnostics(log)):
         return b"", log
@@ -144,7 +130,7 @@ def _mentions(each: LinkInput, symbol: str) -> bool:
 
 def check(request: CheckLink) -> Reply:
     """Find what would keep the prebuilt inputs from linking, before anything is compiled."""
-    arch, version = request.link.arch, nvjitlink.version()
+    arch, version = request.link.arch, nvidia.version("nvJitLink")
     problems: list[str] = []
     doubts: list[str] = []
     for each in request.link.inputs:
@@ -164,9 +150,9 @@ def check(request: CheckLink) -> Reply:
             doubt = "seems to hold only final code, which the linker drops; make it with -rdc=true"
             (problems if request.alone else doubts).append(f"{each.name} {doubt}")
     for option in request.link.options:
-        try:
-            nvjitlink.destroy(nvjitlink.create(2, [f"-arch=sm_{arch.partition('_')[2]}", option]))
-        except nvjitlink.nvJitLinkError:
+        linker = nvidia.Linker([f"-arch=sm_{arch.partition('_')[2]}", option])
+        linker.close()
+        if linker.status:
             problems.append(f"nvJitLink does not take {option}; remove it from `link_options`")
     errors = [Diagnostic("error", each) for each in problems]
     return Reply(not errors, diagnostics=(*errors, *(Diagnostic("warning", d) for d in doubts)))

@@ -8,9 +8,8 @@ import socket
 import tempfile
 
 import msgspec
-from cuda.bindings import nvjitlink, nvrtc
 
-from batchjit_workers import compiler, fatbin, linker, precompiled, protocol, trace
+from batchjit_workers import compiler, fatbin, linker, nvidia, precompiled, protocol, trace
 from batchjit_workers.files import memory_file
 from batchjit_workers.heap import Heap
 from batchjit_workers.intercept import Imports
@@ -19,17 +18,12 @@ from batchjit_workers.protocol import AnyRequest, Compile, Diagnostic, Libraries
 
 class Compilers:
     def __init__(self, paths: Libraries) -> None:
-        # cuda-bindings takes libraries that are already loaded, so this decides which it uses.
-        ctypes.CDLL(paths.builtins)
         self._builtins = paths.builtins
-        ctypes.CDLL(paths.nvjitlink)
         self._fatbin = ctypes.CDLL(paths.nvfatbin)
         # ctypes binds every import at once, so the table holds the real functions.
-        self._imports = Imports(paths.nvrtc, ctypes.CDLL(paths.nvrtc))
+        self._imports = Imports(paths.nvrtc, nvidia.load(paths))
         trace.install(self._imports)
         self.heap = Heap(self._imports)
-        self._nvrtc_version = nvrtc.nvrtcVersion()[1:]
-        self._nvjitlink_version = nvjitlink.version()
 
     def serve(self, connection: socket.socket) -> None:
         """Answer requests until the parent hangs up."""
@@ -79,7 +73,7 @@ class Compilers:
                 return Reply(True, abilities=self._probe())
 
     def _probe(self) -> protocol.Abilities:
-        archs = tuple(nvrtc.nvrtcGetSupportedArchs()[1])
+        archs = nvidia.supported_archs()
         with tempfile.TemporaryDirectory() as folder:
             with open(f"{folder}/found.h", "w") as header:
                 header.write("#if __has_include(<absent.h>)\n#endif\n#error reached\n")
@@ -88,8 +82,8 @@ class Compilers:
             request = Compile("probe.cu", b"#include <found.h>\n", options, (), (), 0, "ptx", view)
             reply = compiler.compile_plain(request)
         return protocol.Abilities(
-            nvrtc=self._nvrtc_version,
-            nvjitlink=self._nvjitlink_version,
+            nvrtc=nvidia.version("nvrtc"),
+            nvjitlink=nvidia.version("nvJitLink"),
             nvfatbin=fatbin.version(self._fatbin),
             archs=archs,
             pch=compiler.accepts("--pch"),
