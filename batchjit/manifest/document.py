@@ -1,6 +1,5 @@
 """A TOML file whose values know their dotted key and line, for error messages."""
 
-import functools
 import re
 import tomllib
 from collections.abc import Callable, Collection
@@ -15,7 +14,6 @@ Value = str | bool
 MAX_BYTES = 4 * MIB
 MAX_DEPTH = 16
 
-_NOT_KEYS = re.compile(r'"""(?:\\.|[^\\])*?"""|\'\'\'.*?\'\'\'|(?<![^\s\]])#[^\n]*', re.DOTALL)
 # tomllib takes quadratic time over a long dotted key, so those are refused unparsed.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){200}""")
 
@@ -24,25 +22,15 @@ def text_of(value: Value) -> str:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-@functools.lru_cache(maxsize=1)
-def _keys_only(text: str) -> str:
-    return _NOT_KEYS.sub(lambda found: "\n" * found[0].count("\n"), text)
-
-
 class Node:
     def __init__(self, file: str, text: str, value: Any, key: tuple[str | int, ...] = ()) -> None:
         self.file, self.text, self.value, self.key = file, text, value, key
 
     def line(self) -> int:
-        """Where the key is written, or 0. tomllib keeps no positions, so this is a search."""
-        text = _keys_only(self.text)
-        position = 0
-        for part in self.key:
-            if isinstance(part, str):
-                pattern = rf"""(?<![\w-])["']?{re.escape(part)}["']?(?=[ \t]*[.=\]])"""
-                if found := re.compile(pattern).search(text, position):
-                    position = found.end()
-        return text.count("\n", 0, position) + 1 if position else 0
+        """Where the key or the list item is written, or 0 for the whole file."""
+        from batchjit.manifest.lines import lines_of
+
+        return lines_of(self.text).get(self.key, 0)
 
     def where(self) -> str:
         dotted = "".join(
@@ -119,7 +107,7 @@ def parse(file: str, data: bytes) -> Node:
             raise ConfigError(too_deep)
         value = tomllib.loads(text)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{name}:{line}: not UTF-8 text; save the file as UTF-8") from None
     except ValueError as error:
         place = re.search(r" \(at line (\d+), column (\d+)\)", str(error))
