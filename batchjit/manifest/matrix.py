@@ -1,5 +1,6 @@
 """Matrices: axes that multiply, values that vary together, and rows that exclude."""
 
+import functools
 import itertools
 import math
 import re
@@ -19,31 +20,29 @@ _PLACEHOLDER = re.compile(rf"\{{({IDENTIFIER.pattern})\}}")
 class Matrix:
     def __init__(self, fields: Mapping[str, Node], outer_keys: Collection[str] = ()) -> None:
         """Read `matrix` and `exclude`. An exclude row may also name one of `outer_keys`."""
-        self.keys: list[str] = []
         self._axes: list[list[Row]] = []
+        given: dict[str, dict[str, None]] = {}
         for name, node in fields["matrix"].table().items() if "matrix" in fields else ():
             rows = _axis(name, node)
             for key in dict.fromkeys(key for row in rows for key in row):
-                if key in self.keys or key in outer_keys:
+                if key in given or key in outer_keys:
                     node.fail(f"the key `{key}` already has values from elsewhere; rename one")
-                self.keys.append(key)
+                given[key] = {}
+            for row in rows:
+                for key, values in row.items():
+                    given[key].update(dict.fromkeys(map(text_of, values)))
             self._axes.append(rows)
-        self._excluded = [
-            {
-                key: self._dropped(key, node)
-                for key, node in _nonempty(row, row.table([*self.keys, *outer_keys])).items()
-            }
-            for row in (fields["exclude"].items() if "exclude" in fields else ())
-        ]
-
-    def _dropped(self, key: str, node: Node) -> set[str]:
-        rows = [row for axis in self._axes for row in axis]
-        known = dict.fromkeys(text_of(value) for row in rows for value in row.get(key, ()))
-        texts = {text_of(value) for value in _values(node)}
-        if key in self.keys and (unknown := texts - known.keys()):
-            text = min(unknown)
-            node.fail(f"the matrix never gives `{key}` the value `{text}`; {suggest(text, known)}")
-        return texts
+        self.keys = list(given)
+        known = dict.fromkeys([*given, *outer_keys])
+        self._excluded = _Exclusions(
+            [
+                {
+                    key: _dropped(key, node, given.get(key))
+                    for key, node in _nonempty(row, row.table(known)).items()
+                }
+                for row in (fields["exclude"].items() if "exclude" in fields else ())
+            ]
+        )
 
     def size(self) -> int:
         """The number of combinations before any is excluded, found without expanding them."""
@@ -69,10 +68,46 @@ class Matrix:
                 yield values
 
     def excludes(self, values: Values) -> bool:
-        return any(
-            all(key in values and text_of(values[key]) in texts for key, texts in row.items())
-            for row in self._excluded
-        )
+        return self._excluded.match(values)
+
+
+class _Exclusions:
+    """The rows of `exclude`, all tested at once: a set of rows is a number with a bit for each."""
+
+    def __init__(self, rows: list[dict[str, set[str]]]) -> None:
+        self._all = (1 << len(rows)) - 1
+        naming: dict[str, list[int]] = {}
+        listing: dict[tuple[str, str], list[int]] = {}
+        for number, row in enumerate(rows):
+            for key, texts in row.items():
+                naming.setdefault(key, []).append(number)
+                for text in texts:
+                    listing.setdefault((key, text), []).append(number)
+        self._indifferent = {key: self._all ^ _bits(numbers) for key, numbers in naming.items()}
+        # Only so many are kept, since each can be as long as `exclude`.
+        self._listing = functools.lru_cache(1024)(lambda *pair: _bits(listing.get(pair, [])))
+
+    def match(self, values: Values) -> bool:
+        rows = self._all
+        for key, indifferent in self._indifferent.items():
+            listing = self._listing(key, text_of(values[key])) if key in values else 0
+            rows &= indifferent | listing
+        return bool(rows)
+
+
+def _bits(ascending: list[int]) -> int:
+    bits = bytearray(ascending[-1] // 8 + 1 if ascending else 0)
+    for number in ascending:
+        bits[number // 8] |= 1 << number % 8
+    return int.from_bytes(bits, "little")
+
+
+def _dropped(key: str, node: Node, given: Collection[str] | None) -> set[str]:
+    texts = {text_of(value) for value in _values(node)}
+    if given is not None and (unknown := [text for text in texts if text not in given]):
+        text = min(unknown)
+        node.fail(f"the matrix never gives `{key}` the value `{text}`; {suggest(text, given)}")
+    return texts
 
 
 def _nonempty(node: Node, table: dict[str, Node]) -> dict[str, Node]:

@@ -82,3 +82,35 @@ def test_a_matrix_is_the_product_of_its_axes_less_the_excluded(axes):
     rows = [row for row in itertools.product(*axes.values()) if row[0] != dropped]
     expected = [dict(zip(axes, map(str, row), strict=True)) for row in rows]
     assert list(load.Matrix(top.table()).expand({})) == expected
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.dictionaries(
+            st.sampled_from(["A", "B", "C", "OUTER"]),
+            st.lists(st.sampled_from("012"), min_size=1, max_size=2),
+            min_size=1,
+        ),
+        max_size=12,
+    )
+)
+def test_a_row_excludes_what_has_a_listed_value_for_each_of_its_keys(rows):
+    three = list("012")
+    value = {"matrix": {"A": three, "pair": [{"B": three}, {"B": "0", "C": three}]}}
+    every = load.Matrix(load.Node("m.toml", "", value).table()).expand({"OUTER": "1"})
+    expected = [
+        values
+        for values in every
+        if not any(all(values.get(key) in row[key] for key in row) for row in rows)
+    ]
+    matrix = load.Matrix(load.Node("m.toml", "", value | {"exclude": rows}).table(), ["OUTER"])
+    assert list(matrix.expand({"OUTER": "1"})) == expected
+
+
+def test_the_work_of_exclude_does_not_multiply_rows_by_variants(monkeypatch):
+    looks = []
+    monkeypatch.setattr("batchjit.manifest.matrix.text_of", lambda text: looks.append(text) or text)
+    value = {"matrix": {"A": list(range(1000))}, "exclude": [{"A": n} for n in range(500)]}
+    assert len(list(load.Matrix(load.Node("m.toml", "", value).table()).expand({}))) == 500
+    assert len(looks) < 5000
