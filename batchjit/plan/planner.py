@@ -16,6 +16,7 @@ from batchjit.plan.jobs.base import Job, Prebuilt, Recipe, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
 from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.size import Tally
 from batchjit.snapshot import Snapshot
 from batchjit.text import shown
 from batchjit.toolchain import archs
@@ -23,9 +24,6 @@ from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
 from batchjit_workers.files import clean_text, digest
 from batchjit_workers.protocol import IMAGE_KINDS
-
-MAX_COMPILES = 200_000
-MAX_KERNEL_NAMES = 1_000_000
 
 J = TypeVar("J", bound=Job)
 
@@ -66,7 +64,7 @@ def make(
     modules = [each for each in manifest.modules if each.name in (options.module or by_name)]
     planned = _Planned()
     planners = []
-    compiles = names = 0
+    tally = Tally()
     for module in modules:
         targets = _archs(module, options, toolchain)
         if not targets:
@@ -74,17 +72,13 @@ def make(
             notice(f"skipping {module.name}, so `out` will lack it: it is only for {own}")
             continue
         sources = variants.Sources(module, snapshot)
-        parses = 1 if module.settings.base_arch else len(targets)
-        compiles += module.matrix.size() * sources.least() * parses
-        names += module.matrix.size() * sum(kernel.matrix.size() for kernel in module.kernels)
-        _check_size(module, compiles, names)
+        tally.add(module, sources, targets)
         planner = _Planner(planned, module, targets, toolchain, snapshot)
         planners.append((planner, module, sources))
     fatbins = []
     for planner, module, sources in planners:
         for variant in variants.expand(module, sources):
             fatbins.append(planner.add(variant))
-            _check_size(module, len(planned.compiles), 0)
 
     # Names that differ only in case would be one file once unpacked on some systems.
     uses = Counter(job.file.lower() for job in fatbins)
@@ -93,18 +87,6 @@ def make(
         if uses[job.file.lower()] > 1 or alike[job.module.name.lower()] > 1:
             job.file = variants.file_stem(job.module.name, job.variant, clashes=True) + ".fatbin"
     return Plan(planned.jobs, list(planned.compiles.values()), fatbins, modules)
-
-
-def _check_size(module: Module, compiles: int, names: int) -> None:
-    for count, limit, what in (
-        (compiles, MAX_COMPILES, "compiles"),
-        (names, MAX_KERNEL_NAMES, "kernel names"),
-    ):
-        if count > limit:
-            module.node.fail(
-                f"takes the build past the limit of {limit:,} {what}, counted before `exclude`;"
-                " shrink the matrix, or list the rows that go together as tables"
-            )
 
 
 def _archs(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:

@@ -70,11 +70,13 @@ class Sources:
         names = [name for node in self._module.sources for name in self._resolve(node, values)]
         return list(dict.fromkeys(names))
 
-    def least(self) -> int:
-        """How many C++ sources each variant has at least, without expanding the matrix."""
+    def shared(self) -> list[str]:
+        """The sources that every combination has, found without expanding the matrix."""
         fixed = [node for node in self._module.sources if "{" not in node.value]
-        names = {name for node in fixed for name in self._resolve(node, {})}
-        return max(1, sum(not link_kind(name) for name in names) + bool(self._module.code))
+        return list(dict.fromkeys(name for node in fixed for name in self._resolve(node, {})))
+
+    def vary(self) -> bool:
+        return any("{" in node.value for node in self._module.sources)
 
     def _resolve(self, node: Node, values: Values) -> list[str]:
         written = fill(node, values)
