@@ -110,8 +110,12 @@ def _first(folders: list[str], name: str) -> str | None:
 
 
 def install_command(parts: list[str], version: str) -> str:
-    wheels = [PARTS[part][1 if version.startswith("13") else 2] for part in parts]
-    return "pip install " + " ".join(f"'{wheel}=={version}.*'" for wheel in wheels)
+    major, _, minor = version.partition(".")
+    wheels = {part: PARTS[part][1 if major == "13" else 2] for part in parts}
+    if "cccl" in wheels and major == "13" and int(minor or 0) >= 3:
+        # This wheel is numbered after CCCL (13.3.5.0.6 is CUDA 13.5's). cuda-toolkit knows which.
+        wheels["cccl"] = "cuda-toolkit[cccl]"
+    return "pip install " + " ".join(f"'{wheel}=={version}.*'" for wheel in wheels.values())
 
 
 def find(cuda: str | None) -> Installation:

@@ -159,6 +159,20 @@ def test_doctor_shows_what_is_loaded_and_fixes_a_gap(project):
     )
 
 
+@pytest.mark.parametrize(
+    ("version", "wheel"),
+    [
+        ("12.9", "nvidia-cuda-cccl-cu12"),
+        ("13", "nvidia-cuda-cccl"),
+        ("13.2", "nvidia-cuda-cccl"),
+        ("13.4", "cuda-toolkit[cccl]"),
+        ("13.10", "cuda-toolkit[cccl]"),
+    ],
+)
+def test_cccl_is_asked_for_by_a_name_that_has_cudas_number(version, wheel):
+    assert toolchain.install_command(["cccl"], version) == f"pip install '{wheel}=={version}.*'"
+
+
 def test_other_systems_get_a_clear_message(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(ConfigError, match="Linux only"):
