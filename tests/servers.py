@@ -1,7 +1,8 @@
-"""Servers on loopback for the tests and the benchmark: S3, a slow proxy, and a Dask cluster."""
+"""Servers on loopback for the tests and the benchmark: S3, HTTP, a proxy, and Dask."""
 
 import asyncio
 import contextlib
+import http.server
 import json
 import os
 import shutil
@@ -83,6 +84,48 @@ def s3_server(folder):
     with running(command, folder / "log", cwd=folder):
         wait_for(ready)
         yield ports["s3.port"]
+
+
+class HttpStore(http.server.ThreadingHTTPServer):
+    """Keeps what is PUT. `before(method, path)` may return a (status, body) to answer with."""
+
+    request_queue_size = 256
+
+    def __init__(self, before=lambda method, path: None):
+        super().__init__(("127.0.0.1", 0), _HttpHandler)
+        self.files, self.requests, self.before = {}, [], before
+        self.url = f"http://127.0.0.1:{self.server_port}/cache"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,)).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _HttpHandler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        files = self.server.files
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((self.command, self.path))
+        if answer := self.server.before(self.command, self.path):
+            status, body = answer
+        elif self.command == "PUT":
+            files[self.path], status, body = body, 201, b""
+        else:
+            status, body = (200, files[self.path]) if self.path in files else (404, b"")
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    do_PUT = do_GET
+
+    def log_message(self, *_):
+        pass
 
 
 class Proxy:

@@ -19,8 +19,9 @@ import anyio
 import msgspec
 from anyio.streams.memory import MemoryObjectSendStream
 
-from batchjit.cache import store
+from batchjit.cache import store, trouble
 from batchjit.cache.results import READS, RESULTS, Results, Tier, merged
+from batchjit.cache.sightings import Sightings, mark
 from batchjit.errors import ConfigError
 from batchjit.plan.jobs.base import Job, Result
 from batchjit.text import GIB
@@ -42,11 +43,6 @@ _TRANSFER_SECONDS = 30
 _UPLOADERS = 32
 _MAX_ENTRY_BYTES = GIB
 _DIGEST = re.compile(r"[0-9a-f]{64}")
-# A store's error may quote a signed URL or a key, so only these known words are repeated.
-_CAUSE = re.compile(
-    r"\b[45]\d\d [A-Z][a-z]+(?: [A-Z][a-z]+)*|Connection re\w+|dns error|Permission denied"
-    r"|No space left|Read-only file system|Not a directory|certificate|timed out"
-)
 
 
 class _Unavailable(Exception):
@@ -87,24 +83,28 @@ class Remote:
                 " s3://bucket/prefix, gs://bucket/prefix or az://container/prefix"
             ) from None
         self.read_only = read_only
-        # What the store is known to hold, so that `watch` does not ask again.
-        self.present: set[object] = set()
+        self.advice = (
+            trouble.s3_advice(os.environ) if isinstance(self.store, obstore.store.S3Store) else ""
+        )
 
     @contextlib.asynccontextmanager
-    async def serving(self, results: Results, notice: Callable[[str], None]) -> AsyncIterator[Tier]:
+    async def serving(
+        self, library: str, results: Results, notice: Callable[[str], None]
+    ) -> AsyncIterator[Tier]:
         """Uploads run beside the block, and are awaited after it. Cancelling drops them."""
         send, receive = anyio.create_memory_object_stream[_Upload](math.inf)
-        tier = _Tier(self, results, send, notice)
+        sightings = Sightings(results.store, self.prefix or self.shown, library)
+        tier = _Tier(self, results, sightings, send, notice)
         if self.read_only and self.prefix and not os.path.isdir(f"/{self.prefix}"):
             tier.give_up("there is no such folder")
-        with receive:
+        with receive, contextlib.ExitStack() as stack:
+            stack.callback(sightings.save)
             async with anyio.create_task_group() as group:
                 for _ in range(_UPLOADERS):
                     group.start_soon(tier.upload_all, receive)
                 with send:
-                    # A warm local cache must fill the shared one too, or a shard could leave a gap.
-                    for job in results.known:
-                        tier.share(job, fresh=False)
+                    late = stack.enter_context(send.clone())
+                    group.start_soon(tier.share_earlier, list(results.known), late)
                     yield tier
                 group.cancel_scope.deadline = anyio.current_time() + _TRANSFER_SECONDS
         if group.cancel_scope.cancelled_caught:
@@ -118,13 +118,14 @@ class _Tier:
         self,
         remote: Remote,
         results: Results,
+        sightings: Sightings,
         uploads: MemoryObjectSendStream[_Upload],
         notice: Callable[[str], None],
     ) -> None:
-        self._store, self._prefix, self._present = remote.store, remote.prefix, remote.present
+        self._store, self._prefix, self._sightings = remote.store, remote.prefix, sightings
         self._shown, self._results, self._uploads = remote.shown, results, uploads
-        self._notice = notice
-        self._reading, self._writing, self._warned = True, not remote.read_only, False
+        self._notice, self._advice = notice, remote.advice
+        self._looking_up, self._writing, self._warned = True, not remote.read_only, False
         self._last_hit = time.monotonic()
         self._looking = 0
         self._transfers: dict[tuple[str, str], anyio.Event] = {}
@@ -139,39 +140,49 @@ class _Tier:
             with anyio.fail_after(seconds):
                 return await action
         except (FileNotFoundError, obstore.exceptions.NotFoundError) as error:
-            if reading and "NoSuchBucket" not in str(error):
+            if reading and not re.search("NoSuchBucket|ContainerNotFound", str(error)):
                 raise FileNotFoundError from None
             cause = "it does not exist"
         except TimeoutError:
             cause = f"no answer in {seconds} s"
         except Exception as error:
-            found = _CAUSE.search(str(error))
-            cause = found[0] if found else type(error).__name__
+            cause = trouble.cause(error)
         self._writing = False
-        self._reading = self._reading and not reading
-        self.give_up(cause if reading else f"cannot write to it: {cause}")
+        self._looking_up = self._looking_up and not reading
+        self.give_up((cause if reading else f"cannot write to it: {cause}") + self._advice)
         raise _Unavailable
 
     async def _get(self, kind: str, key: str) -> bytes | None:
-        # A key from the store becomes part of a local file's name.
-        if not self._reading or not _DIGEST.fullmatch(key):
-            return None
+        """None if the store has no sound entry. If that is not known, raises _Unavailable."""
         name = self._prefix + store.entry_name(kind, key)
         try:
             answer = await self._request(self._store.get_async(name), _ANSWER_SECONDS, reading=True)
             if answer.meta["size"] > _MAX_ENTRY_BYTES:
                 return None
             data = await self._request(answer.bytes_async(), _TRANSFER_SECONDS, reading=True)
-        except (FileNotFoundError, _Unavailable):
+        except FileNotFoundError:
             return None
         payload = store.unseal(kind, key, bytes(data))
         return payload if kind == "result" or (payload and digest(payload) == key) else None
 
+    async def _look_up(self, kind: str, key: str) -> bytes | None:
+        # A key from the store becomes part of a local file's name.
+        if self._looking_up and _DIGEST.fullmatch(key):
+            with contextlib.suppress(_Unavailable):
+                return await self._get(kind, key)
+        return None
+
+    async def _stored(self, key: str) -> list[Result]:
+        """What an upload must keep: the results for other states of the headers."""
+        return store.decode(await self._get("result", key), RESULTS) or []
+
     async def _put(self, kind: str, key: str, payload: bytes) -> None:
-        if not self._writing:
-            raise _Unavailable
         name, data = self._prefix + store.entry_name(kind, key), store.seal(kind, key, payload)
-        await self._request(self._store.put_async(name, data), _TRANSFER_SECONDS, reading=False)
+        if not self._writing or len(data) > _MAX_ENTRY_BYTES:
+            raise _Unavailable
+        # HTTP stores take no upload in parts, and a bucket would keep those of a cancelled one.
+        put = self._store.put_async(name, data, use_multipart=False)
+        await self._request(put, _TRANSFER_SECONDS, reading=False)
 
     async def _once(self, verb: str, key: str, action: Callable[[], Awaitable[None]]) -> None:
         """Many jobs share a list of reads. One of them moves it, and the others wait."""
@@ -189,19 +200,19 @@ class _Tier:
             return False
         if not self._looking:
             self._last_hit = time.monotonic()
-        elif self._reading and time.monotonic() - self._last_hit > _FRUITLESS_SECONDS:
-            self._reading = False
+        elif self._looking_up and time.monotonic() - self._last_hit > _FRUITLESS_SECONDS:
+            self._looking_up = False
             self.give_up("look-ups are too slow")
         self._looking += 1
         try:
             key = job.key(self._results.known)
-            for result in store.decode(await self._get("result", key), RESULTS) or ():
+            for result in store.decode(await self._look_up("result", key), RESULTS) or ():
                 if await self._is_current(result) and (
-                    data := await self._get("blob", result.digest)
+                    data := await self._look_up("blob", result.digest)
                 ):
                     adopt = functools.partial(self._results.adopt, job, result, data, keep=True)
                     await anyio.to_thread.run_sync(adopt)
-                    self._present.add((key, result.reads))
+                    self._sightings.add(mark(key, result))
                     self._last_hit = time.monotonic()
                     return True
             return False
@@ -212,7 +223,7 @@ class _Tier:
         for list_digest in result.reads:
 
             async def download(list_digest: str = list_digest) -> None:
-                reads = store.decode(await self._get("reads", list_digest), READS)
+                reads = store.decode(await self._look_up("reads", list_digest), READS)
                 if reads is not None:
                     self._results.add_reads(reads)
 
@@ -227,8 +238,29 @@ class _Tier:
     def share(self, job: Job, *, fresh: bool) -> None:
         if self._writing and not job.trivial:
             key, result = job.key(self._results.known), self._results.known[job]
-            if fresh or (key, result.reads) not in self._present:
+            if fresh or mark(key, result) not in self._sightings:
                 self._uploads.send_nowait(_Upload(key, result, fresh))
+
+    async def share_earlier(self, jobs: list[Job], queue: MemoryObjectSendStream[_Upload]) -> None:
+        """A warm local cache must fill the shared one too, or a shard could leave a gap.
+
+        Of the results seen there before, the one seen longest ago stands for all. If it has
+        expired, or the store was emptied, each is checked again.
+        """
+        known = self._results.known
+        with queue, contextlib.suppress(_Unavailable):
+            if not self._writing:
+                return
+            every = (_Upload(job.key(known), known[job], False) for job in jobs if not job.trivial)
+            uploads = {mark(each.key, each.result): each for each in every}
+            if oldest := self._sightings.oldest(uploads):
+                if uploads[oldest].result in await self._stored(uploads[oldest].key):
+                    self._sightings.add(oldest)
+                else:
+                    self._sightings.clear()
+            for name, upload in uploads.items():
+                if name not in self._sightings:
+                    queue.send_nowait(upload)
 
     async def upload_all(self, uploads: AsyncIterable[_Upload]) -> None:
         async for upload in uploads:
@@ -237,9 +269,8 @@ class _Tier:
                     await self._upload(*upload)
 
     async def _upload(self, key: str, result: Result, fresh: bool) -> None:
-        others = store.decode(await self._get("result", key), RESULTS)
         # A fresh result was not usable from the store, so whatever of it lies there is damaged.
-        if fresh or not any(each.reads == result.reads for each in others or ()):
+        if fresh or result not in await self._stored(key):
             spool = self._results.spool
             data = (
                 spool.read(result.digest)
@@ -254,6 +285,8 @@ class _Tier:
                     "put", list_digest, functools.partial(self._put, "reads", list_digest, payload)
                 )
             await self._put("blob", result.digest, data)
-            # Last, so that whoever finds the result finds all that it refers to.
-            await self._put("result", key, msgspec.msgpack.encode(merged(result, others)))
-        self._present.add((key, result.reads))
+            # Last, so that whoever finds the result finds all that it refers to. The others are
+            # read only now, as another build may have added one while the blob went up.
+            results = merged(result, await self._stored(key))
+            await self._put("result", key, msgspec.msgpack.encode(results))
+        self._sightings.add(mark(key, result))

@@ -101,7 +101,7 @@ class Batch:
         try:
             return loop.run(
                 pending,
-                self._remote.serving(self.results, notice)
+                self._remote.serving(self._library, self.results, notice)
                 if self._remote
                 else contextlib.nullcontext(),
                 lambda remote: Runner(

@@ -1,14 +1,16 @@
 """The remote cache and shards."""
 
 import os
+import random
 import socket
 
 import msgspec
 import pytest
 
-from batchjit.cache import store
+import batchjit
+from batchjit.cache import remote, store, trouble
 from batchjit.cache.results import RESULTS
-from servers import SECRET, WEED, Proxy, free_port, s3_env, s3_server
+from servers import SECRET, WEED, HttpStore, Proxy, free_port, s3_env, s3_server
 from support import HALF, storing
 
 LIBRARY = """
@@ -69,6 +71,7 @@ def test_s3_serves_a_second_checkout_at_once_and_survives_trouble(project, new_p
     refused = new_project("refused", project.root)
     run = refused.build(*url, env=s3_env(s3) | {"AWS_SECRET_ACCESS_KEY": "wrong-" + SECRET})
     assert (run.compiled, len(warnings(run))) == (COMPILES, 1)
+    assert "the secret key is wrong" in warnings(run)[0]
     assert SECRET not in run.stdout + run.stderr
 
 
@@ -79,6 +82,7 @@ def test_a_store_that_does_not_answer_costs_one_warning(project, silent):
         port = server.getsockname()[1] if silent else free_port()
         run = project.build("--remote-cache", f"http://user:hunter2@127.0.0.1:{port}/cache")
     assert (run.compiled, len(warnings(run))) == (COMPILES, 1)
+    assert ("no answer" if silent else "refused") in warnings(run)[0].lower()
     assert "hunter2" not in run.stdout + run.stderr
 
 
@@ -118,18 +122,116 @@ def test_a_damaged_remote_entry_is_a_miss_and_is_repaired(project, new_project, 
         assert other.outputs() == project.outputs()
 
 
+def small(project, value=100):
+    project.write("v.h", f"#define V {value}\n")
+    project.manifest("[modules.k]\nsources = 'k.cu'\nmatrix.NT = [1, 2, 3]")
+    return project
+
+
+@pytest.mark.slow
+def test_a_build_with_nothing_to_do_asks_once_and_still_refills_the_store(project):
+    with HttpStore() as server:
+
+        def requests(*flags):
+            server.requests.clear()
+            assert warnings(project.build("--remote-cache", server.url, *flags)) == []
+            return len(server.requests)
+
+        small(project)
+        assert requests() > 3
+        full = dict(server.files)
+        assert (requests(), requests("--remote-cache-read-only")) == (1, 0)
+        server.files.clear()
+        requests()
+        assert server.files == full
+        # Each build asks for another entry, so one that expires alone is found too.
+        del server.files[max(name for name in full if name.endswith(".result"))]
+        assert sorted(requests() > 1 for _ in range(3)) == [False, False, True]
+        assert server.files == full
+
+
+@pytest.mark.slow
+def test_an_entry_over_5_mib_reaches_an_http_store(project, new_project):
+    text = random.Random(0).randbytes(3 << 20).hex()
+    project.write("big.cu", f'__device__ char big[] = "{text}";\n' + storing("big[*out]"))
+    project.manifest("[modules.big]\nsources = 'big.cu'\narchs = 80")
+    second = new_project("second", project.root)
+    with HttpStore() as server:
+        assert warnings(project.build("--remote-cache", server.url)) == []
+        assert max(map(len, server.files.values())) > 5 << 20
+        assert second.build("--remote-cache", server.url).compiled == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["slow look-ups", "failed reads", "a rival upload"])
+def test_an_upload_keeps_the_results_of_other_branches(project, new_project, monkeypatch, fault):
+    branch = small(new_project("branch", small(project).root), 200)
+    with HttpStore() as server:
+        project.build("--remote-cache", server.url)
+        rivals, blobs = dict(server.files), []
+
+        def fail_reads_once_uploading(method, path):
+            blobs.extend([path] * path.endswith(".blob"))
+            return (403, b"") if blobs and method == "GET" else None
+
+        def upload_meanwhile(method, path):
+            if path.endswith(".blob"):
+                server.files.update(rivals | server.files)
+
+        if fault == "slow look-ups":
+            monkeypatch.setattr(remote, "_FRUITLESS_SECONDS", -1)
+        elif fault == "failed reads":
+            server.before = fail_reads_once_uploading
+        else:
+            server.files.clear()
+            server.before = upload_meanwhile
+        batchjit.build(
+            branch.root / "batchjit.toml", cache_dir=branch.cache, remote_cache=server.url
+        )
+        server.before = lambda method, path: None
+        for value in (100,) if fault == "failed reads" else (100, 200):
+            other = small(new_project(f"other{value}", project.root), value)
+            assert other.build("--remote-cache", server.url).compiled == 0
+            assert other.value("k", NT=1) == value + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("status", "body", "words"),
+    [
+        (301, "<Code>PermanentRedirect</Code>", "another region; set AWS_REGION to its own"),
+        (400, "the region 'us-east-1' is wrong; expecting 'eu-west-2'", "AWS_REGION to eu-west-2"),
+        (400, "<Code>ExpiredToken</Code>", "the credentials have expired"),
+        (404, "<Code>NoSuchBucket</Code>", "it does not exist"),
+        (403, "", "403 Forbidden"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_no_secret(project, status, body, words):
+    with HttpStore(lambda method, path: (status, f"{body} {SECRET}".encode())) as server:
+        env = s3_env(server.server_port)
+        run = small(project).build("--remote-cache", "s3://cache/team", env=env)
+    (warning,) = warnings(run)
+    assert warning.endswith(words)
+    assert SECRET not in run.stdout + run.stderr
+
+
+def test_a_profile_alone_is_pointed_out():
+    assert "AWS_PROFILE and ~/.aws are not read" in trouble.s3_advice({"AWS_PROFILE": "team"})
+    assert trouble.s3_advice({"AWS_PROFILE": "team", "AWS_ACCESS_KEY_ID": "dummy"}) == ""
+
+
 @pytest.mark.slow
 def test_three_shards_and_a_last_build_give_the_bytes_of_one(project, new_project, tmp_path):
-    remote = ("--remote-cache", tmp_path / "shared")
+    shared = ("--remote-cache", tmp_path / "shared")
     runs = []
     for number in (1, 2, 3):
         shard = new_project(f"shard{number}", project.root)
-        runs.append(shard.build("--shard", f"{number}/3", *remote))
+        runs.append(shard.build("--shard", f"{number}/3", *shared))
         assert not (shard.root / "build").exists()
     assert sorted(run.compiled for run in runs) == [4, 5, 5]
     assert sum(run.pch["created"] for run in runs) == 1
     last = new_project("last", project.root)
-    assert last.build(*remote).compiled == 0
+    assert last.build(*shared).compiled == 0
     assert last.outputs() == project.clean_build()[0]
 
 
