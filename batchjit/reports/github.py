@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from batchjit.events import Diagnostic
 from batchjit.reports.outcome import affected, body
 
-# GitHub keeps no more than this many for a job.
-_MOST = 50
+# GitHub shows no more than this many of each kind for a step.
+_MOST = 10
 _COMMANDS = {"error": "error", "warning": "warning", "remark": "notice"}
 _IN_MESSAGE = {ord(each): f"%{ord(each):02X}" for each in "%\r\n"}
 _IN_PROPERTY = {ord(each): f"%{ord(each):02X}" for each in "%\r\n:,"}
@@ -15,7 +15,8 @@ _IN_PROPERTY = {ord(each): f"%{ord(each):02X}" for each in "%\r\n:,"}
 
 def annotations(groups: list[list[Diagnostic]]) -> Iterable[str]:
     """One line for each group of like diagnostics, errors first."""
-    for alike in sorted(groups, key=lambda alike: list(_COMMANDS).index(alike[0].severity))[:_MOST]:
+    kinds = ([alike for alike in groups if alike[0].severity == kind] for kind in _COMMANDS)
+    for alike in (alike for kind in kinds for alike in kind[:_MOST]):
         first = alike[0]
         message = "\n".join(filter(None, [body(first), affected(alike)]))
         properties = {}

@@ -35,7 +35,9 @@ def render(build: Outcome) -> bytes:
 
     for group in (*suites.values(), root):
         counts = {"tests": "testcase", "failures": "failure", "errors": "error"}
-        for name, tag in (counts | {"skipped": "skipped"}).items():
+        if group is not root:  # Jenkins's schema has no such attribute there.
+            counts["skipped"] = "skipped"
+        for name, tag in counts.items():
             group.set(name, str(len(group.findall(f".//{tag}"))))
         seconds = sum(float(each.attrib["time"]) for each in group.iter("testcase"))
         group.set("time", f"{build.summary.seconds if group is root else seconds:.3f}")

@@ -305,7 +305,19 @@ def test_annotations_put_errors_first_and_name_only_files_of_the_checkout(tmp_pa
         "::error title=batchjit::/toolkit/cub.cuh:7: bad",
         "::warning file=k.cu,line=2,title=batchjit::unused",
     ]
-    assert len(lines) == 50
+    assert len(lines) == 11
+    remark = events.Diagnostic("remark", "fine")
+    lines = github.annotations([[remark], [error], [warning]] * 60)
+    kinds = [line.split()[0] for line in lines]
+    assert kinds == ["::error"] * 10 + ["::warning"] * 10 + ["::notice"] * 10
+
+
+def test_junit_has_only_the_attributes_that_jenkins_allows():
+    skipped = events.Planned(1, "fatbin", "m", {}, None, None)
+    root = ElementTree.fromstring(junit.render(outcome.of([job(0), skipped, summary()])))
+    assert root.attrib.keys() == {"name", "time", "tests", "failures", "errors"}
+    assert [suite.attrib.keys() - root.attrib.keys() for suite in root] == [{"skipped"}]
+    assert (root.get("tests"), root[0].get("skipped")) == ("2", "1")
 
 
 def test_every_notice_reaches_the_report(project):
