@@ -66,14 +66,15 @@ class Library:
             return self._by_request[request]
 
     def reload(self) -> bool:
-        """Read the index again, and say whether it changed. Modules in hand stay as they are."""
+        """Read the index again, and say whether anything changed. Modules in hand stay the same."""
         with self._lock:
             earlier, self._entries = self._entries, _read_index(self._path)
-            if earlier == self._entries:
-                return False
             now = {entry["file"]: entry for each in self._entries.values() for entry in each}
-            self._by_file = {f: m for f, m in self._by_file.items() if now.get(f) == m._entry}
-            self._by_request = {}
+            # A module may come from a build in between, even if the two indexes are equal.
+            kept = {f: m for f, m in self._by_file.items() if now.get(f) == m._entry}
+            if earlier == self._entries and len(kept) == len(self._by_file):
+                return False
+            self._by_file, self._by_request = kept, {}
             return True
 
     def _open(self, entry: dict[str, Any]) -> Module:

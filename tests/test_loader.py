@@ -156,6 +156,20 @@ def test_reload_replaces_only_what_changed(project):
     assert library.module("used").data == project.fatbin("used").read_bytes()
 
 
+def test_reload_drops_a_module_from_a_build_that_was_reverted(project):
+    def build(value):
+        project.manifest(f"[modules.k]\ncode='''{storing(value)}'''")
+        project.build()
+        return project.fatbin("k").read_bytes()
+
+    first = build(1)
+    library = batchjit.load(project.out)
+    assert build(2) == library.module("k").data
+    build(1)
+    assert [library.reload(), library.reload()] == [True, False]
+    assert library.module("k").data == first
+
+
 def test_a_reader_waits_for_the_index_of_a_build_that_is_publishing(out, monkeypatch):
     library = batchjit.load(out)
     newer = json.loads((out / "index.json").read_text())
