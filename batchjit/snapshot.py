@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from batchjit_workers.files import clean_text, digest, read_file
+from batchjit_workers.files import ABSENT, UNREADABLE, clean_text, digest, read_input
 from batchjit_workers.protocol import Reads, View
 
 # File systems with coarse clocks can change a file twice within this time and keep one ctime.
@@ -25,8 +25,10 @@ def is_toolkits(name: str) -> bool:
 def _stamp(path: str) -> Stamp:
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except ValueError:
         return None
+    except OSError as error:
+        return None if error.errno in ABSENT else (0, 0, 0, 0)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
@@ -43,16 +45,23 @@ class Snapshot:
         self._stamps: dict[str, Stamp] = {}
         self._outputs: dict[str, Stamp] = {}
 
-    def _read(self, name: str) -> bytes | None:
-        data = read_file(self.view.locate(name))
-        return data if data is None or name in self._binary else clean_text(data)
+    def _read(self, name: str) -> tuple[bytes | None, str | None]:
+        """A file's contents and its state, as they are now."""
+        try:
+            data = read_input(self.view.locate(name))
+        except OSError:
+            return None, UNREADABLE
+        if data is None:
+            return None, None
+        data = data if name in self._binary else clean_text(data)
+        return data, digest(data)
 
     def content(self, name: str, *, binary: bool = False) -> bytes | None:
         if name not in self._kept:
             if binary:
                 self._binary.add(name)
-            data = self._read(name)
-            self.states.setdefault(name, None if data is None else digest(data))
+            data, state = self._read(name)
+            self.states.setdefault(name, state)
             if data is None:
                 return None
             self._kept[name] = data
@@ -63,9 +72,8 @@ class Snapshot:
 
     def state(self, name: str) -> str | None:
         if name not in self.states:
-            data = self._read(name)
             # Of two threads that read it at once, the first decides.
-            self.states.setdefault(name, None if data is None else digest(data))
+            self.states.setdefault(name, self._read(name)[1])
         return self.states[name]
 
     def users_names(self) -> list[str]:
@@ -105,8 +113,7 @@ class Snapshot:
             stamp = _stamp(self.view.locate(name))
             if name in self._stamps and stamp == self._stamps[name]:
                 continue
-            data = stamp and self._read(name)
-            if (None if data is None else digest(data)) != self.states[name]:
+            if (stamp and self._read(name)[1]) != self.states[name]:
                 found.add(name)
             elif stamp is None or time.time_ns() - stamp[3] > _CLOCK_TICK_NS:
                 self._stamps[name] = stamp

@@ -54,6 +54,8 @@ def run(request: Compile, text: bytes, extra_options: Sequence[str]) -> Run:
         ok, log = program.compile(options)
         seconds = time.perf_counter() - started
         only_probed = seen.only_probed_stand_in()
+    if seen.unreadable:
+        ok, log = False, seen.errors()
 
     data = program.output(request.output.upper()) if ok else b""
     if ok and not data:

@@ -1,10 +1,16 @@
 """Reading and hashing files, in the same way in the parent and in the workers."""
 
+import errno
 import functools
 import hashlib
 import os
 import stat
 from typing import Any
+
+# In place of a digest, the state of a file that may be there but cannot be read.
+UNREADABLE = "unreadable"
+# The errors which show that no file has a name.
+ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 def digest(data: bytes) -> str:
@@ -12,12 +18,24 @@ def digest(data: bytes) -> str:
 
 
 def read_file(path: str) -> bytes | None:
-    """A regular file's bytes, or None if there is none to read."""
+    """A regular file's bytes, or None if there is none that can be read."""
+    try:
+        return read_input(path)
+    except OSError:
+        return None
+
+
+def read_input(path: str) -> bytes | None:
+    """A regular file's bytes, or None if there surely is none. Raises OSError in any doubt."""
     try:
         # Without O_NONBLOCK, opening a named pipe would hang.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except (OSError, ValueError):
+    except ValueError:
         return None
+    except OSError as error:
+        if error.errno in ABSENT or not stat.S_ISREG(os.stat(path).st_mode):
+            return None
+        raise
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
@@ -26,8 +44,6 @@ def read_file(path: str) -> bytes | None:
         while len(data) != status.st_size and (more := os.read(descriptor, 1 << 24)):
             data += more
         return data
-    except OSError:
-        return None
     finally:
         os.close(descriptor)
 

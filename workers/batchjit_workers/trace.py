@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_void_p
 
-from batchjit_workers.files import clean_text, digest, memory_file, read_file
+from batchjit_workers.files import UNREADABLE, clean_text, digest, memory_file, read_input
 from batchjit_workers.intercept import Imports, libc
 from batchjit_workers.protocol import Compile, Reads
 
@@ -26,13 +26,24 @@ class Trace:
     def __init__(self, request: Compile, scratch: str) -> None:
         self.texts: dict[str, bytes | None] = {}
         self.unsteady = False
+        # Why each could not be read. NVRTC takes these for absent, and goes on to the next folder.
+        self.unreadable: dict[str, str | None] = {}
         self._request = request
         self._scratch = scratch + "/"
         self._folder = os.getcwd().rstrip("/") + "/"
         self._first_stand_in: int | None = None
 
     def reads(self) -> Reads:
-        return {name: text if text is None else digest(text) for name, text in self.texts.items()}
+        seen = {name: text if text is None else digest(text) for name, text in self.texts.items()}
+        return seen | dict.fromkeys(self.unreadable, UNREADABLE)
+
+    def errors(self) -> str:
+        """Lines for the log, if the compile must fail whatever NVRTC made of it."""
+        return "".join(
+            f"error: the header {name} cannot be read ({reason}); check the permissions and links"
+            " along that path\n"
+            for name, reason in self.unreadable.items()
+        )
 
     def only_probed_stand_in(self) -> bool:
         """Whether the first stand-in was opened and left unread, as `__has_include` does."""
@@ -52,7 +63,10 @@ class Trace:
 
     def _text(self, name: str) -> bytes | None:
         if name not in self.texts:
-            data = read_file(self._request.view.locate(name))
+            try:
+                data = read_input(self._request.view.locate(name))
+            except OSError as error:
+                data, self.unreadable[name] = None, error.strerror
             self.texts[name] = data and clean_text(data)
         return self.texts[name]
 
