@@ -38,6 +38,7 @@ class BuildOptions(TypedDict, total=False):
     explain: bool
     json: bool
     depfile: StrPath | None
+    depfile_target: StrPath | None
     report: StrPath | None
     junit: StrPath | None
     remote_cache: StrPath | None

@@ -57,6 +57,12 @@ def _file(value: str | os.PathLike[str]) -> str:
     return path
 
 
+def _target(value: str | os.PathLike[str]) -> str:
+    if not (name := os.fspath(value)).strip() or "\n" in name:
+        raise ValueError("write a name on one line, like build/kernels/index.json")
+    return name
+
+
 def _words(value: object) -> tuple[str, ...]:
     many = isinstance(value, Iterable) and not isinstance(value, str)
     return tuple(map(str, value)) if many else (str(value),)  # type: ignore[call-overload]
@@ -147,6 +153,10 @@ class Options(msgspec.Struct, frozen=True):
     depfile: Annotated[
         str | None, Flag("write the inputs for make, ninja or CMake", "FILE", _file)
     ] = None
+    depfile_target: Annotated[
+        str | None,
+        Flag("the depfile's target, as your build file spells it", "NAME", _target),
+    ] = None
     report: Annotated[
         str | None, Flag("write a timeline and a table of resources", "FILE.html", _file)
     ] = None
@@ -210,4 +220,6 @@ def resolve(given: Mapping[str, object]) -> Options:
         raise ConfigError("--remote-cache-read-only needs a store; add --remote-cache URL")
     if "shard" in values and "depfile" in values:
         raise ConfigError("--shard writes no outputs for --depfile to describe; drop one of them")
+    if "depfile_target" in values and "depfile" not in values:
+        raise ConfigError("--depfile-target needs a depfile; add --depfile FILE")
     return Options(**values)

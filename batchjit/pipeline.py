@@ -62,7 +62,8 @@ class Pipeline:
             self.index = publish(out, self.index, plan.fatbins, results, present, manifest.emit)
             if options.depfile:
                 libraries = msgspec.structs.astuple(toolchain.installation.libraries)
-                depfile.write(options.depfile, snapshot, results, [manifest.path, *libraries])
+                others = [manifest.path, *libraries]
+                depfile.write(options.depfile, options.depfile_target, snapshot, results, others)
 
     def _shard(self, plan: Plan, number: int, count: int) -> Plan:
         from batchjit.run import shards

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import time
 from collections.abc import Iterable
 
@@ -89,9 +90,12 @@ class Snapshot:
         return self.globs[pattern]
 
     def _matches(self, pattern: str) -> list[str]:
+        out = self.out and os.path.realpath(self.out)
+
         def is_source(name: str) -> bool:
-            path = os.path.normpath(self.view.locate(name))
-            ours = os.path.dirname(path) == self.out and path.endswith((".fatbin", ".inline.cu"))
+            path = self.view.locate(name)
+            named_so = path.endswith((".fatbin", ".inline.cu"))
+            ours = named_so and os.path.realpath(os.path.dirname(path)) == out
             return os.path.isfile(path) and not ours
 
         return sorted(
@@ -122,20 +126,49 @@ class Snapshot:
     def folders(self, names: Iterable[str]) -> set[str]:
         """The folders in which a change to these names, or to a glob's matches, would show."""
         paths = {self.view.locate(name) for name in names}
-        paths |= {os.path.realpath(path) for path in paths if os.path.islink(path)}
-        folders = {os.path.dirname(path) for path in paths}
+        folders: set[str] = set()
         for pattern in self.globs.copy():
-            parts = pattern.split("/")[:-1]
-            for depth in range(len(parts) + 1):
-                if depth == len(parts) or glob.has_magic("/".join(parts[: depth + 1])):
-                    inner = "/".join([*parts[:depth], ""]) or "./"
-                    matches = glob.glob(inner, root_dir=self.view.root, recursive=True)
-                    folders.update(map(self.view.locate, matches or [inner]))
+            # A last `**` matches in every folder below.
+            parts = re.sub(r"(?<![^/])\*\*$", "**/*", pattern).split("/")
+            for depth in range(len(parts)):
+                inner, part = "/".join([*parts[:depth], ""]) or "./", parts[depth]
+                if depth == len(parts) - 1 or glob.has_magic(inner + part):
+                    folders.update(self._located(inner) or [self.view.locate(inner)])
                     folders.add(self.view.locate(inner.partition("*")[0]))
-        return {_nearest_folder(folder) for folder in folders}
+                    # A link that leads nowhere becomes a match once its target appears.
+                    paths.update(filter(os.path.islink, self._located(inner + part)))
+        paths.update(f"{folder}/any" for folder in folders)
+        holders = {os.path.dirname(each) for each in Routes().of_all(paths)}
+        return {_nearest_folder(folder) for folder in holders}
+
+    def _located(self, pattern: str) -> list[str]:
+        matches = glob.glob(pattern, root_dir=self.view.root, recursive=True)
+        return list(map(self.view.locate, matches))
+
+
+class Routes:
+    """Follows paths as the system does, and looks at each folder once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[str, ...]] = {"/": ("/",)}
+
+    def of(self, path: str) -> tuple[str, ...]:
+        """Each symbolic link that an absolute path passes through, and then where it ends."""
+        if path not in self._known:
+            folder, _, name = path.rpartition("/")
+            *links, real = self.of(folder or "/")
+            here = os.path.normpath(os.path.join(real, name))
+            # This is also the answer where a link leads back to itself.
+            self._known[path] = (*links, here)
+            if os.path.islink(here):
+                self._known[path] += self.of(os.path.join(real, os.readlink(here)))
+        return self._known[path]
+
+    def of_all(self, paths: Iterable[str]) -> set[str]:
+        return {each for path in paths for each in self.of(path)}
 
 
 def _nearest_folder(path: str) -> str:
     while not os.path.isdir(path):
-        path = os.path.dirname(path.rstrip("/")) or "/"
-    return os.path.realpath(path)
+        path = os.path.dirname(path)
+    return path

@@ -17,6 +17,8 @@ K = "[modules.k]\nsources = 'k.cu'\n"
         ({"max_memory": "lots"}, "--max-memory: `lots` is not a size"),
         ({"shard": "0/3"}, "I from 1 to N"),
         ({"report": "/"}, "--report: / is a folder"),
+        ({"depfile_target": "x"}, "--depfile-target needs a depfile"),
+        ({"depfile": "d", "depfile_target": "x\ny"}, "--depfile-target: write a name on one line"),
         ({"timeout": "nan"}, "--timeout"),
         ({"cuda": 11}, "not a supported CUDA version"),
         ({"module": "kk"}, "did you mean `k`"),
