@@ -128,7 +128,7 @@ class Session:
         manifest = load.load(self.manifest_path, options.profile)
 
         found = installation.find(options.cuda or manifest.cuda)
-        compilers = self._compilers_for(found, store)
+        compilers = self._compilers_for(found, store, control)
         view = aliases.view_of(manifest, found)
         snapshot = self.snapshot = Snapshot(view, options.out or manifest.out, self.snapshot.states)
         batch = Batch(
@@ -142,12 +142,16 @@ class Session:
         if self._lasting and self.pipeline.index:
             snapshot.keep_eye_on([index.FILE, *self.pipeline.index.listed()])
 
-    def _compilers_for(self, found: installation.Installation, store: Store) -> Compilers:
+    def _compilers_for(
+        self, found: installation.Installation, store: Store, control: Control
+    ) -> Compilers:
         if self._compilers and not self._compilers.are(found):
             self._compilers.close()
             self._compilers = None
         if not self._compilers:
-            self._compilers = Compilers(found, store, self._options, lasting=self._lasting)
+            self._compilers = Compilers(
+                found, store, self._options, lasting=self._lasting, check=control.check
+            )
         return self._compilers
 
     @functools.cached_property

@@ -21,9 +21,18 @@ def show_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
+def absolute(path: str) -> str | None:
+    """None if the path starts from a current folder that has been removed."""
+    try:
+        return os.path.abspath(path)
+    except FileNotFoundError:
+        return None
+
+
 def shown(path: str) -> str:
     """A path as short as it can be written from the current folder."""
-    return os.path.abspath(path).removeprefix(os.getcwd().rstrip("/") + "/")
+    here, path = absolute("."), absolute(path) or path
+    return path.removeprefix(here.rstrip("/") + "/") if here else path
 
 
 def counted(number: int, noun: str) -> str:

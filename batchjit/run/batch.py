@@ -96,7 +96,8 @@ class Batch:
         from batchjit.run import loop, preflight
         from batchjit.run.runner import Runner
 
-        preflight.check(pending, compilers.toolchain, compilers.server.ask, notice)
+        ask = functools.partial(compilers.ask, check=self._control.check)
+        preflight.check(pending, compilers.toolchain, ask, notice)
         sharing = self._sharing(plan, pending)
         try:
             return loop.run(

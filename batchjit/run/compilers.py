@@ -22,7 +22,7 @@ from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit.toolchain.installation import Installation, Toolchain
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Abilities, Probe
+from batchjit_workers.protocol import Abilities, Probe, Reply, Request
 
 if TYPE_CHECKING:
     from batchjit.run.hosts.host import Host
@@ -36,13 +36,19 @@ _IDENTIFIED = msgspec.msgpack.Decoder(tuple[str, Abilities])
 
 class Compilers:
     def __init__(
-        self, found: Installation, store: Store, options: Options, *, lasting: bool = False
+        self,
+        found: Installation,
+        store: Store,
+        options: Options,
+        *,
+        lasting: bool = False,
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        """Lasting compilers keep their PCHs for the next build."""
+        """Lasting compilers keep their PCHs for the next build. `check` may raise to stop this."""
         self._found, self._options, self._lasting = found, options, lasting
         self._signature = installation.signature(found.libraries)
         try:
-            self.toolchain = self._identify(store)
+            self.toolchain = self._identify(store, check)
         except BaseException:
             self.close()
             raise
@@ -69,7 +75,11 @@ class Compilers:
 
         options = self._options
         return LocalHost(
-            self.server, options.jobs, options.max_memory, clustered=bool(options.dask)
+            self.server,
+            options.jobs,
+            options.max_memory,
+            clustered=bool(options.dask),
+            forget_pchs=self.pchs.forget,
         )
 
     @contextlib.asynccontextmanager
@@ -82,6 +92,7 @@ class Compilers:
     ) -> AsyncIterator[None]:
         """Lend the hosts to a scheduler. Afterwards no worker is left, but the PCHs are."""
         async with contextlib.AsyncExitStack() as stack:
+            self._local.catch_up()
             stack.callback(self._local.rest)
             scheduler.add_machine(self._local)
             travelling = [job for job in pending if job.travels()] if self._options.dask else []
@@ -100,12 +111,16 @@ class Compilers:
                 await stack.enter_async_context(nodes)
             yield
 
+    def ask(self, request: Request, check: Callable[[], None]) -> Reply:
+        """Put a question about the toolchain. `check` may raise to end the wait."""
+        return self.server.ask(request, self._options.timeout, check)
+
     def close(self) -> None:
         """Kill every worker, and remove every PCH."""
         if "server" in vars(self):
             self.server.close()
 
-    def _identify(self, store: Store) -> Toolchain:
+    def _identify(self, store: Store, check: Callable[[], None]) -> Toolchain:
         """Hash and probe the libraries, unless that was done for these very files before."""
         libraries, key = self._found.libraries, digest(self._signature.encode())
         known = store.load("toolchain", key, _IDENTIFIED)
@@ -117,7 +132,7 @@ class Compilers:
             settled = time.time() - newest > 2
             with ThreadPoolExecutor() as threads:
                 identity = threads.submit(installation.fingerprint, libraries)
-                abilities = self._probe()
+                abilities = self._probe(check)
             known = identity.result(), abilities
             if settled:
                 store.save("toolchain", key, known)
@@ -128,11 +143,11 @@ class Compilers:
             )
         return Toolchain(self._found, known[1], known[0])
 
-    def _probe(self) -> Abilities:
+    def _probe(self, check: Callable[[], None]) -> Abilities:
         # A new toolchain means work, so its modules are imported while the server starts.
         self.server.start()
         importlib.import_module("batchjit.run.loop")
-        reply = self.server.ask(Probe())
+        reply = self.ask(Probe(), check)
         if reply.abilities is None:
             raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")
         return reply.abilities

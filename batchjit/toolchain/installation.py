@@ -14,6 +14,7 @@ from collections.abc import Iterator
 import msgspec
 
 from batchjit.errors import ConfigError
+from batchjit.text import absolute
 from batchjit_workers.files import digest
 from batchjit_workers.protocol import Abilities, Libraries
 
@@ -59,8 +60,8 @@ def parse_cuda(text: str) -> str:
 
 def _prefixes(major: int) -> Iterator[tuple[list[str], list[str]]]:
     """Library and header folders of one major version: wheels, then conda, then system toolkits."""
-    for entry in sys.path:
-        nvidia = os.path.join(os.path.abspath(entry), "nvidia")
+    for entry in filter(None, map(absolute, sys.path)):
+        nvidia = os.path.join(entry, "nvidia")
         if os.path.isdir(nvidia):
             names = [
                 name for name in sorted(os.listdir(nvidia)) if (name == "cu13") == (major > 12)

@@ -1,13 +1,15 @@
 """Workers that die or hang, and builds that are stopped."""
 
+import json
 import os
+import shutil
 import signal
 
 import anyio
 import pytest
 
 import batchjit
-from support import ENDLESS, storing, wait_for
+from support import ENDLESS, HALF, storing, wait_for
 
 
 @pytest.fixture
@@ -61,6 +63,92 @@ def test_a_build_survives_one_death(endless, victim):
         os.kill(worker if victim == "worker" else endless.processes()[worker], signal.SIGKILL)
         process.communicate(timeout=30)
     assert (process.returncode, endless.value("k")) == (0, 8)
+
+
+def servers(project, process):
+    return [pid for pid, parent in project.processes().items() if parent == process.pid]
+
+
+HARM = {
+    "killed": lambda project, server: os.kill(server, signal.SIGKILL),
+    "stopped": lambda project, server: os.kill(server, signal.SIGSTOP),
+    "cleaned away": lambda project, server: shutil.rmtree(project.scratch, ignore_errors=True),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harm", HARM)
+@pytest.mark.parametrize("moment", ["at its start", "among the jobs"])
+def test_a_lost_server_is_replaced(project, harm, moment):
+    project.write("k.cu", HALF + storing("N"))
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\nmatrix.N = {list(range(8))}")
+    with project.start("build", "--json") as process:
+        (server,) = wait_for(lambda: servers(project, process))
+        while moment == "among the jobs" and '"event":"job"' not in process.stdout.readline():
+            assert process.poll() is None
+        HARM[harm](project, server)
+        said = process.communicate(timeout=60)[1]
+    assert process.returncode == 0, said
+    assert [project.value("k", N=number) for number in range(8)] == list(range(8))
+    wait_for(lambda: not project.processes())
+    assert not list(project.scratch.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harm", HARM)
+def test_watch_gets_a_new_server_and_new_pchs(project, harm):
+    project.manifest("[modules.k]\nsources = 'k.cu'")
+    project.write("k.cu", HALF + storing(1))
+    with project.start("watch", "--json") as process:
+        try:
+            summaries = (json.loads(line) for line in process.stdout if '"summary"' in line)
+            next(summaries)
+            HARM[harm](project, *servers(project, process))
+            project.write("k.cu", HALF + storing(2))
+            summary = next(summaries)
+        finally:
+            process.terminate()
+    assert (summary["ok"], summary["pch"]["used"], project.value("k")) == (True, 1, 2)
+
+
+@pytest.fixture
+def faulty_server(project, tmp_path):
+    """Injects a statement at the start of each fork server."""
+
+    def inject(statement):
+        (tmp_path / "site").mkdir()
+        fault = f"import os, sys, time\nif 'batchjit_workers.server' in sys.orig_argv: {statement}"
+        (tmp_path / "site/sitecustomize.py").write_text(fault)
+        project.env["PYTHONPATH"] = str(tmp_path / "site")
+        project.manifest(f"[modules.k]\ncode = '''{storing(1)}'''")
+        return project
+
+    return inject
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--no-cache"]])
+def test_a_signal_ends_the_wait_for_a_server_that_hangs(faulty_server, flags):
+    project = faulty_server("time.sleep(600)")
+    with project.start("build", *flags) as process:
+        wait_for(project.processes)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=30)
+    assert process.returncode == 130
+    assert_nothing_left(project)
+
+
+@pytest.mark.slow
+def test_a_timeout_ends_the_wait_for_a_server_that_hangs(faulty_server):
+    project = faulty_server("time.sleep(600)")
+    assert "did not answer in time" in project.build("--timeout", "0.1", status=2).stderr
+    assert_nothing_left(project)
+
+
+def test_a_server_that_never_starts_is_given_up_with_its_last_words(faulty_server):
+    project = faulty_server("os.write(2, b'no room'); os._exit(1)")
+    assert "the compilers did not start: no room" in project.build(status=2).stderr
+    assert_nothing_left(project)
 
 
 @pytest.mark.slow

@@ -66,8 +66,11 @@ class Server:
         server = os.getpid()
         try:
             pid = os.fork()
-        except OSError:
-            connection.close()
+        except OSError as error:
+            # Silence would mean that the server itself is gone.
+            refusal = protocol.failure(f"cannot start a worker: {error.strerror}; lower --jobs")
+            with connection, contextlib.suppress(OSError):
+                connection.send(protocol.frame(refusal), socket.MSG_DONTWAIT)
             return
         if pid == 0:
             self._work(server, connection, heap_bytes)

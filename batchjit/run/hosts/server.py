@@ -1,6 +1,7 @@
 """The parent's handle on a fork server. It starts the server only when a worker is wanted."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -8,11 +9,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 
 import msgspec
 
 import batchjit_workers
 from batchjit.errors import BatchjitError, ConfigError
+from batchjit.text import absolute
 from batchjit_workers import protocol
 from batchjit_workers.files import memory_file
 from batchjit_workers.protocol import Exit, Libraries, Reply, Request
@@ -26,9 +30,23 @@ _MALLOC = (
     ":glibc.malloc.trim_threshold=67108864:glibc.malloc.mmap_threshold=33554432"
 )
 
+# How often one who waits for a worker looks whether its server is still sound.
+TICK_SECONDS = 0.25
+# A request fails when it has lost this many servers.
+SERVER_LIVES = 3
+# What a question gets beyond --timeout, since the server may still be loading the compilers.
+_START_SECONDS = 5
+
 
 class WorkerDied(BatchjitError):
     """The message says how."""
+
+
+class ServerLost(WorkerDied):
+    """The worker went with its server, which is no fault of its job."""
+
+    def __init__(self, said: str = "") -> None:
+        super().__init__("was lost with its fork server" + (f" ({said})" if said else ""))
 
 
 def take_reply(buffer: bytearray, chunk: bytes) -> Reply | None:
@@ -40,7 +58,7 @@ def take_reply(buffer: bytearray, chunk: bytes) -> Reply | None:
         body, chunk = None, b""
     if body is None:
         if not chunk:
-            raise WorkerDied("was lost, with its fork server")
+            raise ServerLost
         return None
     answer: Reply | Exit = _ANSWER.decode(body)
     if isinstance(answer, Reply):
@@ -52,18 +70,46 @@ def take_reply(buffer: bytearray, chunk: bytes) -> Reply | None:
 
 
 class ForkServer:
+    """A server that has died, was stopped or has lost its scratch folder is replaced."""
+
     def __init__(self, libraries: Libraries) -> None:
         self._libraries = libraries
         self._process: subprocess.Popen[bytes] | None = None
         self.scratch = ""
+        # Goes up whenever a server ends, and takes its workers and PCHs with it.
+        self.generation = 0
+        self.last_words = ""
+
+    def sound(self, generation: int) -> bool:
+        """Whether the server of that generation can still work."""
+        if not self._process or generation != self.generation:
+            return False
+        halted = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+        try:
+            running = not os.waitid(os.P_PID, self._process.pid, halted)
+        except ChildProcessError:  # The program around us has reaped it.
+            return False
+        return running and os.path.isdir(f"{self.scratch}/empty")
 
     def start(self) -> None:
-        if self._process and self._process.poll() is None:
+        if self.sound(self.generation):
             return
         self.close()
+        # Whatever cleaned the scratch folder away may have taken $TMPDIR too.
+        os.makedirs(tempfile.gettempdir(), 0o700, exist_ok=True)
         self.scratch = os.path.realpath(tempfile.mkdtemp(prefix="batchjit-"))
+        try:
+            self._process = self._spawn()
+        except BaseException:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            raise
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
         os.mkdir(f"{self.scratch}/empty")
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            # If a standard stream is closed here, the socket may have got its number.
+            passed = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 3)
         environment = os.environ | {"TMPDIR": self.scratch}
         tunables = [_MALLOC, *filter(None, [os.environ.get("GLIBC_TUNABLES")])]
         environment["GLIBC_TUNABLES"] = ":".join(tunables)
@@ -71,21 +117,23 @@ class ForkServer:
         home = os.path.dirname(os.path.dirname(batchjit_workers.__file__))
         # The first entry is only the script's folder, or the current one.
         paths = [*sys.path[not sys.flags.safe_path :], home]
-        environment["PYTHONPATH"] = ":".join(os.path.abspath(each) for each in paths if each)
-        command = [sys.executable, "-P", "-m", "batchjit_workers.server", str(theirs.fileno())]
+        environment["PYTHONPATH"] = ":".join(filter(None, map(absolute, filter(None, paths))))
+        command = [sys.executable, "-P", "-m", "batchjit_workers.server", str(passed)]
         self._log = memory_file()
-        with theirs:
-            self._process = subprocess.Popen(
+        try:
+            return subprocess.Popen(
                 [*command, *msgspec.structs.astuple(self._libraries)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[passed],
                 cwd=self.scratch,
                 env=environment,
                 # Ctrl-C goes to the parent alone, which then ends the workers in order.
                 start_new_session=True,
             )
+        finally:
+            os.close(passed)
 
     def fork(self, heap_bytes: int = 0) -> socket.socket:
         """A socket to a new worker. Closing it kills the worker."""
@@ -96,31 +144,67 @@ class ForkServer:
             socket.send_fds(self._control, [message], [theirs.fileno()])
         return ours
 
-    def ask(self, request: Request) -> Reply:
-        """Put a question about the toolchain to a new worker, and wait for the answer."""
-        buffer = bytearray()
-        with self.fork() as connection:
+    def ask(
+        self,
+        request: Request,
+        timeout: float | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> Reply:
+        """Put a question about the toolchain to a new worker. `check` may raise to end the wait."""
+        deadline = timeout and time.monotonic() + timeout + _START_SECONDS
+        for _ in range(SERVER_LIVES):
             try:
-                connection.sendall(protocol.frame(request))
-                while (reply := take_reply(buffer, connection.recv(1 << 16))) is None:
-                    pass
-            except (WorkerDied, ConnectionError) as error:
-                said = os.pread(self._log, 1 << 16, 0).decode(errors="replace").strip()
-                cause = said.rpartition("\n")[2] or f"the worker {error}"
-                raise ConfigError(
-                    f"the compilers did not start: {cause}; `batchjit doctor` shows which are used"
-                ) from None
+                return self._ask(request, deadline, check)
+            except WorkerDied as death:
+                self.discard(self.generation)
+                cause = self.last_words or f"the worker {death}"
+        raise ConfigError(
+            f"the compilers did not start: {cause}; `batchjit doctor` shows which are used"
+        )
+
+    def _ask(self, request: Request, deadline: float | None, check: Callable[[], None]) -> Reply:
+        rest, buffer, reply = memoryview(protocol.frame(request)), bytearray(), None
+        with self.fork() as connection:
+            connection.settimeout(TICK_SECONDS)
+            while reply is None:
+                try:
+                    while rest:
+                        rest = rest[connection.send(rest) :]
+                    reply = take_reply(buffer, connection.recv(1 << 16))
+                except ConnectionError:
+                    # It may have left an answer before it hung up.
+                    rest = rest[:0]
+                except TimeoutError:
+                    check()
+                    if not self.sound(self.generation):
+                        raise ServerLost from None
+                    if deadline and time.monotonic() > deadline:
+                        self.discard(self.generation)
+                        raise ConfigError(
+                            "the compilers did not answer in time; raise --timeout"
+                        ) from None
         return reply
+
+    def discard(self, generation: int) -> None:
+        """Kill the server of that generation, unless it is gone. Its workers die with it."""
+        if self._process and generation == self.generation:
+            self._end(self._process, patience=0)
 
     def close(self) -> None:
         """Kill every worker, and remove the scratch folder."""
-        process, self._process = self._process, None
-        if process:
-            self._control.close()
-            os.close(self._log)
-            try:
-                process.wait(5)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
-            shutil.rmtree(self.scratch, ignore_errors=True)
+        if self._process:
+            self._end(self._process, patience=2 if self.sound(self.generation) else 0)
+
+    def _end(self, process: "subprocess.Popen[bytes]", patience: float) -> None:
+        self._process = None
+        self.generation += 1
+        self._control.close()
+        try:
+            process.wait(patience)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+        said = os.pread(self._log, 1 << 16, 0).decode(errors="replace").strip()
+        self.last_words = said.rpartition("\n")[2]
+        os.close(self._log)
+        shutil.rmtree(self.scratch, ignore_errors=True)
