@@ -18,7 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 for name in list(os.environ):
-    if name.startswith("BATCHJIT_") or name == "GITHUB_ACTIONS":
+    if name.startswith("BATCHJIT_") or name in ("GITHUB_ACTIONS", "MAKEFLAGS"):
         del os.environ[name]
 
 

@@ -91,7 +91,18 @@ class Compilers:
         scheduler: "Scheduler[Job, Host]",
     ) -> AsyncIterator[None]:
         """Lend the hosts to a scheduler. Afterwards no worker is left, but the PCHs are."""
+
+        def withheld() -> None:
+            if pending and not self._options.jobs:
+                notice(
+                    "make does not share its job slots with this command, which uses every CPU;"
+                    " start the recipe with `+`, or give --jobs"
+                )
+
         async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(
+                self._local.slots.shared(scheduler.reconsider, withheld)
+            )
             self._local.catch_up()
             stack.callback(self._local.rest)
             scheduler.add_machine(self._local)

@@ -48,6 +48,10 @@ class Machine:
         self.memory_in_use = 0
         self.running = 0
 
+    def hold(self, cores: int) -> bool:
+        """Claim just this many cores, where others share them. False if they are not to be had."""
+        return True
+
 
 class _Lane(Generic[M]):
     """One core of a machine."""
@@ -111,8 +115,8 @@ class Scheduler(Generic[T, M]):
         self._free = [lane for lane in self._free if lane.machine is not machine]
         self._changed.set()
 
-    def _reconsider(self) -> None:
-        """Ask for offers again, because a running task has changed them."""
+    def reconsider(self) -> None:
+        """Ask for offers again, because a running task has changed them or a core is free."""
         self._changed.set()
 
     def stop(self, cancel: Callable[[T], bool]) -> None:
@@ -136,6 +140,8 @@ class Scheduler(Generic[T, M]):
                     self._changed = anyio.Event()
                     if not self._stopping:
                         self._dispatch(group)
+                    for machine in self._machines:
+                        machine.hold(machine.running)
                     await self._changed.wait()
                 group.cancel_scope.cancel()
 
@@ -200,7 +206,7 @@ class Scheduler(Generic[T, M]):
                     best = score, name, offer
             if offers == _WINDOW:
                 break
-        if best is None:
+        if best is None or not machine.hold(machine.running + 1):
             return False
         _, name, offer = best
         queue = self._queues[name]
@@ -210,7 +216,7 @@ class Scheduler(Generic[T, M]):
             bisect.insort(self._heads, (*queue[0][:2], name))
         self._free.remove(lane)
         lane.last_queue = name
-        run = self._work.start(task, machine, lane.number, self._reconsider)
+        run = self._work.start(task, machine, lane.number, self.reconsider)
         machine.running += 1
         machine.memory_in_use += offer.memory
         self._running[task] = anyio.CancelScope()

@@ -13,6 +13,7 @@ import anyio
 from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts import capacity
 from batchjit.run.hosts.host import Host, Room
+from batchjit.run.hosts.jobserver import Slots
 from batchjit.run.hosts.server import (
     SERVER_LIVES,
     TICK_SECONDS,
@@ -92,10 +93,13 @@ class LocalHost(Host):
             heap_bytes=address_space // 4 if address_space > 0 else 1 << 40,
         )
         super().__init__("local", cores or capacity.cpus(), room)
-        self.server = server
+        self.server, self.slots = server, Slots()
         self._clustered, self._forget_pchs = clustered, forget_pchs
         self._generation = server.generation
         self._idle: list[Worker] = []
+
+    def hold(self, cores: int) -> bool:
+        return self.slots.hold(cores)
 
     def takes(self, job: Job) -> bool:
         return not (self._clustered and job.travels())
