@@ -134,7 +134,7 @@ class Proxy:
     def __init__(self, target, delay=0.0, requests_before_stopping=None):
         self.port, self.requests, self.most_at_once = free_port(), 0, 0
         self._target, self._delay, self._limit = target, delay, requests_before_stopping
-        self._held = 0
+        self._held, self._writers = 0, []
         self._started = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()))
 
@@ -147,6 +147,11 @@ class Proxy:
         self._loop.call_soon_threadsafe(self._done.set)
         self._thread.join()
 
+    def cut(self):
+        """Break every open connection. New ones still pass."""
+        for writer in list(self._writers):
+            self._loop.call_soon_threadsafe(writer.transport.abort)
+
     async def _serve(self):
         self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
         self._server = await asyncio.start_server(
@@ -158,6 +163,7 @@ class Proxy:
 
     async def _connect(self, reader, writer):
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target)
+        self._writers.append(writer)
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.gather(self._pump(reader, far_writer), self._pump(far_reader, writer))
 
@@ -184,9 +190,9 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         folder.mkdir(exist_ok=True)
         self.folder, self.env, self._protocol = folder, os.environ | (env or {}), protocol
-        port = free_port()
-        self.address = f"{protocol}://127.0.0.1:{port}"
-        self._start("scheduler", "scheduler", "--port", port)
+        self.port = free_port()
+        self.address = f"{protocol}://127.0.0.1:{self.port}"
+        self.scheduler = self._start("scheduler", "scheduler", "--port", self.port)
 
     def _start(self, name, kind, *arguments, prefix=(), env=None):
         command = [*prefix, sys.executable, "-m", f"distributed.cli.dask_{kind}", *arguments]

@@ -115,6 +115,10 @@ class Scheduler(Generic[T, M]):
         self._free = [lane for lane in self._free if lane.machine is not machine]
         self._changed.set()
 
+    def queued(self) -> list[T]:
+        """The tasks that lack only a core."""
+        return [task for queue in self._queues.values() for _, _, task in queue]
+
     def reconsider(self) -> None:
         """Ask for offers again, because a running task has changed them or a core is free."""
         self._changed.set()

@@ -1,13 +1,17 @@
 """Builds on a real Dask cluster, whose workers cannot see the project."""
 
 import json
+import os
+import re
+import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
-from servers import Cluster, free_port
-from support import HALF, needs, relocated_toolchain, storing
+from servers import Cluster, Proxy, free_port
+from support import HALF, ROOT, needs, relocated_toolchain, storing
 
 
 @pytest.fixture
@@ -95,6 +99,128 @@ def test_tls_works_and_another_compiler_is_refused_by_name(project, tmp_path):
         run = project.build(*flags, env=env)
         assert workers_of(run) == {"current"}
         assert run.stderr.count("refusing the Dask worker dated") == 1
+
+
+def light(project, variants, value=100):
+    project.write("include/v.h", f"#define V {value}\n")
+    project.write("src/k.cu", "#include <v.h>\n" + storing("V + NT"))
+    project.manifest(f"""
+        include_dirs = ["first", "include"]
+        [modules.k]
+        sources = "src/k.cu"
+        matrix.NT = {[*range(variants)]}
+    """)
+
+
+def until(process, text):
+    assert any(text in line for line in process.stdout), process.stderr.read()
+
+
+def finish(process, status=0):
+    rest, errors = process.stdout.read(), process.stderr.read()
+    assert process.wait() == status, errors
+    assert "Traceback" not in errors, errors
+    return rest
+
+
+ADAPTIVE = """
+import sys, distributed
+with distributed.LocalCluster(
+    n_workers=0, threads_per_worker=1, processes=False, protocol="tcp://", host="127.0.0.1",
+    dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False},
+) as cluster:
+    cluster.adapt(minimum=0, maximum=2, interval="100ms")
+    print(cluster.scheduler_address, flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.slow
+def test_an_adaptive_cluster_grows_from_nothing_to_fit_the_backlog(project, tmp_path):
+    light(project, 40)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", ADAPTIVE], env=env, **pipes) as cluster:
+        run = project.build("--dask", cluster.stdout.readline().strip())
+    assert (run.compiled, len(workers_of(run)), project.value("k", NT=39)) == (40, 2, 139)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["edited", "made", "removed"])
+def test_a_header_that_changes_during_the_wait_starts_the_build_over(project, tmp_path, change):
+    light(project, 1, 200 if change == "removed" else 100)
+    if change == "removed":
+        project.write("first/v.h", "#define V 100\n")
+    with Cluster(tmp_path / "cluster") as cluster:
+        with project.start("build", "--json", "--dask", cluster.address) as process:
+            until(process, "waiting for a Dask worker")
+            if change == "removed":
+                (project.root / "first/v.h").unlink()
+            else:
+                project.write("first/v.h" if change == "made" else "include/v.h", "#define V 200\n")
+            cluster.add_workers("late")
+            assert '"restart"' in finish(process)
+        assert project.value("k", NT=0) == 200
+
+
+@pytest.mark.slow
+def test_a_node_keeps_only_the_files_of_its_last_build(project, tmp_path):
+    with Cluster(tmp_path / "cluster") as cluster:
+        cluster.add_workers("one")
+        for value in (100, 200):
+            light(project, 1, value)
+            project.build("--dask", cluster.address)
+        kept = [path for path in cluster.folder.glob("**/batchjit/**/*") if path.is_file()]
+        texts = [path.read_text() for path in kept]
+    assert [text for text in texts if text.startswith("#define V")] == ["#define V 200\n"]
+
+
+@pytest.mark.slow
+def test_broken_connections_are_survived_and_a_dead_scheduler_is_an_error(project, tmp_path):
+    light(project, 60)
+    with Cluster(tmp_path / "cluster") as cluster:
+        cluster.add_workers("one")
+        with Proxy(cluster.port) as proxy:
+            address = f"tcp://127.0.0.1:{proxy.port}"
+            with project.start("build", "--json", "--dask", address) as process:
+                for _ in range(8):
+                    until(process, '"one:0"')
+                    proxy.cut()
+                finish(process)
+        assert [project.value("k", NT=n) for n in range(60)] == [*range(100, 160)]
+
+        light(project, 60, 200)
+        with project.start("build", "--json", "--dask", cluster.address) as process:
+            until(process, '"one:0"')
+            cluster.scheduler.kill()
+            assert "lost the Dask scheduler" in finish(process, status=1)
+
+
+@pytest.mark.slow
+def test_another_batchjit_is_refused_by_name(project, tmp_path):
+    light(project, 1)
+    sites = {name: tmp_path / name for name in ("moved", "edited", "upgraded", "lacking")}
+    for site in sites.values():
+        for package in (ROOT / "batchjit", ROOT / "workers/batchjit_workers"):
+            shutil.copytree(package, site / package.name)
+
+    def change(name):
+        with open(sites[name] / "batchjit_workers/worker.py", "a") as file:
+            file.write("# Another commit.\n")
+
+    change("edited")
+    (sites["lacking"] / "batchjit/run/hosts/dask/node.py").unlink()
+    with Cluster(tmp_path / "cluster") as cluster:
+        for name, site in sites.items():
+            cluster.add_workers(name, env={"PYTHONPATH": str(site)})
+
+        def refused():
+            run = project.build("--dask", cluster.address, "--no-cache")
+            return set(re.findall(r"the Dask worker (\w+): it has another batchjit", run.stdout))
+
+        assert refused() == {"edited", "lacking"}
+        change("upgraded")
+        assert refused() == {"edited", "lacking", "upgraded"}
 
 
 def test_no_scheduler_is_a_clear_error(project):

@@ -1,8 +1,9 @@
 """The files that travel to a cluster: the sources, their headers and the include folders."""
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from batchjit import headers
 from batchjit.errors import ConfigError
@@ -17,13 +18,13 @@ _MAX_BYTES = GIB
 
 
 class Bundle:
-    def __init__(self, jobs: Iterable[Job], snapshot: Snapshot, toolkit: Iterable[str]) -> None:
+    def __init__(self, jobs: list[Job], snapshot: Snapshot, toolkit: Collection[str]) -> None:
+        self._jobs, self._snapshot, self._toolkit = jobs, snapshot, toolkit
         self.contents: dict[str, bytes] = {}
         # By path here: its digest, and the first path of the same file, which #pragma once sees.
         self.files: dict[str, tuple[str, str]] = {}
         self._first_paths: dict[tuple[int, int], str] = {}
         self._size = 0
-        self._out = snapshot.out
         options: set[str] = set()
         beside: set[str] = set()
         for job in jobs:
@@ -35,9 +36,7 @@ class Bundle:
                 options.add(f"-I{job.recipe.stand_ins}")
             beside.add(os.path.dirname(job.recipe.source))
 
-        def located(name: str) -> str:
-            return os.path.normpath(snapshot.view.locate(name))
-
+        located = self._located
         self.folders = {located(name) for name in ("", *beside)}
         for name in sorted(beside):
             for path in self._walk(located(name)):
@@ -52,8 +51,20 @@ class Bundle:
                 self._add(located(header[1]))
         self.folders = set(filter(os.path.isdir, self.folders))
 
+    def is_outdated(self, name: str) -> bool:
+        """Whether a file would travel otherwise now: it was edited, made or removed since."""
+        path = self._located(name)
+        return self.files.get(path) != self._packed_again.files.get(path)
+
+    @functools.cached_property
+    def _packed_again(self) -> "Bundle":
+        return Bundle(self._jobs, self._snapshot, self._toolkit)
+
+    def _located(self, name: str) -> str:
+        return os.path.normpath(self._snapshot.view.locate(name))
+
     def _walk(self, folder: str) -> Iterator[str]:
-        return headers.files_under(folder, skip=lambda inner: inner == self._out)
+        return headers.files_under(folder, skip=lambda inner: inner == self._snapshot.out)
 
     def _add(self, path: str) -> None:
         if path in self.files or not os.path.isfile(path):

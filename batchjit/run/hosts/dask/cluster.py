@@ -5,7 +5,9 @@ if the host is lost, Dask runs the job elsewhere, where it compiles without the 
 """
 
 import contextlib
+import logging
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -15,8 +17,9 @@ import msgspec
 
 from batchjit.errors import BuildError, ConfigError
 from batchjit.options import Options
-from batchjit.plan.jobs.base import KEY_VERSION, Job
+from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.dask.bundle import Bundle
+from batchjit.run.hosts.dask.demand import Demand
 from batchjit.run.hosts.host import Host, Room
 from batchjit.run.hosts.server import WorkerDied
 from batchjit.run.scheduler import Scheduler
@@ -36,6 +39,9 @@ _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.5
 # A job queue may take a while to bring the first node.
 _EMPTY_SECONDS = 600
+# How long the scheduler may leave every poll unanswered.
+_SILENT_SECONDS = 60
+_OTHER_BATCHJIT = "it has another batchjit, or none; install the same one and restart the worker"
 
 
 @contextlib.asynccontextmanager
@@ -60,6 +66,10 @@ async def serving(
             " tls:// Dask's TLS settings"
         ) from None
     cluster = Cluster(client, options, toolchain, bundle, scheduler, forget, notice)
+    # Dask logs a broken connection with a traceback, although it then connects again.
+    sender_log = logging.getLogger("distributed.batched")
+    level = sender_log.level
+    sender_log.setLevel(logging.WARNING)
     try:
         async with anyio.create_task_group() as group:
             # All nodes that are there now join first, so that work is shared out among them.
@@ -70,6 +80,7 @@ async def serving(
     finally:
         with anyio.move_on_after(_CONNECT_SECONDS, shield=True), contextlib.suppress(Exception):
             await cluster.close()
+        sender_log.setLevel(level)
 
 
 class Node(Host):
@@ -90,7 +101,9 @@ class Node(Host):
         # It goes with the next job, which is before any new PCH needs the room.
         self._spent_pchs.append(file)
 
-    def why_it_differs(self, name: str) -> str:
+    def why_it_differs(self, name: str) -> str | None:
+        if self._cluster.bundle.is_outdated(name):
+            return None
         if is_toolkits(name):
             return (
                 f"the Dask worker {self.name} has another {name}; install the same wheels on both"
@@ -113,13 +126,15 @@ class Cluster:
         notice: Callable[[str], None],
     ) -> None:
         self._client, self._address, self._max_memory = client, options.dask, options.max_memory
-        self._toolchain, self._bundle = toolchain, bundle
+        self._toolchain, self.bundle = toolchain, bundle
         self._scheduler, self._forget, self._notice = scheduler, forget, notice
         self._name = f"build-{os.urandom(8).hex()}"
         self._nodes: dict[str, Node] = {}
         self._met: set[str] = set()
         self._refusals: dict[str, str] = {}
         self._submitted = 0
+        self._demand = Demand(client, self._name[6:])
+        self._answered = time.monotonic()
 
     async def close(self) -> None:
         for address in list(self._nodes):
@@ -141,11 +156,24 @@ class Cluster:
             await anyio.sleep(_POLL_SECONDS)
             await self.look()
 
-    async def look(self) -> None:
+    async def _poll(self) -> dict[str, Any] | None:
+        """Show the backlog, and list the workers. None if the scheduler may yet answer again."""
         try:
-            workers = (await self._client.scheduler.identity(n_workers=-1))["workers"]
+            with anyio.fail_after(_SILENT_SECONDS):
+                self._demand.show(sum(job.travels() for job in self._scheduler.queued()))
+                answer = await self._client.scheduler.identity(n_workers=-1)
         except Exception as error:
-            raise BuildError(f"lost the Dask scheduler at {self._address}: {error}") from None
+            closed = self._client.status == "closed"
+            if closed or time.monotonic() - self._answered > _SILENT_SECONDS:
+                cause = "it is gone" if closed else str(error) or "it does not answer"
+                raise BuildError(f"lost the Dask scheduler at {self._address}: {cause}") from None
+            return None
+        return dict(answer["workers"])
+
+    async def look(self) -> None:
+        workers = await self._poll()
+        if workers is None:
+            return
         for address in self._nodes.keys() - workers.keys():
             self._drop(address)
         self._met &= workers.keys()
@@ -154,6 +182,8 @@ class Cluster:
                 self._met.add(address)
                 facts = workers[address]
                 group.start_soon(self._join, address, str(facts["name"]), facts["nthreads"])
+        # Sending the files can take long, and is no silence.
+        self._answered = time.monotonic()
         if workers and workers.keys() <= self._refusals.keys():
             raise ConfigError("--dask: " + "; ".join(self._refusals[each] for each in workers))
         for refusal in self._refusals.values():
@@ -169,20 +199,28 @@ class Cluster:
         return answers[address]
 
     async def _join(self, address: str, name: str, cores: int) -> None:
-        ours, bundle = self._toolchain.versions()["nvrtc"], self._bundle
+        ours, bundle = self._toolchain.versions()["nvrtc"], self.bundle
         try:
             greeting = await self._call(address, node.greet, ours, list(bundle.contents))
-            if greeting.identity != (KEY_VERSION, self._toolchain.identity):
+            if greeting.identity[0] != node.CODE:
+                raise ConfigError(_OTHER_BATCHJIT)
+            if greeting.identity[1] != self._toolchain.identity:
                 raise ConfigError(
-                    f"it has another build of the compilers or of batchjit (NVRTC {greeting.nvrtc}"
-                    f" there, {ours} here); install the same wheels on both"
+                    f"it has another build of the compilers (NVRTC {greeting.nvrtc} there,"
+                    f" {ours} here); install the same wheels on both"
                 )
             contents = {key: bundle.contents[key] for key in greeting.missing}
             await self._call(address, node.receive, contents, bundle.files, bundle.folders)
         except Exception as error:
             lost = isinstance(error, OSError | KeyError) and not getattr(error, "errno", None)
-            if lost:  # It left in mid-greeting, or will be greeted again.
+            if lost or isinstance(error, ConnectionError) or self._client.status != "running":
+                # It left in mid-greeting, or will be greeted again.
                 self._met.discard(address)
+            # It could not take the call. Dask passes some of these errors on as text.
+            elif re.search("(ModuleNotFound|Import|Attribute|Type)Error", repr(error)):
+                self._refusals[address] = (
+                    f"refusing the Dask worker {name}: {_OTHER_BATCHJIT} ({error})"
+                )
             else:
                 self._refusals[address] = f"refusing the Dask worker {name}: {error}"
             return
@@ -205,27 +243,36 @@ class Cluster:
             )
         message = msgspec.msgpack.encode(request)
         while True:
-            self._submitted += 1
-            future = self._client.submit(
-                node.run,
-                *(self._name, message, source, timeout, spent),
-                key=f"batchjit-{self._name[6:]}{self._submitted:08x}",
-                workers=[host.address]
-                if host.address in self._nodes
-                else list(self._nodes) or None,
-                allow_other_workers=True,
-            )
-            try:
-                outcome, value = await future
-            except Exception as error:
-                raise WorkerDied(f"was lost on the cluster: {error!r}") from None
-            finally:
-                future.release()
+            outcome, value = await self._submit(host, message, source, timeout, spent)
             if outcome == "reply":
                 return msgspec.msgpack.decode(value, type=Reply)
-            if outcome != "unknown":
+            if outcome not in ("unknown", "cut off"):
                 raise TimeoutError if outcome == "timeout" else WorkerDied(value)
             if value in self._nodes:  # Its lease ran out, so it is greeted again.
                 self._drop(value)
                 self._met.discard(value)
             await anyio.sleep(_POLL_SECONDS)
+
+    async def _submit(self, host: Node, *arguments: object) -> tuple[str, Any]:
+        """As `node.run`, or "cut off" from the scheduler. The polls decide if that is for good."""
+        if self._client.status != "running":
+            return "cut off", None
+        self._submitted += 1
+        present = host.address in self._nodes or not self._nodes
+        future = self._client.submit(
+            node.run,
+            *(self._name, *arguments),
+            key=f"batchjit-{self._name[6:]}{self._submitted:08x}",
+            workers=[host.address] if present else list(self._nodes),
+            allow_other_workers=True,
+        )
+        try:
+            outcome, value = await future
+        except Exception as error:
+            broken = isinstance(error, OSError) and future.status != "error"
+            if broken or getattr(error, "reason", None) == "scheduler-connection-lost":
+                return "cut off", None
+            raise WorkerDied(f"was lost on the cluster: {error!r}") from None
+        finally:
+            future.release()
+        return outcome, value
