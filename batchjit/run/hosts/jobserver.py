@@ -19,7 +19,7 @@ def _address() -> str | None:
     for word in reversed(words[: words.index("--")] if "--" in words else words):
         name, _, address = word.partition("=")
         if name in ("--jobserver-auth", "--jobserver-fds"):
-            return re.sub(r"\\(.)", r"\1", address).replace("$$", "$")
+            return re.sub(r"\\(.)", r"\1", address)
     return None
 
 
