@@ -1,10 +1,15 @@
 """The errors that batchjit raises, and help in wording them."""
 
+import os
+import sys
 from collections.abc import Iterable
 
 
 class BatchjitError(Exception):
     """The base of every error that a build raises."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ConfigError(BatchjitError):
@@ -13,6 +18,43 @@ class ConfigError(BatchjitError):
 
 class BuildError(BatchjitError):
     """A compile, a link or a check failed. The output folder is as it was."""
+
+
+def printable(text: str) -> str:
+    """Spell out each byte of a file name that is not UTF-8, so that the text can be written."""
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
+
+
+def explained(error: BaseException) -> BaseException:
+    """Turn a fault of the system around us into an error that gives its cause. Leave any other."""
+    if isinstance(error, BaseExceptionGroup):
+        causes = [explained(each) for each in error.exceptions]
+        return causes[0] if all(isinstance(each, BatchjitError) for each in causes) else error
+    if isinstance(error, UnicodeEncodeError):
+        utf8 = sys.getfilesystemencoding() == "utf-8"
+        fix = "rename it" if utf8 else "rename it, or set PYTHONUTF8=1"
+        return ConfigError(f"the name {error.object} is not valid UTF-8; {fix}")
+    if isinstance(error, FileNotFoundError) and not error.filename and not _in_a_folder():
+        return ConfigError("the current folder has been removed; change to one that exists")
+    if isinstance(error, OSError):
+        return BuildError(f"{error.filename or 'the system'}: {error.strerror or error}")
+    if isinstance(error, MemoryError) or (
+        isinstance(error, ImportError) and "failed to map segment" in str(error)
+    ):
+        return BuildError("out of memory; free some, or raise `ulimit -v`")
+    if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+        return BuildError("cannot start a thread; raise `ulimit -v` or `ulimit -u`")
+    return error
+
+
+def _in_a_folder() -> bool:
+    try:
+        return bool(os.getcwd())
+    except FileNotFoundError:
+        return False
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

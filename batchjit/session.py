@@ -12,7 +12,7 @@ import msgspec
 
 from batchjit import events
 from batchjit.cache.store import Store
-from batchjit.errors import BatchjitError, BuildError, ConfigError
+from batchjit.errors import BatchjitError, BuildError, explained
 from batchjit.manifest import load
 from batchjit.options import Options
 from batchjit.output import index
@@ -81,13 +81,8 @@ class Session:
         failure: BaseException | None = None
         try:
             self._until_steady(store, progress, control)
-        except UnicodeEncodeError as error:
-            name = error.object.encode(errors="backslashreplace").decode()
-            failure = ConfigError(f"the name {name} is not valid UTF-8; rename it")
-        except OSError as error:
-            failure = BuildError(f"{error.filename or 'the system'}: {error.strerror or error}")
         except BaseException as error:
-            failure = error
+            failure = explained(error)
         store.settle()
         self._notices = progress.notices
         if isinstance(failure, BatchjitError) and not progress.failed:

@@ -4,13 +4,14 @@ import argparse
 import contextlib
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
 from typing import NoReturn
 
 from batchjit import events, options
-from batchjit.errors import BatchjitError, ConfigError, suggest
+from batchjit.errors import BatchjitError, ConfigError, explained, suggest
 from batchjit.reports.terminal import Terminal
 from batchjit.run.control import Background
 from batchjit.session import Session
@@ -89,8 +90,8 @@ def _build(arguments: argparse.Namespace) -> int:
     try:
         chosen = options.resolve(vars(arguments))
         session = Session(arguments.manifest, chosen, terminal, lasting=watching)
-    except ConfigError as error:
-        terminal(events.Diagnostic("error", str(error)))
+    except (ConfigError, OSError) as error:
+        terminal(events.Diagnostic("error", str(explained(error))))
         terminal(events.Summary(False, 0, 0, 0, 0, events.PchSummary(), 0.0))
         return 2
     with session:
@@ -114,8 +115,42 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _ready_streams() -> None:
+    """A closed standard stream becomes /dev/null, or the next file opened would take its place."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w")
+    sys.stderr = sys.stderr or os.fdopen(2, "w", errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # It carries JSON and Markdown, which are UTF-8 in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _complain(line: str) -> None:
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
 def main() -> NoReturn:
-    status = _run(_parser().parse_args())
+    _ready_streams()
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, _interrupt)
+    try:
+        status = _run(_parser().parse_args())
+        with contextlib.suppress(BrokenPipeError):
+            sys.stdout.flush()
+    except BrokenPipeError:
+        status = 2
+    except KeyboardInterrupt:
+        _complain("interrupted")
+        status = 130
+    except Exception as error:
+        cause = explained(error)
+        if not isinstance(cause, BatchjitError):
+            raise
+        _complain(f"error: {cause}")
+        status = 2
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()
@@ -124,17 +159,7 @@ def main() -> NoReturn:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, _interrupt)
-    try:
-        if arguments.command in ("build", "watch"):
-            return _build(arguments)
-        status: int = importlib.import_module(f"batchjit.cli.{arguments.command}").run(arguments)
-        return status
-    except (BatchjitError, OSError) as error:
-        if not isinstance(error, BrokenPipeError):
-            print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    if arguments.command in ("build", "watch"):
+        return _build(arguments)
+    status: int = importlib.import_module(f"batchjit.cli.{arguments.command}").run(arguments)
+    return status

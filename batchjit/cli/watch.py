@@ -64,8 +64,8 @@ class _Watcher:
         """Wait a tick, and say whether anything may have happened."""
         try:
             return bool(next(self._events))
-        except (StopIteration, OSError, RuntimeError):
-            # Not armed yet, or a folder went away, or the system is out of watches.
+        except (StopIteration, OSError, RuntimeError, UnicodeError):
+            # Not armed yet, or a folder went away, or has an odd name, or watches ran out.
             pause = bool(self._folders)
             self._folders = set()
             if pause:
@@ -74,7 +74,10 @@ class _Watcher:
 
     def _arm(self, folders: set[str]) -> None:
         # A folder that was deleted and made again is another folder, under the same name.
-        identities = {f"{os.stat(each).st_ino} {each}" for each in folders if os.path.isdir(each)}
+        identities = set()
+        for each in folders:
+            with contextlib.suppress(OSError):
+                identities.add(f"{os.stat(each).st_ino} {each}")
         if identities != self._folders:
             self._folders = identities
             events = watchfiles.watch(

@@ -40,7 +40,12 @@ def link_kind(name: str) -> InputKind | None:
 def relative(path: str, root: str) -> str:
     """A path from the manifest as the compiler should see it: relative wherever it can be."""
     path = str(PurePosixPath(os.path.expanduser(path.replace("\\", "/"))))
-    return "." if path == root else path.removeprefix(root + "/")
+    return "." if path == root else _no_option(path.removeprefix(root + "/"))
+
+
+def _no_option(name: str) -> str:
+    """NVRTC would read a source's name that starts with a dash as an option."""
+    return f"./{name}" if name.startswith("-") else name
 
 
 def inline_name(module: Module) -> str:
@@ -86,7 +91,8 @@ class Sources:
             if self._snapshot.content(name, binary=bool(link_kind(name))) is not None:
                 self._found[written] = [name]
             elif glob.has_magic(node.value):
-                self._found[written] = self._snapshot.glob(pattern) or node.fail(
+                matches = self._snapshot.glob(pattern)
+                self._found[written] = list(map(_no_option, matches)) or node.fail(
                     f"no file matches `{written}`; paths are relative to the manifest"
                 )
             else:

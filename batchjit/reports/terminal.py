@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from batchjit import events
+from batchjit.errors import BuildError
 from batchjit.text import counted
 
 if TYPE_CHECKING:
@@ -24,9 +25,11 @@ _COLOURS = {"error": "1;31", "warning": "1;33", "remark": "1", "hint": "1;36", "
 
 class Terminal:
     def __init__(self, *, text: bool = True, json: bool = False) -> None:
-        self._text, self._json = text, json
-        self._live = text and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        # Python has no sys.stderr if the stream was closed when it started.
+        self._text, self._json = text and sys.stderr is not None, json
+        self._live = self._text and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._bar: rich.progress.Progress | None = None
+        self._unwritten: OSError | None = None
         self._reset()
 
     def _reset(self) -> None:
@@ -38,11 +41,18 @@ class Terminal:
         if self._json:
             try:
                 print(msgspec.json.encode(event).decode(), flush=True)
-            except BrokenPipeError:
-                # The reader has seen enough. The build goes on, and so must the flush at exit.
+            except OSError as error:
+                # The remaining events, and the flush at exit, must not fail again.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                # A reader that has seen enough is no fault.
+                self._unwritten = None if isinstance(error, BrokenPipeError) else error
         if self._text:
             self._show(event)
+        if self._unwritten and isinstance(event, events.Summary):
+            message = f"cannot write to standard output: {self._unwritten.strerror}"
+            if self._text:
+                self.say(f"{self._paint('error')}: {message}")
+            raise BuildError(message)
 
     def _show(self, event: events.Event) -> None:
         match event:
@@ -73,10 +83,10 @@ class Terminal:
                 self._reset()
 
     def say(self, line: str) -> None:
-        if self._bar:
-            self._bar.console.out(line, highlight=False)
-        else:
-            with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
+            if self._bar:
+                self._bar.console.out(line, highlight=False)
+            else:
                 print(line, file=sys.stderr, flush=True)
 
     def _paint(self, word: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from batchjit import events
-from batchjit.errors import BuildError
+from batchjit.errors import BuildError, printable
 from batchjit.plan.jobs.base import Job
 from batchjit.text import counted
 from batchjit_workers.protocol import Reply
@@ -41,6 +41,7 @@ class Progress:
 
     def notice(self, message: str) -> None:
         """Say something once. The cache's threads call this too."""
+        message = printable(message)
         if message in self.notices:
             return
         self.notices.add(message)

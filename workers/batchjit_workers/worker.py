@@ -37,13 +37,15 @@ class Compilers:
                 buffer += chunk
             try:
                 reply = self._answer(decoder.decode(body))
+            except MemoryError:
+                reply = protocol.failure("the worker ran out of memory; raise `ulimit -v`")
             except Exception as error:
                 reply = protocol.failure(f"the worker failed: {error!r}")
             with open("/proc/self/statm", "rb") as pages:
                 resident = int(pages.read().split()[1]) * mmap.PAGESIZE
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
             reply = msgspec.structs.replace(reply, peak_bytes=peak, resident_bytes=resident)
-            connection.sendall(protocol.frame(reply))
+            connection.sendall(_framed(reply))
 
     def _answer(self, request: AnyRequest) -> Reply:
         match request:
@@ -90,6 +92,21 @@ class Compilers:
             traced=any("reached" in each.message for each in reply.diagnostics)
             and reply.reads.get("<probe>/absent.h", "") is None,
         )
+
+
+def _framed(reply: Reply) -> bytes:
+    try:
+        return protocol.frame(reply)
+    except UnicodeEncodeError as error:
+        name = os.fsencode(error.object).decode(errors="backslashreplace")
+        refusal = protocol.failure(f"the name {name} is not valid UTF-8; rename it")
+        # `watch` must still learn of the file that holds the name.
+        reads = {
+            name: state
+            for name, state in reply.reads.items()
+            if name.encode(errors="replace").decode() == name
+        }
+        return protocol.frame(msgspec.structs.replace(refusal, reads=reads))
 
 
 def capture_standard_error() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -158,9 +159,10 @@ class ForkServer:
             except WorkerDied as death:
                 self.discard(self.generation)
                 cause = self.last_words or f"the worker {death}"
-        raise ConfigError(
-            f"the compilers did not start: {cause}; `batchjit doctor` shows which are used"
-        )
+        fix = "`batchjit doctor` shows which are used"
+        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            fix = f"if memory ran out, raise `ulimit -v`; {fix}"
+        raise ConfigError(f"the compilers did not start: {cause}; {fix}")
 
     def _ask(self, request: Request, deadline: float | None, check: Callable[[], None]) -> Reply:
         rest, buffer, reply = memoryview(protocol.frame(request)), bytearray(), None
