@@ -1,8 +1,10 @@
 PYTHON ?= python3
+CONDA ?= $(notdir $(shell command -v micromamba || command -v mamba || echo conda))
+LOWEST := .toolchains/lowest
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test quick lint bench setup
+.PHONY: demo test quick lint lowest bench setup
 
 demo: .venv/installed
 	$(BIN)/batchjit build configs/demo
@@ -19,6 +21,15 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# conda-forge's oldest Python that we support, with the oldest release of each dependency.
+lowest: $(LOWEST)/bin/uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --upgrade \
+		--resolution lowest-direct --reinstall-package batchjit '.[remote]'
+	$(LOWEST)/bin/python -P tests/lowest.py
+
+$(LOWEST)/bin/uv:
+	$(CONDA) create --quiet --yes --prefix '$(abspath $(LOWEST))' --override-channels --channel conda-forge python=3.11 uv
 
 bench: setup
 	$(BIN)/python -m compileall -q batchjit workers
