@@ -13,7 +13,7 @@ class BatchjitError(Exception):
 
 
 class ConfigError(BatchjitError):
-    """A bad manifest, option or toolchain. Nothing was compiled."""
+    """A bad manifest, option or toolchain, or a file of the user's in the way of an output."""
 
 
 class BuildError(BatchjitError):

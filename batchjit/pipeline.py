@@ -6,7 +6,7 @@ import msgspec
 
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
-from batchjit.output import depfile, describe, folder, limits
+from batchjit.output import depfile, describe, folder, index, limits, ownership
 from batchjit.output.index import Index
 from batchjit.output.publish import publish
 from batchjit.plan import planner, supports
@@ -16,6 +16,7 @@ from batchjit.run.batch import Batch
 from batchjit.run.control import Control
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
+from batchjit.text import shown
 from batchjit.toolchain.installation import Toolchain
 
 
@@ -41,15 +42,18 @@ class Pipeline:
         snapshot, progress, results = self._snapshot, self._progress, self.batch.results
 
         plan = planner.make(manifest, options, toolchain, snapshot, progress.notice)
+        ownership.check_named(options, snapshot)
         progress.check(supports.check(plan.fatbins, toolchain))
         if options.shard:
             self.batch.run(self._shard(plan, *options.shard), wanted={})
             return
 
         with self._turn_at_the_folder():
-            out = self._open_the_folder()
+            out = self._open_the_folder(plan)
             present: dict[Job, str | None] = {job: out.digest_of(job.file) for job in plan.fatbins}
             self.batch.run(plan, wanted=present)
+            # Only now are the headers known.
+            ownership.check_named(options, snapshot)
             if options.dry_run:
                 return
 
@@ -75,10 +79,18 @@ class Pipeline:
             return contextlib.nullcontext()
         return folder.locked(self._snapshot.out, self._progress.notice, self._control.check)
 
-    def _open_the_folder(self) -> folder.Folder:
-        out = folder.Folder(self._snapshot.out)
-        if self._manifest.emit:
+    def _open_the_folder(self, plan: Plan) -> folder.Folder:
+        manifest, emitted = self._manifest, []
+        out = folder.Folder(self._snapshot, self.batch.results.store)
+        if manifest.emit:
             from batchjit.output import emit
 
-            emit.check_room(self._manifest.emit, self._manifest.name, out.path)
+            emitted = emit.names(manifest.emit, manifest.name)
+        names = [name for job in plan.fatbins for name in (job.file, job.code_file) if name]
+        out.ownership.check_room([index.FILE, *names], emitted)
+        if out.earlier and out.earlier.name != manifest.name:
+            self._progress.notice(
+                f"{shown(out.path)} holds the library `{out.earlier.name}`, which building"
+                f" `{manifest.name}` replaces; to keep both, give each an `out` of its own"
+            )
         return out

@@ -15,7 +15,7 @@ from batchjit.cache.store import Store
 from batchjit.errors import BatchjitError, BuildError, explained
 from batchjit.manifest import load
 from batchjit.options import Options
-from batchjit.output import index
+from batchjit.output import index, ownership
 from batchjit.pipeline import Pipeline
 from batchjit.plan import aliases
 from batchjit.run.batch import Batch
@@ -94,9 +94,11 @@ class Session:
 
             built = self.pipeline.index if self.pipeline else None
             try:
+                ownership.check_named(options, self.snapshot)
                 reports.write(options, [*progress.log, summary], built)
             except BatchjitError as error:
-                progress.report([events.Diagnostic("error", str(error))])
+                if str(error) != str(failure):
+                    progress.report([events.Diagnostic("error", str(error))])
                 failure, summary = failure or error, progress.summary(ok=False)
         self._listener(summary)
         if failure:

@@ -6,23 +6,25 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from batchjit.cache.store import Store
 from batchjit.errors import BuildError, ConfigError
 from batchjit.output import index
 from batchjit.output.index import Index
+from batchjit.output.ownership import Ownership
+from batchjit.snapshot import Snapshot
 from batchjit.text import shown
 from batchjit_workers.files import digest, read_file
 
-# The first line of each emitted file holds this. Later releases must keep recognising it.
-MARKER = b" From batchjit. "
 _STAGED = ".batchjit-staged-"
 
 
 class Folder:
     """An output folder as a build found it."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.earlier = earlier_index(path)
+    def __init__(self, snapshot: Snapshot, store: Store) -> None:
+        self.path = snapshot.out
+        self.earlier = earlier_index(self.path)
+        self.ownership = Ownership(snapshot, self.earlier, store)
 
     def read(self, name: str) -> bytes | None:
         return read_file(f"{self.path}/{name}")
@@ -31,12 +33,12 @@ class Folder:
         data = self.read(name)
         return None if data is None else digest(data)
 
-    def replace(self, files: Mapping[str, Callable[[], bytes]], built: Index) -> None:
+    def replace(
+        self, files: Mapping[str, Callable[[], bytes]], digests: dict[str, str], built: Index
+    ) -> None:
         """Write these files, and remove those that only the earlier index lists."""
-        earlier = self.earlier or built
-        stale = earlier.listed() - built.listed()
-        stale -= {name for name in earlier.files if is_users(self.path, name)}
-        replace_files(self.path, files, stale - {index.FILE})
+        self.ownership.claim(list(files), digests)
+        replace_files(self.path, files, self.ownership.stale(built))
 
 
 @contextlib.contextmanager
@@ -87,29 +89,22 @@ def locked(folder: str, notice: Callable[[str], None], check: Callable[[], None]
 def earlier_index(folder: str) -> Index | None:
     """The folder's index. A damaged one counts as none, but another program's is not replaced."""
     path = f"{folder}/{index.FILE}"
+    if not os.path.lexists(path) or os.path.isdir(path):
+        return None
     data = read_file(path)
     if data is None:
-        return None
+        raise ConfigError(f"{shown(path)} cannot be read; make it readable, or change `out`")
     try:
         return index.decode(shown(path), data)
     except ConfigError:
         if index.newer_format(data):
             raise
-        if index.is_foreign(data):
+        if not index.is_damaged(data):
             raise ConfigError(
-                f"{shown(path)} is not batchjit's, and would be replaced; choose another `out`"
+                f"{shown(path)} is not batchjit's, and would be replaced; choose another `out`,"
+                " or move that file"
             ) from None
         return None
-
-
-def is_users(folder: str, name: str) -> bool:
-    """Whether a file named like an emitted one lacks the marker, and so must be left alone."""
-    try:
-        with open(f"{folder}/{name}", "rb") as file:
-            return MARKER not in file.readline(200)
-    except OSError as error:
-        # Publishing has its own message for a folder in the way.
-        return isinstance(error, PermissionError)
 
 
 def replace_files(folder: str, files: Mapping[str, Callable[[], bytes]], stale: set[str]) -> None:
@@ -120,7 +115,10 @@ def replace_files(folder: str, files: Mapping[str, Callable[[], bytes]], stale: 
             if os.path.isdir(f"{folder}/{name}"):
                 raise BuildError(f"{shown(folder)}/{name} is a folder; move it out of the way")
             staged[name] = f"{folder}/{_STAGED}{len(staged)}"
-            with open(staged[name], "wb") as file:
+            # A killed build may have left one, and writing into that could follow a link.
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(staged[name])
+            with open(staged[name], "xb") as file:
                 file.write(content())
         for name, path in staged.items():
             os.replace(path, f"{folder}/{name}")

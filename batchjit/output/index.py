@@ -1,6 +1,7 @@
 """`index.json`: what an output folder holds. Later releases must keep reading format 1."""
 
 import os
+import re
 
 import msgspec
 
@@ -10,6 +11,8 @@ from batchjit_workers.protocol import Resources
 
 FILE = "index.json"
 FORMAT = 1
+# How every index starts, less its white space and the library's name.
+_START = b'{"format":1,"name":"","toolchain":{'
 
 
 class Image(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -67,13 +70,13 @@ def newer_format(data: bytes) -> int | None:
     return found if found > FORMAT else None
 
 
-def is_foreign(data: bytes) -> bool:
-    """Whether this is whole JSON that never was an index, as against a damaged one."""
-    try:
-        value = msgspec.json.decode(data)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        return False
-    return bool(value) and not (isinstance(value, dict) and {"format", "toolchain"} & value.keys())
+def is_damaged(data: bytes) -> bool:
+    """Whether what does not decode once was an index: it starts as one, as far as it goes."""
+    # A crash can leave zeros in place of the end.
+    start = b"".join(data.removeprefix(b"\xef\xbb\xbf")[:1000].rstrip(b"\0").split())
+    start = re.sub(rb'^{"format":\d+', b'{"format":1', start)
+    start = re.sub(rb'(?<=^{"format":1,"name":")[\w.-]+', b"", start)
+    return _START.startswith(start) or start.startswith(_START)
 
 
 def decode(path: str, data: bytes) -> Index:

@@ -11,7 +11,7 @@ from batchjit.output.folder import Folder
 from batchjit.output.index import Entry, Index
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
-from batchjit_workers.files import clean_text
+from batchjit_workers.files import clean_text, digest
 
 
 def publish(
@@ -33,6 +33,8 @@ def publish(
         for job in fatbins
         if job.code_file and job.module.code
     }
+    digests = {job.file: results.known[job].digest for job in fatbins}
+    digests |= {name: digest(text) for name, text in texts.items()}
     if emit:
         from batchjit.output.emit import files as emitted
 
@@ -49,5 +51,5 @@ def publish(
         if folder.read(name) != text:
             files[name] = functools.partial(bytes, text)
     if files:
-        folder.replace(files, built)
+        folder.replace(files, digests, built)
     return built

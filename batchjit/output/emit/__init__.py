@@ -2,21 +2,13 @@
 
 from collections.abc import Callable
 
-from batchjit.errors import ConfigError
-from batchjit.output import folder as outputs
 from batchjit.output.emit import c, python
 from batchjit.output.index import Entry, Index
-from batchjit.text import shown
 
 
-def check_room(kinds: tuple[str, ...], library: str, out: str) -> None:
-    names = {"python": ["__init__.py", "_loader.py"], "c": [f"{library}.h", f"{library}.c"]}
-    for name in (name for kind in kinds for name in names[kind]):
-        if outputs.is_users(out, name):
-            raise ConfigError(
-                f"{shown(out)}/{name} was not written by batchjit, and `emit` would replace it;"
-                " set `out` to a folder of its own, or move that file"
-            )
+def names(kinds: tuple[str, ...], library: str) -> list[str]:
+    by_kind = {"python": ["__init__.py", "_loader.py"], "c": [f"{library}.h", f"{library}.c"]}
+    return [name for kind in kinds for name in by_kind[kind]]
 
 
 def files(
