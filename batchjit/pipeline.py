@@ -42,6 +42,8 @@ class Pipeline:
         snapshot, progress, results = self._snapshot, self._progress, self.batch.results
 
         plan = planner.make(manifest, options, toolchain, snapshot, progress.notice)
+        for closed in snapshot.unlisted_folders():
+            progress.notice(f"{shown(closed)} cannot be read, so no source in it is built")
         ownership.check_named(options, snapshot)
         progress.check(supports.check(plan.fatbins, toolchain))
         if options.shard:

@@ -141,6 +141,13 @@ class Snapshot:
         holders = {os.path.dirname(each) for each in Routes().of_all(paths)}
         return {_nearest_folder(folder) for folder in holders}
 
+    def unlisted_folders(self) -> list[str]:
+        """The folders that a glob passed over in silence, because they cannot be read."""
+        # A pattern within one folder fails by itself, as it matches nothing.
+        if not any("**" in each or glob.has_magic(os.path.dirname(each)) for each in self.globs):
+            return []
+        return sorted(each for each in self.folders(()) if not os.access(each, os.R_OK | os.X_OK))
+
     def _located(self, pattern: str) -> list[str]:
         matches = glob.glob(pattern, root_dir=self.view.root, recursive=True)
         return list(map(self.view.locate, matches))

@@ -57,3 +57,14 @@ def test_a_link_that_leads_in_a_circle_fails_has_include_and_a_pch_too(built):
     run = built.build("--keep-going", status=1)
     assert run.summary["failed"] == 4
     assert "early/loop.h cannot be read" in run.stderr
+
+
+def test_an_unreadable_folder_that_a_glob_passes_over_gives_a_notice(project):
+    project.write("src/k.cu", storing(1))
+    project.write("src/closed/j.cu", storing(2)).parent.chmod(0)
+    project.manifest("[modules.k]\nsources = 'src/**/*.cu'\neach_source = true")
+    run = project.build(preexec_fn=bound_by_permissions)
+    (project.root / "src/closed").chmod(0o700)
+    (notice,) = run.events("notice")
+    assert "src/closed cannot be read" in notice["message"]
+    assert project.build().events("notice") == []
