@@ -58,7 +58,9 @@ class Ownership:
 
     def check_room(self, names: list[str], emitted: list[str]) -> None:
         """Refuse what is known to be in the way before anything is compiled."""
-        self._check_inputs([*names, *emitted])
+        # Sources and headers wait for `claim`, which a build with nothing to do never reaches.
+        others = [path for path in _inputs(self._snapshot) if not is_source(path)]
+        self._refuse_inputs(self._among(others, [*names, *emitted]))
         for name in emitted:
             if self._is_there(name) and not self._has_marker(name):
                 raise self._foreign(name)
@@ -69,7 +71,7 @@ class Ownership:
         Those are of the files that cannot show whose they are. The note does that once the index
         is gone, as after `make clean`, or if the build is killed before it has written the index.
         """
-        self._check_inputs(names)
+        self._refuse_inputs(self._among(_inputs(self._snapshot), names))
         noted = self._store.load("history", self._key, _DIGESTS) or {}
         for name in names:
             if name in digests and name not in self._listed and self._is_there(name):
@@ -84,15 +86,16 @@ class Ownership:
         """The files of the earlier build that this one may delete."""
         names = self._listed - built.listed() - {index.FILE}
         names -= {name for name in names & self._emitted if not self._has_marker(name)}
-        return names - self._inputs_among(names)
+        return names - self._among(_inputs(self._snapshot), names)
 
-    def _inputs_among(self, names: Iterable[str]) -> set[str]:
+    def _among(self, paths: list[str], names: Iterable[str]) -> set[str]:
+        """The names in the folder that one of the paths leads to, or through."""
         # Files are replaced by rename, which leaves a hard link's other names as they are.
-        inputs = Routes().of_all(_inputs(self._snapshot))
-        return {name for name in names if os.path.join(self._folder, name) in inputs}
+        places = map(os.path.split, Routes().of_all(paths))
+        return {name for folder, name in places if folder == self._folder}.intersection(names)
 
-    def _check_inputs(self, names: Iterable[str]) -> None:
-        if clashes := self._inputs_among(names):
+    def _refuse_inputs(self, clashes: set[str]) -> None:
+        if clashes:
             raise ConfigError(
                 f"{shown(self._snapshot.out)}/{min(clashes)} is an input of this build, and an"
                 " output would replace it; set `out` to a folder of its own, or move that file"
