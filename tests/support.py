@@ -15,6 +15,16 @@ from pathlib import Path
 
 import pytest
 
+from batchjit import events, options
+from batchjit.cache.store import Store
+from batchjit.errors import BuildError
+from batchjit.manifest import load
+from batchjit.plan import aliases, planner
+from batchjit.run.batch import Batch
+from batchjit.run.compilers import Compilers
+from batchjit.run.control import Control
+from batchjit.run.progress import Progress
+from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation as toolchain
 
 ROOT = Path(__file__).parent.parent
@@ -196,6 +206,28 @@ class Project:
                 ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11]
                 found += [pid] * (int(ticks) > 25)
         return found
+
+
+def run_jobs(project, *, lasting=False, **given):
+    """Each compile's image, or None if it failed, with what it said; and the uses of a PCH."""
+    manifest, found = load.load(str(project.root / "batchjit.toml")), toolchain.find(None)
+    chosen = options.resolve({"keep_going": True, "jobs": 1, **given})
+    heard, snapshot = [], Snapshot(aliases.view_of(manifest, found))
+    progress, identified = Progress(heard.append), Store(str(project.cache), 1 << 30, pytest.fail)
+    with contextlib.closing(Compilers(found, identified, chosen, lasting=lasting)) as compilers:
+        plan = planner.make(manifest, chosen, compilers.toolchain, snapshot, progress.notice)
+        nowhere = Store(None, 0, pytest.fail)
+        batch = Batch("test", snapshot, compilers, nowhere, None, chosen, progress, Control())
+        with contextlib.suppress(BuildError):
+            batch.run(plan, {})
+    said = [each for each in heard if isinstance(each, events.Diagnostic)]
+    return {
+        events.label(job.module.name, job.variant): (
+            batch.results.data(job) if job in batch.results.known else None,
+            [each for each in said if each.job == job.id],
+        )
+        for job in plan.compiles
+    }, progress.pch.used
 
 
 # Keeps the compiler busy for minutes, so that a test can catch a worker at work.

@@ -207,8 +207,10 @@ class _Tier:
         try:
             key = job.key(self._results.known)
             for result in store.decode(await self._look_up("result", key), RESULTS) or ():
-                if await self._is_current(result) and (
-                    data := await self._look_up("blob", result.digest)
+                if (
+                    job.trusts(result)
+                    and await self._is_current(result)
+                    and (data := await self._look_up("blob", result.digest))
                 ):
                     adopt = functools.partial(self._results.adopt, job, result, data, keep=True)
                     await anyio.to_thread.run_sync(adopt)

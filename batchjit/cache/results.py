@@ -13,7 +13,7 @@ from typing import IO, Protocol
 import msgspec
 
 from batchjit.cache.store import Store
-from batchjit.plan.jobs.base import Job, Result
+from batchjit.plan.jobs.base import RULES, Job, Result
 from batchjit.snapshot import Snapshot
 from batchjit.text import MIB
 from batchjit_workers.files import digest
@@ -105,7 +105,7 @@ class Results:
     def find(self, job: Job) -> Result | None:
         """Look a job up, once all that it needs is known."""
         for result in self.store.load("result", job.key(self.known), RESULTS) or ():
-            if all(map(self.is_current, result.reads)):
+            if job.trusts(result) and all(map(self.is_current, result.reads)):
                 self.store.touch("blob", result.digest)
                 self.known[job] = result
                 return result
@@ -129,7 +129,7 @@ class Results:
         """Take a worker's reply, with the lists of what was read to make it."""
         reads = tuple(map(self.add_reads, lists))
         result = Result(
-            digest(reply.data), len(reply.data), reply.contents, reply.diagnostics, reads
+            digest(reply.data), len(reply.data), reply.contents, reply.diagnostics, reads, RULES
         )
         self.adopt(job, result, reply.data, keep=keep)
         return result

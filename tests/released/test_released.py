@@ -86,7 +86,8 @@ def test_a_c_program_written_for_it_builds_with_its_files_and_with_todays(upgrad
 def test_its_cache_hits_and_its_folder_is_built_into(release, upgraded):
     shutil.rmtree(upgraded.out)
     run = upgraded.build()
-    assert (run.compiled, run.summary["linked"], run.summary["cached"]) == (0, 0, 8)
+    # Two of the compiles went through a PCH, under rules that could change the code.
+    assert (run.compiled, run.summary["linked"], run.summary["cached"]) == (2, 0, 6)
     for entry in json.loads((release / "out/index.json").read_text())["modules"]:
         data = (upgraded.out / entry["file"]).read_bytes()
         assert hashlib.sha256(data).hexdigest() == entry["sha256"]

@@ -63,7 +63,7 @@ DEPENDENT = {
     "code": "constexpr int ANSWER = 1 + (NT > 64);\n",
     "pasting": "#define CAT(a, b) a##b\n#if CAT(N, T) > 64\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif\n",
     "stringizing": "#define S(x) #x\n#define TEXT(x) S(x)\nconstexpr char first = TEXT(NT)[0];\nconstexpr int ANSWER = first == '9' || first == '1' ? 2 : 1;\n",
-    "silenced": "#pragma nv_diag_suppress 55\nconstexpr int ANSWER = 1 + (NT + 1 > 65);\n",
+    "silenced": "#pragma nv_diag_suppress 55\n#define S(x) #x\n#define TEXT(x) S(x)\nconstexpr int ANSWER = 1 + (TEXT(NT)[0] == '9' || TEXT(NT)[0] == '1');\n",
 }
 
 
@@ -125,10 +125,18 @@ def test_sources_share_a_pch_only_if_their_includes_are_the_same_files(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("packing", "size"), [(1, 17), (8, 24)])
-def test_an_open_pragma_pack_is_kept(project, packing, size):
-    project.write("pack.h", f"#pragma pack(push, {packing})\n")
-    body = "struct S { char a; int4 b; };\n" + storing("sizeof(S)")
+@pytest.mark.parametrize(
+    ("header", "size"),
+    [
+        ("#pragma pack(push, 1)\n", 65),
+        ("#pragma pack(16)\n", 80),
+        ("#define DO(x) _Pragma(#x)\nDO(pack(8))\n", 72),
+        ("# /* a\n b */ pra\\\ngma pack(2)\n", 66),
+    ],
+)
+def test_an_open_pragma_pack_is_kept(project, header, size):
+    project.write("pack.h", header)
+    body = "struct alignas(64) A {}; struct S { char a; A b; };\n" + storing("sizeof(S)")
     project.write("k.cu", HALF + '#include "pack.h"\n' + body)
     project.manifest(MATRIX)
     build_both_ways(project)

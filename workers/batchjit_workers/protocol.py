@@ -90,12 +90,10 @@ class Prefix(Message, frozen=True):
     file: str
     heap_bytes: int
     create: bool
-    # The leading directives that the PCH holds, and where the source goes on after them.
-    steps: tuple[bytes, ...]
-    body_offset: int
-    # Macros whose values differ in the group, and those of them that some members lack.
+    # Where in the source each of the leading directives ends that the PCH holds.
+    ends: tuple[int, ...]
+    # The macros whose values differ in the group.
     trapped: tuple[str, ...]
-    optional: tuple[str, ...]
 
 
 class Request(Message, frozen=True, tag=True):
@@ -174,8 +172,8 @@ class CheckLink(Request, frozen=True):
 
 
 class PchReport(Message, frozen=True):
-    # dependent: a step cannot be shared. tested: a header asks whether an optional macro exists.
-    status: Literal["created", "used", "exhausted", "dependent", "tested", "refused"]
+    # dependent: `step` cannot be shared.
+    status: Literal["created", "used", "exhausted", "dependent", "refused"]
     step: int = 0
     heap_needed: int = 0
     file_bytes: int = 0

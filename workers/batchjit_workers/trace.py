@@ -18,9 +18,6 @@ from batchjit_workers.protocol import Compile, Reads
 
 libc.fdopen.restype = c_void_p
 
-# Names under this alias are never found. Asking for one marks a point in the order of reads.
-MARK = "<mark>"
-
 
 class Trace:
     def __init__(self, request: Compile, scratch: str) -> None:

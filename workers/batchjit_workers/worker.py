@@ -18,7 +18,6 @@ from batchjit_workers.protocol import AnyRequest, Compile, Diagnostic, Libraries
 
 class Compilers:
     def __init__(self, paths: Libraries) -> None:
-        self._builtins = paths.builtins
         self._fatbin = ctypes.CDLL(paths.nvfatbin)
         # ctypes binds every import at once, so the table holds the real functions.
         self._imports = Imports(paths.nvrtc, nvidia.load(paths))
@@ -52,7 +51,7 @@ class Compilers:
             case Compile(prefix=protocol.Prefix() as prefix):
                 try:
                     if prefix.create:
-                        return precompiled.create(request, prefix, self._builtins)
+                        return precompiled.create(request, prefix)
                     return precompiled.use(request, prefix)
                 finally:
                     self.heap.wipe()

@@ -16,6 +16,8 @@ from batchjit_workers.protocol import Contents, Diagnostic, ImageKind, InputKind
 
 # Raise this whenever the same recipe would give another result, or one read differently.
 KEY_VERSION = 1
+# Raise this when only some results were wrong, and let `Job.trusts` say which.
+RULES = 1
 
 
 def key_of(*fields: object) -> str:
@@ -46,6 +48,8 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     diagnostics: tuple[Diagnostic, ...] = ()
     # For a compile: the digests of its stored lists of reads, its PCH's and its own.
     reads: tuple[str, ...] = ()
+    # The `RULES` that it was made under.
+    rules: int = 0
 
 
 class Prebuilt(msgspec.Struct, frozen=True, eq=False):
@@ -109,6 +113,10 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     def estimate(self) -> Estimate:
         """A guess from the plan alone, for use until the job has been measured."""
         raise NotImplementedError
+
+    def trusts(self, result: Result) -> bool:
+        """Whether a stored result is right, even if an earlier release made it."""
+        return True
 
     def travels(self) -> bool:
         """Whether it should run on a cluster, if there is one."""

@@ -1,7 +1,7 @@
 """One source, variant and arch, compiled by NVRTC."""
 
 from batchjit.plan.jobs import hints
-from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, Result
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by
 from batchjit.toolchain.installation import Toolchain
@@ -44,6 +44,10 @@ class CompileJob(Job, eq=False, kw_only=True):
 
     def estimate(self) -> Estimate:
         return _WITH_HEADERS if b"include" in self.text else _WITHOUT_HEADERS
+
+    def trusts(self, result: Result) -> bool:
+        # Before rules 1, a PCH could change the code. Its list of reads gives it away.
+        return result.rules >= 1 or len(result.reads) == 1
 
     def travels(self) -> bool:
         # Debug info records this machine's paths.

@@ -17,8 +17,10 @@ from batchjit_workers.protocol import PchReport, Reads
 _SHARES = (4, 2)
 # Less header text than this parses faster than a PCH loads.
 _LIGHT_BYTES = 32 * KIB
-# A value that might read differently in a #define than in a -D stays in the options.
-_UNTRAPPABLE = re.compile(r"/[/*]|[\\#]|\?\?|^$")
+# Values that read the same in a #define as in a -D. Any other stays in the options.
+_TRAPPABLE = re.compile(r'(?:[-\w .,:<>()\[\]+*&|^~%!=]|/(?![/*])|(?<!\w)"[-\w .,:]*")+', re.ASCII)
+# Names that a macro would spell in just this way, so that a header's use of one can be seen.
+_PLAIN_NAME = re.compile(r"[-\w./+ ]+", re.ASCII)
 
 
 class Family:
@@ -38,12 +40,17 @@ class Family:
 
     def prefix(self, depth: int) -> Hashable:
         """Equal for two families if their first steps read the same files in the same way."""
-        recipe = self.recipe
+        recipe, steps = self.recipe, self.steps[:depth]
+        # Debug info records the source's name and lines.
+        private = recipe.folder or any(step.private for step in steps)
+        private = private or not _PLAIN_NAME.fullmatch(recipe.source)
         return (
-            (recipe.options, recipe.stand_ins, recipe.folder, _fixed_macros(self.jobs[0])),
-            tuple(step.text for step in self.steps[:depth]),
+            (recipe.options, recipe.stand_ins, recipe.folder),
+            # A trap cannot stand for a macro that is not defined: `#ifdef` would see it.
+            (tuple(name for name, _ in recipe.macros), _fixed_macros(self.jobs[0])),
+            tuple(step.text for step in steps),
             tuple(name for name, state in self.siblings(depth).items() if state),
-            any(step.may_probe for step in self.steps[:depth]) and os.path.dirname(recipe.source),
+            (recipe.source, self.jobs[0].text[: steps[-1].end if steps else 0]) if private else (),
         )
 
     def is_light(self, depth: int) -> bool:
@@ -79,15 +86,13 @@ class Group:
             for job in family.jobs:
                 for name, value in job.recipe.macros:
                     values.setdefault(name, set()).add(value)
-        everywhere = set.intersection(*({name for name, _ in f.recipe.macros} for f in families))
-        self.optional = tuple(sorted(values.keys() - everywhere))
-        self.trapped = tuple(n for n in sorted(values) if len(values[n]) > 1 or n in self.optional)
+        self.trapped = tuple(name for name in sorted(values) if len(values[name]) > 1)
         constant = [(name, *values[name]) for name in sorted(values) if name not in self.trapped]
-        self.key = key_of(families[0].prefix(depth), self.trapped, self.optional, constant)
+        self.key = key_of(families[0].prefix(depth), self.trapped, constant)
 
 
 def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
-    return tuple(macro for macro in job.recipe.macros if _UNTRAPPABLE.search(macro[1]))
+    return tuple(macro for macro in job.recipe.macros if not _TRAPPABLE.fullmatch(macro[1]))
 
 
 def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:
@@ -113,7 +118,7 @@ def form(
 ) -> list[Group]:
     """Give each family the longest prefix that enough jobs share. Some may get no group.
 
-    `verdict` says what went wrong when a group's PCH was tried, which shortens or splits it.
+    `verdict` says what went wrong when a group's PCH was tried, which shortens it.
     """
     candidates: dict[tuple[int, Hashable], list[Family]] = {}
     for family in members:
@@ -132,22 +137,9 @@ def form(
             free = [family for family in sharing if family not in placed]
             if sum(len(family.jobs) for family in free) >= share and not free[0].is_light(depth):
                 placed.update(free)
-                groups += _settle(Group(free, depth), verdict, singles)
+                group = Group(free, depth)
+                if (report := verdict(group)) is None:
+                    groups.append(group)
+                elif report.step >= 0:
+                    groups += form(free, verdict, singles=singles, limit=report.step)
     return groups
-
-
-def _settle(
-    group: Group, verdict: Callable[[Group], PchReport | None], singles: bool
-) -> list[Group]:
-    report = verdict(group)
-    if report is None:
-        return [group]
-    if report.status == "dependent":
-        if report.step < 0:
-            return []
-        return form(group.families, verdict, singles=singles, limit=report.step)
-    alike: dict[Hashable, list[Family]] = {}
-    for family in group.families:
-        alike.setdefault(tuple(name for name, _ in family.recipe.macros), []).append(family)
-    parts = (form(each, verdict, singles=singles, limit=group.depth) for each in alike.values())
-    return [each for part in parts for each in part]

@@ -1,66 +1,80 @@
-"""Find the directives at the top of a source, which a PCH could hold."""
+"""Find the directives at the top of a source, which a PCH could hold.
+
+Only the plainest spelling of each is understood. The scan ends at anything else, which then stays
+below the stop point, where the compiler reads it as in a plain compile.
+"""
 
 import functools
+import os
 import re
 from typing import NamedTuple
 
-from batchjit import headers
+from batchjit.text import KIB
 
-_TOKEN = re.compile(
-    rb"""\s+ | //(?:[^\n\\]|\\.)* | /\*.*?\*/
-    | (?P<directive>\#(?:"[^"\n]*" | /\*.*?\*/ | //(?:[^\n\\]|\\.)* | \\. | [^\n])*(?:\n|\Z))""",
-    re.VERBOSE | re.DOTALL,
+_MAX_BYTES = 256 * KIB
+# Line ends, trigraphs and splices that could move where a line or a comment ends.
+_ODD = re.compile(rb"[\r\f\v\x1a]|\?\?[=/'()!<>-]|\\[ \t]+\n|[*/]\\\n")
+_LINE_COMMENT = rb"//[^\n]*+(?<!\\)"
+_BLOCK_COMMENT = rb"/\*(?:[^*]++|\*(?!/))*+\*/"
+_BLANK = re.compile(rb"(?:[ \t\n]++|%b|%b)*+" % (_LINE_COMMENT, _BLOCK_COMMENT))
+_INCLUDE = re.compile(
+    rb"""\#[ \t]*include[ \t]*(?P<name> <%b> | "%b" ) (?:[ \t]++|%b)*+ (?:%b)? \n"""
+    % (*[rb"(?:[-\w.+ \x80-\xff]|/(?!/))++"] * 2, _BLOCK_COMMENT, _LINE_COMMENT),
+    re.VERBOSE,
 )
-_WORD = re.compile(rb"#[ \t]*(\w*)")
-_PLAIN_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:<[^>\n]+>|"[^"\n]+")')
-_HARMLESS_PRAGMA = re.compile(rb"#[ \t]*pragma[ \t]+(?:once|nv_diag_suppress)\b")
-_MACRO_TEST = re.compile(rb"#[ \t]*(?:el)?if\b")
-_COMMENT_AT_END = re.compile(rb"\s*(?://[^\n]*)?\s*\Z")
-# Text whose meaning depends on the file that it stands in, or that is not worth understanding.
-_LOCAL = re.compile(rb'__(?:LINE|FILE|BASE_FILE|DATE|TIME)|__has_include\s*\(\s*[^<\s]|R"|\?\?')
+_OTHER = re.compile(
+    rb"""\#[ \t]*(?P<word> define | undef | if | ifdef | ifndef | elif | else | endif | error
+                         | pragma[ \t]+(?:once|nv_diag_suppress) ) (?=[ \t\n(!])
+    (?P<rest> (?: [^"'\\/\n]++ | /(?![/*]) | \\\n | %b | %b
+                | (?<![\w\n])"(?:[^"\\\n]++|\\[^\n])*+" )*+ ) \n"""
+    % (_BLOCK_COMMENT, _LINE_COMMENT),
+    re.VERBOSE,
+)
+_NO_MACRO = re.compile(rb"(?:defined[ \t]*\(\w+\)|defined[ \t]+\w+|[ \t!&|()01])*+")
 
 
 class Step(NamedTuple):
     """One directive, or one whole conditional block of them."""
 
+    # Without the comments and blank lines around its directives.
     text: bytes
     end: int
     includes: bool
     # What it includes in quotes, which is looked for beside the source first.
     quoted: tuple[str, ...]
-    # Whether it has a condition, in which a macro could ask for a file beside the source.
-    may_probe: bool
+    # Whether it could mean something else in another source. A macro in a condition could lead
+    # to `__LINE__`, or ask for a file beside the source.
+    private: bool
 
 
 @functools.lru_cache(maxsize=256)
 def steps(source: bytes) -> tuple[Step, ...]:
     if b"nv_hdrstop" in source or b"nv_no_pch" in source:
         return ()
+    odd = _ODD.search(source, 0, _MAX_BYTES)
+    source = source[: odd.start() if odd else _MAX_BYTES]
     found: list[Step] = []
     lines: list[bytes] = []
+    names: list[bytes] = []
     depth = position = 0
-    while token := _TOKEN.match(source, position):
-        position = token.end()
-        line = token["directive"]
-        if not line:
-            continue
-        word = _WORD.findall(line)[0]
-        include = _PLAIN_INCLUDE.match(line)
-        depth += word.startswith(b"if") - (word == b"endif")
-        known = word.startswith((b"if", b"el")) or word in (b"endif", b"define", b"undef")
-        known = (
-            known
-            or bool(include or _HARMLESS_PRAGMA.match(line))
-            or (word == b"error" and depth > 0)
-        )
-        if not known or depth < 0 or _LOCAL.search(line):
+    private = False
+    while blank := _BLANK.match(source, position):
+        if line := _INCLUDE.match(source, blank.end()):
+            names.append(line["name"])
+            lines.append(b"#include " + line["name"])
+        elif line := _OTHER.match(source, blank.end()):
+            word = line["word"]
+            if not depth and word in (b"elif", b"else", b"endif", b"error"):
+                break
+            depth += word.startswith(b"if") - (word == b"endif")
+            private |= word in (b"if", b"elif") and not _NO_MACRO.fullmatch(line["rest"])
+            private |= word.endswith(b"once")
+            lines.append(line[0])
+        else:
             break
-        bare = include and _COMMENT_AT_END.match(line, include.end())
-        lines.append(include[0] if include and bare else line.removesuffix(b"\n"))
+        position = line.end()
         if not depth:
-            text = b"\n".join(lines)
-            names = headers.includes(text)
-            quoted = tuple(each.name for each in names if each.quoted)
-            found.append(Step(text, position, bool(names), quoted, bool(_MACRO_TEST.search(text))))
-            lines = []
+            quoted = tuple(os.fsdecode(name[1:-1]) for name in names if name.startswith(b'"'))
+            found.append(Step(b"\n".join(lines), position, bool(names), quoted, private))
+            lines, names, private = [], [], False
     return tuple(found)

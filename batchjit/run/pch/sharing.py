@@ -181,15 +181,12 @@ class Sharing:
         reconsider: Callable[[], None],
     ) -> Attempt:
         assert isinstance(request, Compile)
-        steps = family.steps[: group.depth]
         prefix = Prefix(
             file=pch.file,
             heap_bytes=pch.heap_bytes,
             create=False,
-            steps=tuple(step.text for step in steps),
-            body_offset=steps[-1].end if steps else 0,
+            ends=tuple(step.end for step in family.steps[: group.depth]),
             trapped=group.trapped,
-            optional=group.optional,
         )
         spent, sound = Attempt(), False
         try:
@@ -238,7 +235,7 @@ class Sharing:
             return replace(reply, ok=False)
         if report.status == "created":
             self._counts.created += 1
-        elif report.status in ("dependent", "tested"):
+        elif report.status == "dependent":
             self._pool.verdicts[group.key] = report
             self._pool.delete(lambda each: each.key == group.key)
             self._form(group.families)
