@@ -10,7 +10,7 @@ import re
 # These last no longer than a statement, or steer only diagnostics, which a PCH does keep.
 _HARMLESS = (
     rb"(?:once|unroll|(?:nv_)?diag_[a-z]+|nv_diagnostic|nv_exec_check_disable|hd_warning_disable"
-    rb"|warning|(?:GCC|clang)[ \t]+(?:diagnostic|system_header))\b"
+    rb"|warning|message|(?:GCC|clang)[ \t]+(?:diagnostic|system_header))\b"
 )
 _WORD = re.compile(rb"ragma\b")
 # Only blanks and comments can stand before a directive's `#`, or between it and `pragma`.
