@@ -18,6 +18,9 @@ from batchjit_workers.protocol import Compile, Reads
 
 libc.fdopen.restype = c_void_p
 
+# LTO-IR records the working folder, so NVRTC is told of one that is the same everywhere.
+_WORKING_FOLDER = "/proc/self/cwd"
+
 
 class Trace:
     def __init__(self, request: Compile, scratch: str) -> None:
@@ -27,7 +30,7 @@ class Trace:
         self.unreadable: dict[str, str | None] = {}
         self._request = request
         self._scratch = scratch + "/"
-        self._folder = os.getcwd().rstrip("/") + "/"
+        self._folder = os.environ["PWD"].rstrip("/") + "/"
         self._first_stand_in: int | None = None
 
     def reads(self) -> Reads:
@@ -119,7 +122,16 @@ def _stat(real: Callable[[bytes], int], path: bytes) -> int:
         return -1
 
 
+def _getcwd(real: Callable[..., int | None], buffer: int | None, size: int) -> int | None:
+    name = os.environb[b"PWD"] + b"\0" if _current else b""
+    if not buffer or not 0 < len(name) <= size:
+        return real(buffer, size)
+    ctypes.memmove(buffer, name, len(name))
+    return buffer
+
+
 def install(imports: Imports) -> None:
+    imports.replace("getcwd", c_void_p, [c_void_p, ctypes.c_size_t], _getcwd)
     for suffix in ("", "64"):
         imports.replace(f"fopen{suffix}", c_void_p, [c_char_p, c_char_p], _open)
         imports.replace(
@@ -142,7 +154,7 @@ def tracing(request: Compile) -> Iterator[Trace]:
     global _current
     scratch = os.environ["TMPDIR"]
     os.chdir(request.view.root if request.real_paths else f"{scratch}/empty")
-    os.environ["PWD"] = os.getcwd()
+    os.environ["PWD"] = os.getcwd() if request.real_paths else _WORKING_FOLDER
     _current = trace = Trace(request, scratch)
     try:
         yield trace
