@@ -26,7 +26,7 @@ class Past(msgspec.Struct, array_like=True):
 
 class Record(msgspec.Struct):
     compiles: dict[str, Past] = {}
-    # By source: the most memory that one of its compiles took.
+    # By `Job.measured_as`: the most memory that one such job took.
     peak_bytes: dict[str, int] = {}
     heap_needed: int = 0
 
@@ -56,15 +56,14 @@ class History:
         return (past and past.seconds) or job.estimate().seconds
 
     def memory(self, job: Job) -> int:
-        source = job.recipe.source if job.recipe else ""
-        peak = self._peaks.get(source) or self.record.peak_bytes.get(source)
+        name = job.measured_as()
+        peak = self._peaks.get(name) or self.record.peak_bytes.get(name)
         return peak + peak // 8 if peak else job.estimate().memory
 
     def measure(self, job: Job, seconds: float, peak_bytes: int) -> None:
-        if job.recipe and peak_bytes:
+        if peak_bytes and (name := job.measured_as()):
             self._seconds[job] = seconds
-            source = job.recipe.source
-            self._peaks[source] = max(self._peaks.get(source, 0), peak_bytes)
+            self._peaks[name] = max(self._peaks.get(name, 0), peak_bytes)
 
     def save(self, results: Results, heap_needed: int = 0) -> None:
         compiles = self.record.compiles

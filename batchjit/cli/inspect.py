@@ -46,7 +46,7 @@ def _version(text: str | None, key: str) -> Version:
 
 def _fatbin(entry: Entry, built: Index) -> Fatbin:
     images = []
-    for image in entry.images:
+    for image in filter(lambda each: not each.relocatable, entry.images):
         arch = Arch.named(image.arch)
         ptx = _version(image.ptx_version, "ptx_version") if arch.kind == "compute" else None
         images.append((arch, ptx))
@@ -69,10 +69,13 @@ def _lines(built: Index, fatbins: list[Fatbin]) -> Iterator[str]:
     yield f"{built.name}: {count}, {size}, built with NVRTC {built.toolchain.get('nvrtc')}"
     pairs = zip(built.modules, fatbins, strict=True)
     for (name, fatbin), group in itertools.groupby(pairs, lambda pair: (pair[0].name, pair[1])):
-        rows = [row for entry, _ in group for row in _rows(entry)]
+        entries = [entry for entry, _ in group]
+        rows = [row for entry in entries for row in _rows(entry)]
         yield from ("", name)
         yield from (f"  {line}" for line in aligned([_HEADINGS, *rows], right=(1, 4, 5, 6, 7)))
         yield from (f"  {line}" for line in _loading(fatbin))
+        for image in filter(lambda each: each.relocatable, entries[0].images):
+            yield f"  {image.arch} is relocatable, and needs linking before it can load"
 
 
 def _rows(entry: Entry) -> Iterator[Row]:

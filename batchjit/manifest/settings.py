@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from batchjit.manifest import words
 from batchjit.manifest.document import Node, Value
 from batchjit.manifest.matrix import IDENTIFIER
 from batchjit.text import parse_size
@@ -19,13 +20,6 @@ LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "fil
 PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
 
 _MACRO = re.compile(rf"({IDENTIFIER.pattern})(\([\w\s,.]*\))?")
-_RESERVED = {
-    r"-arch|--gpu-architecture|-gencode|--generate-code": "list the archs in `archs`",
-    r"--?(pch|pch-\w+|create-pch|use-pch)": "batchjit manages PCHs itself; see `pch`",
-    r"-dlto|--dlink-time-opt|-lto|-ptx": "use `lto = true`, or an lto_XX or compute_XX arch",
-    r"--?frandom-seed": "batchjit derives a seed for each source itself",
-    r"--?use-bundled-headers": "the toolkit's headers are always found",
-}
 
 
 class IncludeDir(msgspec.Struct, frozen=True):
@@ -117,24 +111,6 @@ def _defines(node: Node) -> dict[str, tuple[str, Value]]:
     return defines
 
 
-def _options(node: Node) -> tuple[str, ...]:
-    options: list[str] = []
-    for item in node.items():
-        option = item.string().strip()
-        for pattern, fix in _RESERVED.items():
-            if re.match(rf"(?:{pattern})(?:[= ]|$)", option):
-                item.fail(f"`{option}` cannot be given here; {fix}")
-        # nvcc users write ["-Xptxas", "-O2"] and ["-I", "dir"]; the libraries want one string.
-        last = options[-1] if options else ""
-        if last in ("-D", "-U", "-I"):
-            options[-1] += option
-        elif last in ("-Xptxas", "--ptxas-options") or (last and not option.startswith("-")):
-            options[-1] += f"={option}"
-        else:
-            options.append(option)
-    return tuple(options)
-
-
 def _std(node: Node) -> str:
     word = str(node.scalar()).lower().removeprefix("c++")
     if not re.fullmatch(r"\d\d", word):
@@ -175,8 +151,8 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "include_dirs": _include_dirs,
     "defines": _defines,
     "std": _std,
-    "options": _options,
-    "link_options": _options,
+    "options": words.read,
+    "link_options": words.read,
     "debug": lambda node: node.choice(["off", "lines", "full"]),
     "lto": Node.boolean,
     "base_arch": _base_arch,

@@ -23,6 +23,8 @@ def entries(
         entry, missing = _entry(job, results)
         built.append(entry)
         problems += [job.problem(text, job.module.node.child("kernels")) for text in missing]
+        if any(image.relocatable for image in entry.images):
+            notice(f"{entry.name} holds relocatable code, which needs linking before it can load")
         if not entry.kernels and any(arch.kind != "lto" for arch in job.archs):
             notice(
                 f"{entry.name} holds no kernel; a template is built only for the arguments"
@@ -74,7 +76,15 @@ def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
         }
         resources = {n: contents.resources[s] for n, s in names.items() if s in contents.resources}
         ptx_version = contents.ptx_version if arch.kind == "compute" else None
-        images.append(Image(str(arch), resources if arch.kind == "sm" else None, ptx_version, own))
+        images.append(
+            Image(
+                str(arch),
+                resources if arch.kind == "sm" else None,
+                ptx_version,
+                own,
+                relocatable=str(arch) in results.known[job].contents.unlinked,
+            )
+        )
     result = results.known[job]
     entry = Entry(
         name=job.module.name,

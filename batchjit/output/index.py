@@ -22,6 +22,8 @@ class Image(msgspec.Struct, frozen=True, omit_defaults=True):
     ptx_version: str | None = None
     # The names whose symbol in this image is not the one in `Entry.kernels`.
     kernels: dict[str, str] = {}
+    # A cubin or PTX that cannot be loaded before it is linked.
+    relocatable: bool = False
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,31 +1,38 @@
-"""Turn a module's settings into the options of NVRTC and nvJitLink."""
+"""Turn a module's settings into the options of its compiler, its linker and its fatbin."""
 
 import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from batchjit.manifest.document import Value
+from batchjit.manifest import words
+from batchjit.manifest.document import Node, Value
 from batchjit.manifest.load import Module
-from batchjit.plan import aliases
+from batchjit.plan import aliases, dialect, tuning
+from batchjit.plan.variants import relative
+from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
-from batchjit_workers.protocol import View
 
 _DEBUG = {"off": (), "lines": ("-lineinfo",), "full": ("-G",)}
-# Options that act on code generation, which the linker does for LTO-IR and PTX.
-_FOLLOWED = [
-    (r"-G|--device-debug", "-g"),
-    (r"-lineinfo|--generate-line-info", "-lineinfo"),
-    (r"--?maxrregcount[= ]+(\d+)", r"-maxrregcount=\1"),
-    (r"(?:-Xptxas|--ptxas-options)[= ]+(.*)", r"-Xptxas=\1"),
-    (r"--?fmad[= ]+(?:false|0)", "-fma=0"),
-    (r"--?ftz[= ]+(?:true|1)", "-ftz=1"),
-    (r"--?prec-(div|sqrt)[= ]+(?:false|0)", r"-prec-\1=0"),
-]
+_OPTIONS_FILE = re.compile(r"(-Xptxas=)?(?:--options-file|-optf)[= ]+(.*)")
+_MAX_NESTED_FILES = 8
+# The one other file that code generation reads.
+_CONTROLS = re.compile(r"(-Xptxas=--?apply-controls=)(.*)")
+_RELOCATABLE = re.compile(
+    r"-dc|--device-c|-ewp|--extensible-whole-program|(?:-rdc|--relocatable-device-code)[= ]+true"
+)
 
 
 class Flags(msgspec.Struct, frozen=True):
     compile: tuple[str, ...]
     link: tuple[str, ...]
+    # The digests of the files that the linker's options name.
+    link_files: tuple[str | None, ...]
+    # For ptxas, when the driver compiles a PTX image.
+    driver: str
+    # Whether the options ask for code that another build will link.
+    relocatable: bool
     stand_ins: str | None
     debug: bool
     # Whether the compiler must see real paths in place of aliases.
@@ -36,17 +43,21 @@ def macro_text(value: Value) -> str:
     return "1" if value is True else str(value)
 
 
-def of(module: Module, toolchain: Toolchain, view: View) -> Flags:
-    settings = module.settings
-    chosen = (*_DEBUG[settings.debug], *settings.options)
-    followed = [
-        found.expand(replacement)
-        for option in chosen
-        for pattern, replacement in _FOLLOWED
-        if (found := re.fullmatch(pattern, option))
-    ]
-    debug = "-g" in followed or "-lineinfo" in followed
-    real_paths = debug or not toolchain.abilities.traced
+def of(
+    module: Module, toolchain: Toolchain, snapshot: Snapshot, notice: Callable[[str], None]
+) -> Flags:
+    settings, view = module.settings, snapshot.view
+
+    def written(key: str) -> list[str]:
+        node = settings.nodes.get(key, module.node)
+        return list(_expanded(getattr(settings, key), node, snapshot))
+
+    acting, idle = dialect.sort(written("options"))
+    if idle:
+        notice(f"leaving out {' '.join(dict.fromkeys(idle))}: no effect on device code")
+    acting = [re.sub(r"^-isystem[= ]+", "-I", option) for option in acting]
+    tuned = tuning.Tuning((*_DEBUG[settings.debug], *acting))
+    real_paths = tuned.has_debug_info or not toolchain.abilities.traced
 
     def seen_as(name: str) -> str:
         aliased = name.partition("/")[0] in view.aliases
@@ -58,7 +69,8 @@ def of(module: Module, toolchain: Toolchain, view: View) -> Flags:
         for name, (parameters, value) in settings.defines.items()
         if value is not False and name not in module.macros
     ]
-    has_std = any(re.match(r"--?std[= ]", option) for option in settings.options)
+    has_std = any(re.match(r"--?std[= ]", option) for option in acting)
+    link = tuning.net((*tuned.for_linker(), *written("link_options")))
     return Flags(
         compile=(
             *([] if has_std else [f"-std={settings.std}"]),
@@ -66,11 +78,37 @@ def of(module: Module, toolchain: Toolchain, view: View) -> Flags:
             "-Xptxas=-v",
             *(f"-I{folder}" for folder in dict.fromkeys(own)),
             *defines,
-            *chosen,
+            *tuned.options,
             *(f"-I{seen_as(alias)}" for alias in toolchain.installation.headers),
         ),
-        link=(*dict.fromkeys(followed), *settings.link_options),
+        link=tuple(_CONTROLS.sub(lambda m: m[1] + view.locate(m[2]), each) for each in link),
+        link_files=tuple(snapshot.state(m[2]) for each in link if (m := _CONTROLS.match(each))),
+        driver=tuning.Tuning((*tuned.options, *written("link_options"))).for_driver(),
+        relocatable=any(map(_RELOCATABLE.fullmatch, acting)) or "-r" in link,
         stand_ins=seen_as(aliases.STAND_INS) if settings.std_headers else None,
-        debug=debug,
+        debug=tuned.has_debug_info,
         real_paths=real_paths,
     )
+
+
+def _expanded(
+    options: Iterable[str], node: Node, snapshot: Snapshot, depth: int = 0
+) -> Iterator[str]:
+    """The options, with each file of options read in, which makes that file an input."""
+    for option in options:
+        found = _OPTIONS_FILE.fullmatch(option)
+        if not found:
+            yield option
+            continue
+        for name in found[2].split(","):
+            data = snapshot.content(relative(name, snapshot.view.root))
+            if data is None:
+                node.fail(f"{name} cannot be read; paths are relative to the manifest")
+            if depth == _MAX_NESTED_FILES:
+                node.fail(f"{name} is nested over {depth} deep; see whether it names itself")
+            try:
+                inner = shlex.split(data.decode(errors="replace"))
+            except ValueError as error:
+                node.fail(f"{name} is no list of options: {str(error).lower()}; correct it")
+            inner = ["-Xptxas", " ".join(inner)] if found[1] and inner else inner
+            yield from _expanded(words.joined(inner), node, snapshot, depth + 1)

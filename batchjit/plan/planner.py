@@ -73,7 +73,7 @@ def make(
             continue
         sources = variants.Sources(module, snapshot)
         tally.add(module, sources, targets)
-        planner = _Planner(planned, module, targets, toolchain, snapshot)
+        planner = _Planner(planned, module, targets, toolchain, snapshot, notice)
         planners.append((planner, module, sources))
     fatbins = []
     for planner, module, sources in planners:
@@ -108,15 +108,17 @@ class _Planner:
         targets: list[Arch],
         toolchain: Toolchain,
         snapshot: Snapshot,
+        notice: Callable[[str], None],
     ) -> None:
         self._planned, self._module = planned, module
         self._targets, self._toolchain, self._snapshot = tuple(targets), toolchain, snapshot
-        self._flags = flags.of(module, toolchain, snapshot.view)
+        self._flags = flags.of(module, toolchain, snapshot, notice)
         self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
         self._texts: dict[str, tuple[bytes, str]] = {}
         self._libraries = [self._library(number) for number in range(len(module.libraries))]
         self._inline = variants.inline_name(module) if module.code else None
         self._only_ltoir = all(arch.kind == "lto" for arch in targets)
+        self._has_ptx = any(arch.kind == "compute" for arch in targets)
         base = module.settings.base_arch
         for arch in targets:
             if base and arch.kind != "lto" and not base.fits(arch):
@@ -156,6 +158,9 @@ class _Planner:
             if unlinked or (alone and not settings.lto and not settings.base_arch):
                 images.append(compile_for(names[0], arch, False))
                 continue
+            if finished := self._finished(arch, names):
+                images.append(self._link(variant, arch, (finished,)))
+                continue
             self._check_linkable(arch, names)
             # nvJitLink gives PTX only from LTO-IR.
             through_lto = settings.lto or settings.base_arch or arch.kind == "compute"
@@ -183,10 +188,21 @@ class _Planner:
             compiler=self._toolchain.identity,
             archs=self._targets,
             compress=settings.compress or default,
+            ptxas_options=self._flags.driver if self._has_ptx else "",
+            relocatable=self._flags.relocatable,
             file=f"{stem}.fatbin",
             expected=listed.get(None, ()),
             code_file=self._inline if self._flags.debug else None,
         )
+
+    def _finished(self, arch: Arch, names: list[str]) -> Prebuilt | None:
+        """The arch's image as it stands, if the one input is a fatbin that has it."""
+        if len(names) > 1 or self._libraries or variants.link_kind(names[0]) != "fatbin":
+            return None
+        from batchjit_workers import prebuilt
+
+        image = prebuilt.finished_image(self._prebuilt(names[0]).data, arch)
+        return Prebuilt(names[0], IMAGE_KINDS[arch.kind], image, digest(image)) if image else None
 
     def _check_linkable(self, arch: Arch, names: list[str]) -> None:
         kinds = {name: variants.link_kind(name) for name in names}
@@ -251,6 +267,7 @@ class _Planner:
                 compiler=self._toolchain.identity,
                 inputs=inputs,
                 options=self._flags.link,
+                files=self._flags.link_files,
             )
         return links[key]
 

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable
 
 from batchjit.errors import ConfigError
+from batchjit.manifest.document import Node
 from batchjit.plan.jobs.base import Job
 from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers import protocol
-from batchjit_workers.protocol import Reply, Request
+from batchjit_workers.protocol import Diagnostic, Reply, Request
+
+_FIX = 'correct or remove it, or for an option of nvcc\'s set compiler = "nvcc"'
 
 # Only for the wording of a refusal; the library itself decides. From each release's nvrtc.h.
 _SINCE = {
@@ -29,26 +32,35 @@ def check(
     for options, user in {job.nvrtc_options(): job for job in jobs}.items():
         users.update(dict.fromkeys(options, user))
     if users:
+        # By place and fix, so that one error names all the options that share them.
+        refused: dict[tuple[Node, str], list[str]] = {}
         for refusal in ask(protocol.CheckOptions(tuple(users))).diagnostics:
             if refusal.detail not in users:
                 raise ConfigError(refusal.message)
-            _refuse(refusal.detail, refusal.message, users[refusal.detail], toolchain)
+            node, problem, fix = _refusal(refusal, users[refusal.detail], toolchain)
+            refused.setdefault((node, fix), []).append(problem)
+        if refused:
+            name = f"NVRTC {toolchain.versions()['nvrtc']}"
+            said = (f"{name} {', and '.join(some)}; {fix}" for (_, fix), some in refused.items())
+            next(iter(refused))[0].fail(". ".join(said))
 
     tried = set()
     for job in jobs:
         trial = job.trial(toolchain)
         if trial and trial.key not in tried:
             tried.add(trial.key)
-            for problem in ask(trial.request).diagnostics:
-                if problem.severity == "error":
-                    job.module.node.fail(problem.message)
-                warn(problem.message)
+            for found in ask(trial.request).diagnostics:
+                if found.severity == "error":
+                    job.module.node.fail(found.message)
+                warn(found.message)
 
 
-def _refuse(option: str, objection: str, job: Job, toolchain: Toolchain) -> None:
-    have, name = toolchain.abilities.nvrtc, f"NVRTC {toolchain.versions()['nvrtc']}"
+def _refusal(said: Diagnostic, job: Job, toolchain: Toolchain) -> tuple[Node, str, str]:
+    """Where a refused option stands, the problem, and the fix."""
+    option, have = said.detail, toolchain.abilities.nvrtc
+    objection = "" if "unrecognized option" in said.message else f" ({said.message})"
     since = max((v for pattern, v in _SINCE.items() if re.match(pattern, option)), default=(0, 0))
-    key, problem, fix = "options", f"does not take {option} ({objection})", "correct or remove it"
+    key, problem, fix = "options", f"does not take {option}{objection}", _FIX
     if option.startswith("-arch="):
         key, problem = "archs", f"cannot build for {option.removeprefix('-arch=')}"
         fix = f"it has {', '.join(f'sm_{number}' for number in toolchain.abilities.archs)}"
@@ -61,4 +73,4 @@ def _refuse(option: str, objection: str, job: Job, toolchain: Toolchain) -> None
     if since > have:
         version = "{}.{}".format(*since)
         fix = f"that needs NVRTC {version} or newer: {install_command(['nvrtc'], version)}"
-    job.module.settings.nodes.get(key, job.module.node).fail(f"{name} {problem}; {fix}")
+    return job.module.settings.nodes.get(key, job.module.node), problem, fix

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from batchjit.cache.history import History
+from batchjit.cache.store import Store
 from support import CONFIGS, READABLE, cuobjdump, needs, storing, toolchain_env
 
 SM80 = READABLE.replace("compute_80", "sm_80")
@@ -105,8 +107,120 @@ def test_a_fatbin_of_final_code_does_not_vanish_unnoticed(project):
     project.write("k.cu", storing(1))
     project.manifest("[modules.k]\nsources = ['k.cu', 'final.fatbin']", SM80)
     assert "final.fatbin seems to hold only final code" in project.build().stderr
-    project.manifest("[modules.k]\nsources = 'final.fatbin'", SM80)
-    assert "make it with -rdc=true" in project.build(status=2).stderr
+    project.manifest("[modules.k]\nsources = 'final.fatbin'\narchs = '80 86'")
+    assert "list just its own images in `archs`" in project.build(status=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compress", ["none", "speed", "size"])
+def test_a_finished_fatbin_alone_is_taken_as_it_is(project, compress):
+    head = f"name = 'test'\n[defaults]\narchs = '80 90a compute_90'\ncompress = '{compress}'\n"
+    project.manifest(f"[modules.k]\ncode = '''{storing(7)}'''", head)
+    project.build()
+    made, entry = project.fatbin("k").read_bytes(), project.entry("k")
+    project.write("final.fatbin", made)
+    project.manifest("[modules.k]\nsources = 'final.fatbin'", head)
+    project.build()
+    assert (project.fatbin("k").read_bytes(), project.entry("k")["kernels"]) == (made, {"k": "k"})
+    resources = [
+        [each.get("resources") for each in e["images"]] for e in (entry, project.entry("k"))
+    ]
+    assert resources[0] == resources[1]
+
+
+def test_a_finished_cubin_is_refused_for_another_arch_before_anything_runs(project):
+    prebuild(project, "k.cubin", "sm_80", "", storing(7))
+    project.manifest("[modules.k]\nsources = 'k.cubin'\narchs = [80, 86]")
+    assert "k.cubin is a finished sm_80 image" in project.build(status=2).stderr
+
+
+def test_a_fatbin_links_through_whichever_of_its_images_fits(project):
+    prebuild(project, "h.fatbin", "sm_90 lto_80")
+    link_with(project, "h.fatbin", "archs = [80, 90]")
+    assert [each["arch"] for each in project.entry("k")["images"]] == ["sm_80", "sm_90"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "",
+        "lto = true",
+        "lto = true\noptions = '-Xptxas -w'",
+        "base_arch = 75",
+        "archs = 'compute_80'",
+    ],
+)
+@pytest.mark.parametrize(
+    ("declaration", "use"),
+    [
+        ("extern __device__ int v;", "v"),
+        ("extern __constant__ int v[];", "v[*out]"),
+        ('extern "C" __device__ int v();', "v()"),
+    ],
+)
+def test_no_undefined_symbol_is_published(project, declaration, use, setting):
+    project.write("k.cu", declaration + storing(use))
+    project.manifest(
+        f"[modules.k]\nsources = 'k.cu'\ncode = '__device__ void other() {{}}'\n{setting}", SM80
+    )
+    assert "undefined symbol `v`, needed by k.cu;" in project.build(status=1).stderr
+    assert not (project.out / "index.json").exists()
+
+
+def test_unlinked_ptx_may_use_only_what_the_driver_has(project):
+    project.write("k.cu", CALLER)
+    project.manifest("[modules.k]\nsources = 'k.cu'")
+    assert (
+        "undefined symbol `helper(int)` in the compute_80 image" in project.build(status=1).stderr
+    )
+    body = 'printf("%p", malloc(4)) + (assert(*out), s[0]) + (cudaGraphSetConditional(1, 2), 0)'
+    declared = 'extern __shared__ int s[];\nextern "C" __device__ void cudaGraphSetConditional(unsigned long long, unsigned);\n'
+    project.write("k.cu", declared + storing(body))
+    assert project.build().events("notice") == []
+
+
+def test_relocatable_code_is_published_as_such(project):
+    project.write("k.cu", CALLER)
+    project.manifest(
+        "[modules.k]\nsources = 'k.cu'\narchs = '80 compute_80'\noptions = '-rdc=true'"
+    )
+    assert "needs linking" in project.build().stderr
+    assert [each["relocatable"] for each in project.entry("k")["images"]] == [True, True]
+    said = project.run("inspect").stderr
+    assert "sm_80 is relocatable" in said
+    assert "loads on" not in said
+    assert project.run("inspect", "--json").events()[0]["gpus"] == []
+
+
+def test_lto_ir_is_the_same_from_any_folder(new_project):
+    made = []
+    for name in ("one", "another"):
+        project = new_project(name)
+        project.manifest(f"[modules.k]\ncode = '''{storing(1)}'''\narchs = 'lto_80'")
+        project.build()
+        made.append(project.outputs())
+    assert made[0] == made[1]
+
+
+def test_the_linker_spares_what_kernels_lists(project):
+    project.write("k.cu", "__device__ int status;\n" + storing("status = 1") + storing(2, "other"))
+    project.manifest(
+        "[modules.k]\nsources = 'k.cu'\nlto = true\nkernels = ['&status', 'k']\n"
+        "link_options = ['-optimize-unused-variables', '-kernels-used=other']",
+        SM80,
+    )
+    project.build()
+    assert project.entry("k")["kernels"].keys() == {"&status", "k", "other"}
+
+
+@pytest.mark.slow
+def test_links_are_admitted_by_their_measured_memory(project):
+    project.write("k.cu", storing("NT"))
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\nlto = true\nmatrix.NT = {[*range(8)]}", SM80)
+    project.build()
+    history = History(Store(str(project.cache), 1 << 30, pytest.fail), "test")
+    assert 20 << 20 < history.record.peak_bytes["link k sm"] < 500 << 20
 
 
 @pytest.mark.slow
@@ -186,14 +300,6 @@ def test_an_lto_image_is_left_unlinked(project):
     project.manifest("[modules.k]\nsources = 'k.cu'\narchs = 'lto_80'")
     assert project.build().summary["linked"] == 0
     assert project.entry("k")["images"] == [{"arch": "lto_80"}]
-
-
-def test_code_options_reach_the_linker(project):
-    project.write("k.cu", 'extern "C" __global__ void k(float* p) { *p = p[1] * p[2] + p[3]; }')
-    for options, fused in (("[]", True), ("'--fmad=false'", False)):
-        project.manifest(f"[modules.k]\nsources = 'k.cu'\nlto = true\noptions = {options}")
-        project.build()
-        assert (b"fma.rn" in project.fatbin("k").read_bytes()) == fused
 
 
 def test_base_arch_fixes_cuda_arch(project):

@@ -1,10 +1,11 @@
-"""Pack images into a fatbin with nvFatbin."""
+"""Check the final images, and pack them into a fatbin with nvFatbin."""
 
 import ctypes
 import time
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
-from batchjit_workers.protocol import Pack, Reply, failure
+from batchjit_workers import contents, elf, linker
+from batchjit_workers.protocol import Contents, Pack, Reply, failure
 
 _ADD = {"sm": "nvFatbinAddCubin", "compute": "nvFatbinAddPTX", "lto": "nvFatbinAddLTOIR"}
 
@@ -17,6 +18,16 @@ def version(library: ctypes.CDLL) -> tuple[int, int]:
 
 def pack(library: ctypes.CDLL, request: Pack) -> Reply:
     started = time.perf_counter()
+    unlinked = []
+    for arch, image in request.images:
+        missing = linker.undefined_in(image, arch) if arch.startswith("compute") else []
+        if missing and not request.relocatable:
+            return failure(
+                f"undefined symbol `{contents.demangle(missing[0])}` in the {arch} image; add its"
+                ' source to `sources`, or set options = ["-rdc=true"] if another build links it'
+            )
+        if missing or (arch.startswith("sm") and elf.Elf(image).kind == elf.RELOCATABLE):
+            unlinked.append(arch)
     # Without -compress-all, cubins stay uncompressed. The default mode differs between releases.
     options = [b"-compress-all", f"-compress-mode={request.compress}".encode()]
     if request.compress == "none":
@@ -29,7 +40,8 @@ def pack(library: ctypes.CDLL, request: Pack) -> Reply:
         kind, _, label = arch.partition("_")
         # A cubin takes no options argument, and C ignores the extra one.
         add = getattr(library, _ADD[kind])
-        status = status or add(handle, image, c_size_t(len(image)), label.encode(), b"", b"")
+        given = request.ptxas_options.encode() if kind == "compute" else b""
+        status = status or add(handle, image, c_size_t(len(image)), label.encode(), b"", given)
     status = status or library.nvFatbinSize(handle, byref(size))
     buffer = ctypes.create_string_buffer(size.value)
     status = status or library.nvFatbinGet(handle, buffer)
@@ -37,4 +49,5 @@ def pack(library: ctypes.CDLL, request: Pack) -> Reply:
     if status:
         library.nvFatbinGetErrorString.restype = c_char_p
         return failure(f"nvFatbin failed: {library.nvFatbinGetErrorString(status).decode()}")
-    return Reply(ok=True, data=buffer.raw, seconds=time.perf_counter() - started)
+    found = Contents(unlinked=tuple(unlinked))
+    return Reply(True, buffer.raw, found, seconds=time.perf_counter() - started)

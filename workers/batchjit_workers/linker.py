@@ -8,9 +8,8 @@ from collections.abc import Container, Sequence
 
 import msgspec
 
-from batchjit_workers import contents, elf, logs, nvidia, prebuilt
+from batchjit_workers import contents, logs, nvidia, prebuilt
 from batchjit_workers.protocol import (
-    IMAGE_KINDS,
     CheckLink,
     Contents,
     Diagnostic,
@@ -23,16 +22,22 @@ _UNDEFINED = re.compile(r"(?:Undefined reference to|Unresolved extern \w+) '([^'
 _DUPLICATE = re.compile(r"(?:Multiple definition of|Linking globals named) '([^']+)'")
 _MAX_PAIRS = 200
 _MAX_EXPLAINED = 20
+_QUIET = ("-Xptxas=-w", "-Xptxas=--disable-warnings")
+# Dynamic shared memory is always extern, and the driver has these functions.
+_EXTERN = re.compile(
+    rb"\.extern\s++(?!\.shared|\.func\s*(?:\([^)]*\)\s*)?(?:vprintf|malloc|free|__assertfail)\b)"
+)
 
 
 def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tuple[bytes, str]:
     """The image, which is empty on failure, and the log."""
     output = "ptx" if arch.startswith("compute") else "cubin"
-    flags = [f"-arch={arch}", *options]
+    # Under LTO, ptxas only warns of an undefined variable, and then makes one up.
+    flags = [f"-arch={arch}", *(each for each in options if each not in _QUIET)]
     if output == "ptx":
         flags.append("-ptx")
     # -lto is needed with LTO-IR, and an error without any.
-    if any(prebuilt.needs_lto(each) for each in inputs):
+    if any(prebuilt.needs_lto(each, arch) for each in inputs):
         flags.append("-lto")
     # A hit in the driver's cache would drop the ptxas report.
     flags += ["-Xptxas=-v", "-no-cache"]
@@ -49,7 +54,7 @@ def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tupl
     parts = [linker.output("InfoLog"), linker.output("ErrorLog"), os.pread(2, 1 << 20, 0)]
     linker.close()
     log = b"\n".join(parts).replace(b"\0", b"").decode(errors="replace")
-    if any(each.severity == "error" for each in logs.diagnostics(log)):
+    if _UNDEFINED.search(log) or any(each.severity == "error" for each in logs.diagnostics(log)):
         return b"", log
     return image, f"{log}\n{problem}"
 
@@ -66,7 +71,8 @@ def ltoir_contents(data: bytes, wanted: Container[str] | None) -> Contents:
 def link(request: Link) -> Reply:
     started = time.perf_counter()
     image, log = (ready, "") if (ready := _ready(request)) else _link(request)
-    said = logs.diagnostics(log)
+    quiet = image and any(each in _QUIET for each in request.options)
+    said = () if quiet else logs.diagnostics(log)
     diagnostics = tuple(_explain(each, request) for each in said[:_MAX_EXPLAINED])
     diagnostics += said[_MAX_EXPLAINED:]
     if not image:
@@ -83,20 +89,25 @@ def link(request: Link) -> Reply:
 def _ready(request: Link) -> bytes:
     """A lone input that is already the image asked for."""
     only, *others = request.inputs
-    if others or only.kind != IMAGE_KINDS[request.arch.partition("_")[0]]:
-        return b""
-    if only.kind == "cubin" and elf.Elf(only.data).kind == elf.RELOCATABLE:
+    if others or not prebuilt.is_image(only, request.arch):
         return b""
     return only.data.rstrip(b"\0") + b"\0" if only.kind == "ptx" else only.data
 
 
 def _link(request: Link) -> tuple[bytes, str]:
     image, log = _run(request.inputs, request.arch, request.options)
-    if request.arch.startswith("compute"):
-        # Linking to PTX leaves an undefined function for the driver to find missing.
-        for symbol in re.findall(rb"^\.extern \.func\s+(?:\([^)]*\)\s*)?(_Z\w+)", image, re.M):
-            image, log = b"", f"{log}\nerror: Undefined reference to '{symbol.decode()}'"
+    # Linking to PTX leaves an undefined symbol for the driver to find missing.
+    if request.arch.startswith("compute") and (missing := undefined_in(image, request.arch)):
+        return b"", "".join(f"error: Undefined reference to '{each}'\n" for each in missing)
     return image, log
+
+
+def undefined_in(ptx: bytes, arch: str) -> list[str]:
+    """The symbols that keep PTX from loading. Only the linker knows which the driver has."""
+    if not _EXTERN.search(ptx):
+        return []
+    log = _run([LinkInput("image", "ptx", ptx)], arch.replace("compute", "sm"), ())[1]
+    return list(dict.fromkeys(_UNDEFINED.findall(log)))
 
 
 def _explain(diagnostic: Diagnostic, request: Link) -> Diagnostic:
@@ -125,7 +136,11 @@ def _definers(request: Link, symbol: str) -> str:
 
 
 def _mentions(each: LinkInput, symbol: str) -> bool:
-    return symbol.encode() in (_ltoir_as_ptx(each.data) if each.kind == "ltoir" else each.data)
+    data = _ltoir_as_ptx(each.data) if each.kind == "ltoir" else each.data
+    name = re.escape(symbol.encode())
+    if each.kind in ("ltoir", "ptx"):
+        return bool(re.search(rb"\.extern\b[^;]*?\s%b\s*[;(\[]" % name, data))
+    return b"\0%b\0" % symbol.encode() in data
 
 
 def check(request: CheckLink) -> Reply:
@@ -148,7 +163,10 @@ def check(request: CheckLink) -> Reply:
             problems.append(f"{each.name} {problem}")
         elif each.kind in ("fatbin", "object") and _adds_nothing(each, arch):
             doubt = "seems to hold only final code, which the linker drops; make it with -rdc=true"
-            (problems if request.alone else doubts).append(f"{each.name} {doubt}")
+            if request.alone:
+                problems.append(f"{each.name} {doubt}, or list just its own images in `archs`")
+            else:
+                doubts.append(f"{each.name} {doubt}")
     for option in request.link.options:
         linker = nvidia.Linker([f"-arch=sm_{arch.partition('_')[2]}", option])
         linker.close()

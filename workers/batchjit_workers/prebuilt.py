@@ -1,16 +1,13 @@
 """Read the headers of link inputs, to refuse those that cannot work or would be dropped."""
 
-import re
 import struct
-from collections.abc import Iterator
 
 from batchjit_workers import contents, elf
 from batchjit_workers.arch import Arch
+from batchjit_workers.entries import entries
 from batchjit_workers.protocol import IMAGE_KINDS, LinkInput
 
-_FATBIN_MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _LTOIR_MAGIC = b"\xed\x43\x4e\x7f"
-_FATBIN_KINDS = {1: "compute", 2: "sm", 8: "lto"}
 # Tags in the header of LTO-IR.
 _ARCH_TIMES_TEN, _ARCH_SPECIFIC = 1, 0x20
 # The minor version of the LTO-IR container in CUDA 13.0.
@@ -25,19 +22,6 @@ def ltoir_arch(data: bytes) -> Arch:
     return Arch("lto", fields[_ARCH_TIMES_TEN] // 10, "a" if fields.get(_ARCH_SPECIFIC) else "")
 
 
-def _fatbin_archs(data: bytes) -> Iterator[Arch]:
-    """The images of each fatbin in a file, be it a fatbin, a host object or an archive."""
-    for found in re.finditer(re.escape(_FATBIN_MAGIC), data):
-        offset = found.start() + 16
-        end = offset + struct.unpack_from("<Q", data, offset - 8)[0]
-        while offset < end <= len(data):
-            kind, header, size, number, flags = struct.unpack_from("<H2xIQ12xI8xQ", data, offset)
-            suffix = "a" if flags & 1 << 20 else "f" if flags & 1 << 21 else ""
-            if kind in _FATBIN_KINDS:
-                yield Arch(_FATBIN_KINDS[kind], number, suffix)
-            offset += max(header + size, 1)
-
-
 def _archs(each: LinkInput) -> list[Arch]:
     if each.kind == "ptx":
         target = Arch.named(contents.ptx_directive(each.data, "target") or "")
@@ -48,11 +32,29 @@ def _archs(each: LinkInput) -> list[Arch]:
         if not each.data.startswith(elf.MAGIC):
             raise ValueError("no ELF")
         return [contents.cubin_arch(elf.Elf(each.data))]
-    return list(_fatbin_archs(each.data))
+    return [entry.arch for entry in entries(each.data)]
 
 
-def needs_lto(each: LinkInput) -> bool:
-    return {arch.kind for arch in _archs(each)} == {"lto"}
+def needs_lto(each: LinkInput, arch: str) -> bool:
+    return {have.kind for have in _archs(each) if have.fits(Arch.named(arch))} == {"lto"}
+
+
+def finished_image(fatbin: bytes, arch: Arch) -> bytes | None:
+    """A fatbin's one image for just this arch, unless that is a cubin that needs linking."""
+    try:
+        (image,) = [entry.image() for entry in entries(fatbin) if entry.arch == arch]
+        relocatable = arch.kind == "sm" and elf.Elf(image).kind == elf.RELOCATABLE
+    except (ValueError, LookupError, struct.error):
+        # The link's own check says what is wrong with it.
+        return None
+    return None if relocatable else image
+
+
+def is_image(each: LinkInput, arch: str) -> bool:
+    """Whether a lone input needs no linking to be that arch's kind of image."""
+    if each.kind != IMAGE_KINDS[arch.partition("_")[0]]:
+        return False
+    return each.kind != "cubin" or elf.Elf(each.data).kind != elf.RELOCATABLE
 
 
 def problem(each: LinkInput, arch: str, alone: bool, linker: tuple[int, int]) -> str | None:
@@ -67,6 +69,11 @@ def problem(each: LinkInput, arch: str, alone: bool, linker: tuple[int, int]) ->
         names = {f"{IMAGE_KINDS[have.kind]} for {have._replace(kind='sm')}" for have in held}
         listed = ", ".join(sorted(names))
         return f"holds {listed}, which cannot be linked for {arch}; rebuild it, or change `archs`"
+    if alone and is_image(each, arch) and held[0].number != Arch.named(arch).number:
+        return (
+            f"is a finished {held[0]} image, and cannot be packed as {arch}; give this module"
+            f' archs = ["{held[0]}"], which serves the same GPUs'
+        )
     if each.kind == "cubin" and not alone and elf.Elf(each.data).kind != elf.RELOCATABLE:
         return "is not relocatable, so the linker would drop it; make it with -rdc=true"
     if each.kind == "ltoir":

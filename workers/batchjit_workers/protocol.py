@@ -82,6 +82,8 @@ class Contents(Message, frozen=True):
     # By function, for relocatable code: only the link knows which kernels reach them.
     spills: dict[str, int] = {}
     ptx_version: str | None = None
+    # Of a fatbin: the archs whose cubin or PTX cannot be loaded before it is linked.
+    unlinked: tuple[str, ...] = ()
 
 
 class Prefix(Message, frozen=True):
@@ -156,6 +158,9 @@ class Pack(Request, frozen=True):
     stateless = True
     images: tuple[tuple[str, bytes], ...]
     compress: str
+    ptxas_options: str = ""
+    # Whether undefined symbols are meant.
+    relocatable: bool = False
 
 
 class CheckOptions(Request, frozen=True):

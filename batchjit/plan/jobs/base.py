@@ -114,6 +114,10 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
         """A guess from the plan alone, for use until the job has been measured."""
         raise NotImplementedError
 
+    def measured_as(self) -> str:
+        """Equal for jobs that need about the same memory. Empty: the estimate always serves."""
+        return self.recipe.source if self.recipe else ""
+
     def trusts(self, result: Result) -> bool:
         """Whether a stored result is right, even if an earlier release made it."""
         return True

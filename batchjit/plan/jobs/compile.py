@@ -46,8 +46,9 @@ class CompileJob(Job, eq=False, kw_only=True):
         return _WITH_HEADERS if b"include" in self.text else _WITHOUT_HEADERS
 
     def trusts(self, result: Result) -> bool:
-        # Before rules 1, a PCH could change the code. Its list of reads gives it away.
-        return result.rules >= 1 or len(result.reads) == 1
+        # Before rules 1, a PCH could change the code, and LTO-IR named the scratch folder.
+        through_pch = len(result.reads) > 1
+        return result.rules >= 1 or not (through_pch or self.recipe.output == "ltoir")
 
     def travels(self) -> bool:
         # Debug info records this machine's paths.

@@ -3,12 +3,20 @@
 import re
 
 from batchjit.errors import ConfigError
-from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, Trial, key_of
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, Result, Trial, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by
 from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers.protocol import CheckLink, Link, LinkInput, View
+
+_JOINING = Estimate(0.2, 256 * MIB)
+# As much as a compile, until the module's first link tells the truth.
+_GENERATING_CODE = Estimate(0.5, 768 * MIB)
+_DROPPING = {
+    "variables": re.compile("-variables-used|-optimize-unused-variables"),
+    "kernels": re.compile("-kernels-used"),
+}
 
 
 class LinkJob(Job, eq=False, kw_only=True):
@@ -16,6 +24,14 @@ class LinkJob(Job, eq=False, kw_only=True):
     compiler: str
     inputs: tuple[CompileJob | Prebuilt, ...]
     options: tuple[str, ...]
+    # The digests of the files that the options name.
+    files: tuple[str | None, ...]
+
+    def _options(self, known: Known) -> tuple[str, ...]:
+        """Options that drop what device code does not use must spare what `kernels` lists."""
+        kinds = [kind for kind, drops in _DROPPING.items() if any(map(drops.match, self.options))]
+        listed = self._listed_symbols(known) or () if kinds else ()
+        return (*self.options, *(f"-{kind}-used={symbol}" for kind in kinds for symbol in listed))
 
     def _listed_symbols(self, known: Known) -> tuple[str, ...] | None:
         """None if there is no C++ source to say which symbols the listed names stand for."""
@@ -30,7 +46,8 @@ class LinkJob(Job, eq=False, kw_only=True):
             for each in self.inputs
         ]
         listed = self._listed_symbols(known)
-        return key_of(self.kind, self.compiler, str(self.arch), self.options, inputs, listed)
+        options = (*self._options(known), *self.files)
+        return key_of(self.kind, self.compiler, str(self.arch), options, inputs, listed)
 
     def request(self, finished: Finished, view: View) -> Link:
         def given(each: CompileJob | Prebuilt) -> LinkInput:
@@ -40,10 +57,25 @@ class LinkJob(Job, eq=False, kw_only=True):
             return LinkInput(each.recipe.source, each.recipe.output, finished.data(each), spills)
 
         listed = self._listed_symbols(finished.known)
-        return Link(tuple(map(given, self.inputs)), str(self.arch), self.options, listed)
+        options = self._options(finished.known)
+        return Link(tuple(map(given, self.inputs)), str(self.arch), options, listed)
 
     def estimate(self) -> Estimate:
-        return Estimate(0.2, 256 * MIB)
+        only_cubins = all(
+            (each.kind if isinstance(each, Prebuilt) else each.recipe.output) == "cubin"
+            for each in self.inputs
+        )
+        return _JOINING if only_cubins else _GENERATING_CODE
+
+    def measured_as(self) -> str:
+        return f"link {self.module.name} {self.arch.kind if self.arch else ''}"
+
+    def trusts(self, result: Result) -> bool:
+        # Before rules 1, an undefined variable was reported, and the link kept all the same.
+        return not any(each.severity == "error" for each in result.diagnostics)
+
+    def travels(self) -> bool:
+        return not self.files
 
     def nvrtc_options(self) -> tuple[str, ...]:
         # nvJitLink cannot be asked which archs it has, and they are NVRTC's.

@@ -16,6 +16,9 @@ class PackJob(Job, eq=False, kw_only=True):
     compiler: str
     archs: tuple[Arch, ...]
     compress: str
+    # For the driver's compile of a PTX image.
+    ptxas_options: str
+    relocatable: bool
     file: str
     # Listed names that no C++ source could be asked for, so the image must have them by name.
     expected: tuple[str, ...] = ()
@@ -23,11 +26,12 @@ class PackJob(Job, eq=False, kw_only=True):
 
     def key(self, known: Known) -> str:
         images = [known[job].digest for job in self.needs]
-        return key_of(self.kind, self.compiler, self.archs, self.compress, images)
+        settings = self.compress, self.ptxas_options, self.relocatable
+        return key_of(self.kind, self.compiler, self.archs, settings, images)
 
     def request(self, finished: Finished, view: View) -> Pack:
         images = zip(map(str, self.archs), map(finished.data, self.needs), strict=True)
-        return Pack(tuple(images), self.compress)
+        return Pack(tuple(images), self.compress, self.ptxas_options, self.relocatable)
 
     def estimate(self) -> Estimate:
         return _ESTIMATE
