@@ -22,7 +22,7 @@ def imported_by(folder):
 
 
 def test_the_loader_imports_nothing_of_batchjit():
-    assert "import batchjit" not in (text := (ROOT / "batchjit/loader.py").read_text())
+    assert "import batchjit" not in (text := (ROOT / "batchjit/loader/__init__.py").read_text())
     assert "from batchjit" not in text
 
 

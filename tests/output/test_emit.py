@@ -57,7 +57,7 @@ def test_the_outputs_stand_alone_and_do_not_depend_on_the_folder(project):
     project.build("--out", project.root / "elsewhere")
     assert project.outputs(project.root / "elsewhere") == files
     assert not any(str(project.root.parent).encode() in data for data in files.values())
-    assert files["_loader.py"] == (ROOT / "batchjit/loader.py").read_bytes()
+    assert files["_loader.py"] == (ROOT / "batchjit/loader/__init__.py").read_bytes()
 
     code = "import kernels as k; print(k.variants('a'), k.module('a', N=2).path.name)"
     alone = [sys.executable, "-S", "-E", "-c", code]

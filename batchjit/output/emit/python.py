@@ -21,5 +21,5 @@ variants = _library.variants
 
 
 def files() -> dict[str, bytes]:
-    loader = Path(__file__).parents[2] / "loader.py"
+    loader = Path(__file__).parents[2] / "loader/__init__.py"
     return {"_loader.py": loader.read_bytes(), "__init__.py": _INIT}
