@@ -37,9 +37,11 @@ def _demangler() -> "ctypes._NamedFuncPointer":
 
 
 def demangle(symbol: str) -> str:
-    # Relocatable code prefixes a static function's symbol with a name for its source.
-    mangled = re.search(r"(?:^|^__nv_static_\w*?_)(_Z\w+)", symbol)
-    address = mangled and _demangler()(mangled[1].encode(), None, None, None)
+    # Relocatable code prefixes a static function's symbol with a name for its source, and that
+    # name's length. The name may hold another function's symbol.
+    prefix = re.match(r"__nv_static_(\d+)_", symbol)
+    mangled = re.match(r"_Z\w+", symbol[prefix.end() + int(prefix[1]) + 1 :] if prefix else symbol)
+    address = mangled and _demangler()(mangled[0].encode(), None, None, None)
     if not address:
         return symbol
     text = ctypes.string_at(address).decode()
