@@ -28,7 +28,7 @@ def diagnostics(log: str) -> tuple[Diagnostic, ...]:
     for line in log.split("\n"):
         if not line.strip() or _NOISE.match(line):
             continue
-        if blocks and (line[0].isspace() or re.match(r"\S.*?\(\d+\): note", line)):
+        if blocks and (line[0].isspace() or re.match(r"\S.*?\(\d+\): note|Note #", line)):
             blocks[-1].append(line)
         else:
             blocks.append([line])
