@@ -208,8 +208,8 @@ class _Tier:
             key = job.key(self._results.known)
             for result in store.decode(await self._look_up("result", key), RESULTS) or ():
                 if (
-                    job.trusts(result)
-                    and await self._is_current(result)
+                    await self._is_current(result)
+                    and self._results.trusts(job, result)
                     and (data := await self._look_up("blob", result.digest))
                 ):
                     adopt = functools.partial(self._results.adopt, job, result, data, keep=True)

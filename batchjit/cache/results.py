@@ -12,6 +12,7 @@ from typing import IO, Protocol
 
 import msgspec
 
+from batchjit.cache import predefined
 from batchjit.cache.store import Store
 from batchjit.plan.jobs.base import RULES, Job, Result
 from batchjit.snapshot import Snapshot
@@ -102,10 +103,16 @@ class Results:
             self._valid[list_digest] = not self._snapshot.differences(reads)
         return self._valid[list_digest]
 
+    def trusts(self, job: Job, result: Result) -> bool:
+        """Whether a current result is right, even if an earlier release made it."""
+        lists = (self.reads(each) or {} for each in result.reads)
+        missed_macros = result.rules < 1 and predefined.needed(job, lists, self._snapshot)
+        return job.trusts(result) and not missed_macros
+
     def find(self, job: Job) -> Result | None:
         """Look a job up, once all that it needs is known."""
         for result in self.store.load("result", job.key(self.known), RESULTS) or ():
-            if job.trusts(result) and all(map(self.is_current, result.reads)):
+            if all(map(self.is_current, result.reads)) and self.trusts(job, result):
                 self.store.touch("blob", result.digest)
                 self.known[job] = result
                 return result

@@ -1,4 +1,8 @@
 #pragma once
-// NVRTC declares printf itself.
+// NVRTC declares printf itself. FILE is here for the headers that mention one.
 #include "stddef.h"
-namespace std { using ::printf; }
+typedef struct _IO_FILE FILE;
+#ifndef EOF
+#define EOF (-1)
+#endif
+namespace std { using ::FILE; using ::printf; }

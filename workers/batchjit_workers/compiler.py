@@ -1,9 +1,10 @@
 """One run of NVRTC."""
 
 import functools
+import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +15,14 @@ from batchjit_workers.protocol import Compile, Contents, Reply
 
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _SENTINEL = "--batchjit-sentinel"
+_MISPLACED_SPECIALIZATION = re.compile(
+    r'"cuda::std::.*" cannot be specialized in the current scope'
+    r"|a partial specialization of a class template must be declared in the namespace"
+)
+_NO_CONSTANT = re.compile(
+    r"^__nv_name_map.* cannot be used as a constant\n *#pragma nv_mangled_name (&.*)", re.MULTILINE
+)
+_UNMANAGED = b"#undef __managed__\n#define __managed__ __device__\n#line 1\n"
 
 
 class Run(NamedTuple):
@@ -38,17 +47,38 @@ def accepts(option: str) -> bool:
     return refusal(option) is None
 
 
-def run(request: Compile, text: bytes, extra_options: Sequence[str]) -> Run:
+def _with_stand_ins(request: Compile, options: list[str]) -> list[str]:
+    folder, aliases = request.stand_ins, request.view.aliases
+    for toolkit in ("<cuda>", "<cccl>"):
+        if toolkit in aliases and os.path.exists(f"{aliases[toolkit]}/cuda.h"):
+            # The wrappers go just before the toolkit's folder, so a user's own header still wins.
+            spellings = (f"-I{toolkit}", f"-I{aliases[toolkit]}")
+            at = max((n for n, each in enumerate(options) if each in spellings), default=0)
+            return [*options[:at], f"-I{folder}/batchjit/ahead", *options[at:], f"-I{folder}"]
+    return [*options, f"-I{folder}"]
+
+
+def run(
+    request: Compile,
+    text: bytes,
+    extra_options: Sequence[str],
+    *,
+    bare: bool = False,
+    lowered: Mapping[str, str] = {},
+) -> Run:
+    """`bare` leaves the stand-ins off the include path. `lowered` has names already known."""
     options = [*request.options, *extra_options]
     if request.stand_ins:
-        options.append(f"-I{request.stand_ins}")
+        options = options if bare else _with_stand_ins(request, options)
+        options.insert(0, f"--pre-include={request.stand_ins}/batchjit/predefined.h")
     if accepts("-frandom-seed=1"):
         options.append(f"-frandom-seed={request.seed}")
     # NVRTC's own cache starts the driver, and a hit in it drops the ptxas report.
     if accepts("--no-cache"):
         options.append("--no-cache")
 
-    program = Program(text, request.name, request.expressions)
+    asked = [each for each in request.expressions if each not in lowered]
+    program = Program(text, request.name, asked)
     with trace.tracing(request) as seen:
         started = time.perf_counter()
         ok, log = program.compile(options)
@@ -64,7 +94,7 @@ def run(request: Compile, text: bytes, extra_options: Sequence[str]) -> Run:
     reply = Reply(
         ok=ok,
         data=data,
-        contents=_contents(request, program, data, log) if ok else Contents(),
+        contents=_contents(request, program, data, log, lowered) if ok else Contents(),
         diagnostics=logs.diagnostics(log),
         reads=seen.reads(),
         volatile=seen.unsteady or any(map(reads_clock, spoken)),
@@ -80,8 +110,10 @@ def reads_clock(text: bytes) -> bool:
     return (b"__DATE__" in text or b"__TIME" in text) and _CLOCK.search(text) is not None
 
 
-def _contents(request: Compile, program: Program, data: bytes, log: str) -> Contents:
-    lowered = {expression: program.lowered(expression) for expression in request.expressions}
+def _contents(
+    request: Compile, program: Program, data: bytes, log: str, known: Mapping[str, str]
+) -> Contents:
+    lowered = {each: known.get(each) or program.lowered(each) for each in request.expressions}
     wanted = set(lowered.values())
     if request.output == "cubin":
         found = contents.of_cubin(data, logs.spills(log), wanted)
@@ -93,16 +125,39 @@ def _contents(request: Compile, program: Program, data: bytes, log: str) -> Cont
 
 
 def compile_plain(request: Compile) -> Reply:
-    macros = [f"-D{name}={value}" for name, value in request.macros]
-    first = run(request, request.text, macros)
-    if not first.only_probed_stand_in:
-        return first.reply
-    # A stand-in answered `__has_include`, which must not change a source that can do without.
-    bare = run(msgspec.structs.replace(request, stand_ins=None), request.text, macros).reply
+    """Compile, and again for each obstacle that another way of asking gets around."""
+    options = [f"-D{name}={value}" for name, value in request.macros]
+    lowered: dict[str, str] = {}
+    runs: list[Run] = []
+
+    def attempt(text: bytes = request.text, *, bare: bool = False) -> Run:
+        runs.append(run(request, text, options, bare=bare, lowered=lowered))
+        return runs[-1]
+
+    best = attempt()
+    if not best.reply.ok and request.stand_ins and _MISPLACED_SPECIALIZATION.search(best.log):
+        options.append("-D__BATCHJIT_SPECIALIZABLE")
+        best = attempt()
+    if not best.reply.ok and (managed := _NO_CONSTANT.findall(best.log)):
+        # NVRTC cannot name a __managed__ variable, whose address is no constant. As a __device__
+        # one it has the same symbol.
+        best = attempt(_UNMANAGED + request.text)
+        if best.reply.ok:
+            names = best.reply.contents.lowered
+            lowered |= {each: names[each] for each in names if each.strip() in managed}
+            best = attempt()
+    if best.only_probed_stand_in:
+        # A stand-in answered `__has_include`, which must not change a source that can do without.
+        bare = attempt(bare=True)
+        best = bare if bare.reply.ok else best
+    if len(runs) == 1:
+        return best.reply
+
+    seen = [pair for each in runs for pair in each.reply.reads.items()]
+    reads = dict(seen)
     return msgspec.structs.replace(
-        bare if bare.ok else first.reply,
-        reads=first.reply.reads | bare.reads,
-        volatile=first.reply.volatile
-        or any(first.reply.reads.get(name, state) != state for name, state in bare.reads.items()),
-        seconds=first.reply.seconds + bare.seconds,
+        best.reply,
+        reads=reads,
+        volatile=any(each.reply.volatile for each in runs) or len(set(seen)) > len(reads),
+        seconds=sum(each.reply.seconds for each in runs),
     )

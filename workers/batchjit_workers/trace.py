@@ -84,7 +84,11 @@ class Trace:
         if os.pwrite(descriptor, text, 0) != len(text):
             raise OSError(errno.ENOMEM, name)
         stand_ins = self._request.stand_ins
-        if stand_ins and self._first_stand_in is None and name.startswith(stand_ins):
+        # What lies in batchjit/ stands in for no header that NVRTC lacks.
+        stands_in = (
+            stand_ins and name.startswith(stand_ins) and f"{stand_ins}/batchjit/" not in name
+        )
+        if stands_in and self._first_stand_in is None:
             self._first_stand_in = os.dup(descriptor)
         stream: int | None = libc.fdopen(descriptor, b"r")
         return stream
