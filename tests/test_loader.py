@@ -253,7 +253,9 @@ int cuKernelGetFunction(void** function, char* kernel) {
   if (!strcmp(kernel, current ? "_Z6variesPf" : "_Z6variesPd")) return 500;
   return refusal;
 }
-int cuLibraryGetGlobal(long* at, long* size) { *at = 4096 << current; *size = 16; return 0; }
+int managed;
+int cuLibraryGetGlobal(long* at, long* size) { *at = 4096 << current; *size = 16; return managed ? 500 : 0; }
+int cuLibraryGetManaged(long* at, long* size) { *at = 64; *size = 4; return 0; }
 """
 PRELUDE = """
 import ctypes, sys, batchjit
@@ -293,6 +295,15 @@ def test_threads_on_two_devices_share_one_load_and_get_their_images_symbol(on_tw
         print(sorted(set(ThreadPoolExecutor(8).map(use, range(8)))), loads.value)
     """)
     assert printed == "[(b'_Z6variesPd', (8192, 16)), (b'_Z6variesPf', (4096, 16))] 1\n"
+
+
+def test_a_variable_that_is_no_plain_global_is_looked_for_among_the_managed(on_two_gpus):
+    printed = on_two_gpus("""
+        driver.use_device(0)
+        ctypes.c_int.in_dll(driver, "managed").value = 1
+        print(library.module("templates").variable("table"))
+    """)
+    assert printed == "(64, 4)\n"
 
 
 def test_a_refusal_names_the_gpu_the_driver_the_images_and_the_fix(on_two_gpus):

@@ -149,6 +149,8 @@ class Module:
 
         def fetch(code: Any, symbol: str) -> tuple[Any, Any]:
             status, address, size = cuda.cuLibraryGetGlobal(code.handle, symbol.encode())
+            if status == cuda.CUresult.CUDA_ERROR_NOT_FOUND:
+                status, address, size = cuda.cuLibraryGetManaged(code.handle, symbol.encode())
             return status, None if status else (int(address), int(size))
 
         address, size = self._fetch(cuda, name, symbols, fetch)
