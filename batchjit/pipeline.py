@@ -63,6 +63,8 @@ class Pipeline:
             self.index = describe.index_of(
                 manifest, options, toolchain, entries, out.earlier, progress.notice
             )
+            kept = (e for e in self.index.modules if e.name not in (options.module or [e.name]))
+            self.batch.warn_of_differences(plan, [s for e in kept for s in e.kernels.values()])
             progress.check(problems + limits.check(plan.fatbins, entries))
 
             self.index = publish(out, self.index, plan.fatbins, results, present, manifest.emit)

@@ -14,6 +14,7 @@ from batchjit.cache.store import Store
 from batchjit.options import Options
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.planner import Plan
+from batchjit.run import unlike_nvcc
 from batchjit.run.compilers import Compilers
 from batchjit.run.control import Control, Outdated
 from batchjit.run.narrator import Narrator
@@ -66,6 +67,11 @@ class Batch:
             self.history.save(self.results)
         self._progress.raise_if_failed("job")
         self._control.check()
+
+    def warn_of_differences(self, plan: Plan, kept: list[str]) -> None:
+        """Say where nvcc would give something else. `kept` has the other modules' symbols."""
+        for job, warning in unlike_nvcc.warnings(plan.fatbins, self.results, self._snapshot, kept):
+            self._narrator.warn(job, warning)
 
     def names_read(self, job: Job) -> set[str] | None:
         """What a compile read in this build, or failing that in an earlier one."""

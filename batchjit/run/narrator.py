@@ -38,6 +38,9 @@ class Narrator:
         self._progress.report(self._placed(job, diagnostics))
         self._progress.ran(job, reply, worker, started, pch)
 
+    def warn(self, job: Job, diagnostic: Diagnostic) -> None:
+        self._progress.report(self._placed(job, [diagnostic]))
+
     def _placed(self, job: Job, said: Iterable[Diagnostic]) -> Iterator[events.Diagnostic]:
         for each in said:
             file, line = self._place(job, each.file, each.line)

@@ -1,0 +1,67 @@
+"""Warn where NVRTC silently gives less than nvcc would, or something else.
+
+The warnings come from the text of the user's files and the finished kernels, so they are the same
+however a result was made: plain, through a PCH, on another machine, or long ago.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+from batchjit.cache.results import Results
+from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.compile import CompileJob
+from batchjit.run.unlike_nvcc import sizes, templates
+from batchjit.snapshot import Snapshot
+from batchjit_workers.files import clean_text, read_file
+from batchjit_workers.protocol import Diagnostic
+
+
+def warnings(
+    fatbins: Iterable[Job], results: Results, snapshot: Snapshot, kept: Iterable[str]
+) -> Iterator[tuple[Job, Diagnostic]]:
+    """`kept` has the symbols of the modules that this build leaves as they are."""
+    folders = tuple(f"{place}/" for place in snapshot.view.aliases.values())
+
+    @functools.cache
+    def names_in(list_digest: str) -> tuple[list[str], set[str]]:
+        """The user's own headers, and those of libcu++ whose types differ."""
+        read = [name for name, state in (results.reads(list_digest) or {}).items() if state]
+        own = [name for name in read if not name.startswith(("<", *folders))]
+        return own, {name[name.rindex("cuda/") :] for name in read if name.endswith(sizes.HEADERS)}
+
+    @functools.cache
+    def header(name: str) -> bytes:
+        return clean_text(read_file(snapshot.view.locate(name)) or b"")
+
+    symbols: dict[str, set[str]] = {}
+    # One job stands for all that read the same files.
+    readers: dict[tuple[str, str, tuple[str, ...]], CompileJob] = {}
+    for fatbin in fatbins:
+        module = fatbin.module.name
+        for image in fatbin.needs:
+            symbols.setdefault(module, set()).update(results.known[image].contents.kernels)
+            for job in (image, *image.needs):
+                if isinstance(job, CompileJob):
+                    readers.setdefault((module, job.recipe.source, results.known[job].reads), job)
+
+    files: dict[str, templates.File] = {}
+    first_reader: dict[str, Job] = {}
+    read_with: dict[str, set[str]] = {}
+    for (module, source, lists), job in readers.items():
+        names = [source, *(name for each in lists for name in names_in(each)[0])]
+        headers = {name for each in lists for name in names_in(each)[1]}
+        for name in names:
+            if name not in files:
+                text = job.text if name == source else header(name)
+                files[name], first_reader[name] = templates.File(text), job
+            files[name].modules.add(module)
+            read_with.setdefault(name, set()).update(headers)
+        files[source].is_source = True
+
+    for name, headers in read_with.items():
+        for line, message in sizes.differing(files[name].text, headers) if headers else ():
+            yield first_reader[name], Diagnostic("warning", message, name, line)
+    for name, line, kernel in templates.never_instantiated(files, symbols, set(kept)):
+        module_of = first_reader[name].module
+        if kernel not in module_of.macros and kernel not in module_of.settings.defines:
+            yield first_reader[name], Diagnostic("warning", templates.advice(kernel), name, line)

@@ -1,0 +1,33 @@
+"""Find the types that libcu++ gives another size than the host does."""
+
+import re
+from collections.abc import Container, Iterator
+
+from batchjit.run.unlike_nvcc.text import code_of, line_at, reaches
+
+_CSTDINT, _CSTDDEF = HEADERS = ("cuda/std/cstdint", "cuda/std/cstddef")
+# The header that declares it, the type, its bytes here and on the host, and the fix.
+_TYPES = [
+    (_CSTDINT, "int_fast16_t", 2, 8, "write int64_t or int16_t"),
+    (_CSTDINT, "int_fast32_t", 4, 8, "write int64_t or int32_t"),
+    (_CSTDINT, "uint_fast16_t", 2, 8, "write uint64_t or uint16_t"),
+    (_CSTDINT, "uint_fast32_t", 4, 8, "write uint64_t or uint32_t"),
+    (_CSTDDEF, "max_align_t", 16, 32, "use a type of your own with alignas(16)"),
+]
+
+
+def differing(text: bytes, headers: Container[str]) -> Iterator[tuple[int, str]]:
+    """The first line that uses each such type, and what to say. `headers` were read with it."""
+    if b"int_fast" not in text and b"max_align_t" not in text:
+        return
+    code = code_of(text)
+    # The alignment of max_align_t is the host's.
+    code = re.sub(rb"align(?:of|as) *\( *(?:\w*::)*max_align_t", b"", code)
+    reach = reaches(code)
+    for header, name, here, host, fix in _TYPES:
+        uses = re.finditer(rb"\b%b\b" % name.encode(), code) if header in headers else ()
+        for line in (line_at(code, use.start()) for use in uses):
+            if reach[line] in ("always", "sometimes"):
+                sizes = f"{here} bytes under NVRTC, and {host} under nvcc and on the host"
+                yield line, f"`{name}` has {sizes}; {fix}"
+                break

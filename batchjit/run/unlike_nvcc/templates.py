@@ -1,0 +1,108 @@
+"""Find the kernel templates that no fatbin holds, such as those that only the host launches."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from batchjit.run.unlike_nvcc.text import code_of, line_at, reaches, without_directives
+
+
+class File(msgspec.Struct):
+    text: bytes
+    is_source: bool = False
+    # Those that read it.
+    modules: set[str] = set()
+
+
+class _Kernel(NamedTuple):
+    # Empty if it is not plain to see.
+    name: str
+    position: int
+    is_template: bool
+    wanted: bool
+
+
+def advice(kernel: str) -> str:
+    return (
+        f"the kernel template `{kernel}` is never instantiated, so no fatbin holds it; list it in"
+        f' `kernels` as "{kernel}<...>", or set compiler = "nvcc" to build what the host launches'
+    )
+
+
+def never_instantiated(
+    files: Mapping[str, File], symbols: Mapping[str, set[str]], kept: set[str]
+) -> Iterator[tuple[str, int, str]]:
+    """The file, line and name of each. `symbols` has the kernels that each module holds.
+
+    A header may offer more than one library needs, and a condition may leave a template out on
+    purpose. Those count only if something launches them.
+    """
+
+    @functools.cache
+    def symbols_of(modules: frozenset[str]) -> str:
+        return " ".join(["", *kept.union(*(symbols[each] for each in modules)), ""])
+
+    def mentioned(name: str, pattern: str, modules: set[str]) -> bool:
+        word, whole = name.encode(), pattern.format(name).encode()
+        texts = (each.text for each in files.values() if each.modules & modules)
+        return any(
+            word in text and re.search(whole, text) and re.search(whole, code_of(text))
+            for text in texts
+        )
+
+    @functools.cache
+    def any_launch() -> bool:
+        return any(b"<<<" in each.text for each in files.values())
+
+    for path, file in files.items():
+        if b"__global__" not in file.text or not (file.is_source or any_launch()):
+            continue
+        built = symbols_of(frozenset(file.modules))
+        # Most files are cleared by a look at the raw text.
+        if all(_is_built(each, built) for each in _kernels(file.text)):
+            continue
+        code = code_of(file.text)
+        reach, statements = reaches(code), without_directives(code)
+        said = set()
+        for kernel in _kernels(statements):
+            name, line = kernel.name, line_at(statements, kernel.position)
+            if not (name and kernel.is_template and kernel.wanted) or _is_built(kernel, built):
+                continue
+            if name in said or reach[line] == "never":
+                continue
+            plain = file.is_source and reach[line] != "sometimes"
+            expected = plain or mentioned(name, r"\b{}\b[^;{{}}()]*<<<", file.modules)
+            if expected and not mentioned(name, r"#\s*define\s+{}\b", file.modules):
+                said.add(name)
+                yield path, line, name
+
+
+def _is_built(kernel: _Kernel, symbols: str) -> bool:
+    # A mangled name has its length before it, and a template's arguments start with "I".
+    mangled = f"{len(kernel.name)}{kernel.name}"
+    spellings = (
+        [f"{mangled}I", f"{mangled}B"] if kernel.is_template else [mangled, f" {kernel.name} "]
+    )
+    return bool(kernel.name) and any(each in symbols for each in spellings)
+
+
+def _kernels(code: bytes) -> Iterator[_Kernel]:
+    for found in re.finditer(rb"__global__\b(?=([^;{]*)(.?))", code):
+        start = found.start()
+        head = code[max(code.rfind(end, max(start - 4096, 0), start) for end in b";{}") + 1 : start]
+        rest, brackets = found[1], 1
+        while brackets:
+            rest, brackets = re.subn(rb"\([^()]*\)", b"@", rest)
+        # The parameters are the last brackets; __launch_bounds__ and the like come before.
+        name = re.search(
+            rb"\b(?!__)(\w+)\s*@\s*$", re.split(rb"\b(?:noexcept|requires)\b", rest)[0]
+        )
+        yield _Kernel(
+            name=name[1].decode() if name else "",
+            position=start,
+            is_template=re.search(rb"\btemplate\s*<", head) is not None,
+            wanted=found[2] == b"{" and b"maybe_unused" not in head + rest,
+        )
