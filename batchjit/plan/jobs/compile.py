@@ -64,7 +64,7 @@ class CompileJob(Job, eq=False, kw_only=True):
         return ptx_written_by(toolchain.abilities.nvrtc)
 
     def hint(self, diagnostic: Diagnostic, toolchain: Toolchain) -> str | None:
-        return hints.for_compile(self.module, self.recipe, diagnostic, toolchain.installation.major)
+        return hints.for_compile(self.module, self.recipe, diagnostic, toolchain.installation)
 
     def buries_the_rest(self, diagnostic: Diagnostic) -> bool:
         return hints.clashing_macro(self.recipe, diagnostic) is not None
