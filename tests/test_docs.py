@@ -83,7 +83,9 @@ class Reader:
 
 
 @pytest.mark.parametrize(
-    "pages", [["README.md"], ["docs/getting-started.md", "docs/python.md"]], ids=" ".join
+    "pages",
+    [["README.md"], ["docs/nvrtc.md"], ["docs/getting-started.md", "docs/python.md"]],
+    ids=" ".join,
 )
 def test_the_pages_work_as_printed(project, pages):
     reader = Reader(project)
