@@ -46,7 +46,7 @@ class Settings(msgspec.Struct, frozen=True):
     limits: dict[str, int | None] = {}
     # "gpus": a tuple of Arch; "cuda_driver": (major, minor).
     supports: dict[str, Any] = {}
-    # Where each setting was last written.
+    # Where each setting was last written, and under `setting.part` each part of one that merges.
     nodes: dict[str, Node] = {}
 
     def overridden(self, fields: Mapping[str, Node]) -> "Settings":
@@ -54,6 +54,8 @@ class Settings(msgspec.Struct, frozen=True):
         changes: dict[str, Any] = {"nodes": self.nodes | nodes}
         for name, node in nodes.items():
             old, new = getattr(self, name), READERS[name](node)
+            if name in ("options", "limits", "supports"):
+                changes["nodes"] |= {f"{name}.{part}": node for part in new}
             if name in ("options", "link_options"):
                 new = old + new
             elif name == "include_dirs":

@@ -15,7 +15,7 @@ def check(fatbins: list[PackJob], entries: list[Entry]) -> list[Diagnostic]:
 
 def _breaches(job: PackJob, entry: Entry) -> list[Diagnostic]:
     limits = {name: top for name, top in job.module.settings.limits.items() if top is not None}
-    node = job.module.settings.nodes["limits"]
+    nodes = job.module.settings.nodes
     figures: list[tuple[str, str | None, str, int]] = [(entry.file, None, "file_bytes", entry.size)]
     figures += [
         (f"kernel `{kernel}`", image.arch, name, getattr(resources, name))
@@ -27,13 +27,15 @@ def _breaches(job: PackJob, entry: Entry) -> list[Diagnostic]:
         job.problem(
             f"{subject} of {label(entry.name, entry.variant, arch)} has {name} = {value},"
             f" over the limit of {limits[name]}",
-            node,
+            nodes[f"limits.{name}"],
             arch,
         )
         for subject, arch, name, value in figures
         if value > limits.get(name, value)
     ]
-    return problems + [job.problem(text, node, severity="warning") for text in _blind(job, limits)]
+    return problems + [
+        job.problem(text, nodes["limits"], severity="warning") for text in _blind(job, limits)
+    ]
 
 
 def _blind(job: PackJob, limits: dict[str, int]) -> Iterator[str]:

@@ -33,7 +33,9 @@ def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
         gpus = [gpu.number for gpu in settings.supports.get("gpus", ())]
         for gpu in gpus:
             if gpu < max(GPUS) and gpu not in {*GPUS, *toolchain.abilities.archs}:
-                node.fail(f"no supported GPU is an sm_{gpu}; choose from {_listed(list(GPUS))}")
+                settings.nodes["supports.gpus"].fail(
+                    f"no supported GPU is an sm_{gpu}; choose from {_listed(list(GPUS))}"
+                )
         findings = _on_gpus(fatbin, gpus, driver) if gpus else _on_any_gpu(fatbin, driver)
         for severity, text in findings:
             problem = job.problem(f"module `{name}` {text}", node, severity=severity)

@@ -73,4 +73,5 @@ def _refusal(said: Diagnostic, job: Job, toolchain: Toolchain) -> tuple[Node, st
     if since > have:
         version = "{}.{}".format(*since)
         fix = f"that needs NVRTC {version} or newer: {install_command(['nvrtc'], version)}"
-    return job.module.settings.nodes.get(key, job.module.node), problem, fix
+    nodes = job.module.settings.nodes
+    return nodes.get(f"options.{option}") or nodes.get(key, job.module.node), problem, fix

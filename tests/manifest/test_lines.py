@@ -7,6 +7,7 @@ import pytest
 import batchjit
 from batchjit.manifest import document
 from batchjit.manifest.lines import lines_of
+from support import storing
 
 # Each whole number is the line that it stands on, among text that only looks like keys.
 AWKWARD = "\n".join(
@@ -65,3 +66,18 @@ def test_an_error_passes_over_an_earlier_use_of_its_words(planned):
 def test_a_byte_order_mark_does_not_move_the_line():
     with pytest.raises(batchjit.ConfigError, match=r"m\.toml:3: not UTF-8"):
         document.parse("m.toml", b"\xef\xbb\xbfa = 1\n\n#\xe9")
+
+
+@pytest.mark.parametrize(
+    ("inherited", "own", "status"),
+    [
+        ("limits.registers = 1", "limits.stack_bytes = 99", 1),
+        ("options = '--bogus'", "options = '--fmad=false'", 2),
+        ("supports.gpus = 83", "supports.cuda_driver = '13.9'", 2),
+    ],
+)
+def test_an_inherited_part_of_a_setting_is_blamed_where_it_stands(project, inherited, own, status):
+    project.write("k.cu", storing(1))
+    text = f"{inherited}\n[modules.k]\nsources = 'k.cu'\n{own}"
+    project.manifest(text, head="name = 't'\n[defaults]\narchs = 80\n")
+    assert "batchjit.toml:4: " in project.build(status=status).stderr
