@@ -91,7 +91,9 @@ class Background(threading.Thread):
     def result(self) -> object:
         """Wait for the function. On Ctrl-C, stop it and wait for it to clean up."""
         try:
-            self.done.wait()
+            # A signal that lands on another thread does not end a wait, and is handled after it.
+            while not self.done.wait(0.1):
+                pass
         except BaseException:
             self.abandon()
             raise

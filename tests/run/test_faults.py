@@ -4,11 +4,14 @@ import json
 import os
 import shutil
 import signal
+import sys
+import threading
 
 import anyio
 import pytest
 
 import batchjit
+from batchjit.run.control import Background, Stopped
 from support import ENDLESS, HALF, storing, wait_for
 
 
@@ -129,7 +132,7 @@ def faulty_server(project, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--no-cache"]])
 def test_a_signal_ends_the_wait_for_a_server_that_hangs(faulty_server, flags):
-    project = faulty_server("time.sleep(600)")
+    project = faulty_server("time.sleep(60)")
     with project.start("build", *flags) as process:
         wait_for(project.processes)
         process.send_signal(signal.SIGINT)
@@ -140,7 +143,7 @@ def test_a_signal_ends_the_wait_for_a_server_that_hangs(faulty_server, flags):
 
 @pytest.mark.slow
 def test_a_timeout_ends_the_wait_for_a_server_that_hangs(faulty_server):
-    project = faulty_server("time.sleep(600)")
+    project = faulty_server("time.sleep(60)")
     assert "did not answer in time" in project.build("--timeout", "0.1", status=2).stderr
     assert_nothing_left(project)
 
@@ -168,3 +171,17 @@ async def test_build_async_runs_and_can_be_cancelled(endless, monkeypatch, anyio
     endless.write("k.cu", storing(4))
     assert (await build()).compiled == 1
     assert endless.value("k") == 4
+
+
+def test_a_signal_that_lands_on_the_builds_thread_still_stops_it():
+    def build(control):
+        main = threading.main_thread().ident
+        wait_for(lambda: sys._current_frames()[main].f_back.f_back.f_code.co_name == "result")
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        wait_for(control.check, seconds=10)
+
+    running = Background(build)
+    with pytest.raises(KeyboardInterrupt):
+        running.result()
+    with pytest.raises(Stopped):
+        running.result()
