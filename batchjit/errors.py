@@ -41,8 +41,10 @@ def explained(error: BaseException) -> BaseException:
         return ConfigError("the current folder has been removed; change to one that exists")
     if isinstance(error, OSError):
         return BuildError(f"{error.filename or 'the system'}: {error.strerror or error}")
+    # Python reports a lack of memory in other ways too, when it loads a library or makes a lock.
+    starved = any(words in str(error) for words in ("failed to map segment", "can't allocate"))
     if isinstance(error, MemoryError) or (
-        isinstance(error, ImportError) and "failed to map segment" in str(error)
+        starved and isinstance(error, ImportError | RuntimeError)
     ):
         return BuildError("out of memory; free some, or raise `ulimit -v`")
     if isinstance(error, RuntimeError) and "can't start new thread" in str(error):

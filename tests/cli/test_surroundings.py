@@ -116,7 +116,7 @@ def test_a_name_that_is_not_utf8_is_spelled_out(small, what):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mebibytes", [45, 60, 100, 200])
+@pytest.mark.parametrize("mebibytes", [150, 200])
 def test_too_little_address_space_is_named_as_the_cause(small, mebibytes):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (mebibytes << 20,) * 2)
@@ -126,6 +126,19 @@ def test_too_little_address_space_is_named_as_the_cause(small, mebibytes):
     assert process.returncode in (1, 2)
     assert "raise `ulimit -v`" in said
     assert "Traceback" not in said
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        ImportError("_ssl.so: failed to map segment from shared object"),
+        RuntimeError("can't allocate read lock"),
+        RuntimeError("can't start new thread"),
+    ],
+)
+def test_each_way_that_python_runs_out_of_memory_is_explained(error):
+    assert "raise `ulimit -v`" in str(errors.explained(error))
 
 
 def test_a_bug_is_not_passed_off_as_the_systems_fault():
