@@ -51,7 +51,6 @@ def test_a_template_is_found_however_it_is_written(source, line):
         f"#if 0\n{FILL}#endif\n{LAUNCH}",
         f"#if WIDE\n{FILL}#endif\n// fill<1><<<1, 1>>>(p);",
         f"#define MAKE(fill) {FILL}",
-        f"#define fill other\n{FILL}",
         FILL.replace("__global__", "[[maybe_unused]] __global__"),
         "template <int N> struct S {};\n__global__ void fill() {}",
     ],
@@ -93,6 +92,19 @@ def test_one_instantiation_anywhere_in_the_build_is_enough(project):
     assert warnings(project.build()) == []
     project.manifest(one + "[modules.b]\nsources = 'k.cu'\nkernels = ['fill<7>']\n")
     assert warnings(project.build()) == warnings(project.build("--module", "a")) == []
+
+
+def test_among_many_headers_they_follow_each_edit(project):
+    for number in range(20):
+        project.write(f"{number}.h", "")
+    project.write("7.h", FILL)
+    project.write("k.cu", "".join(f'#include "{n}.h"\n' for n in range(20)) + storing(1))
+    project.manifest("[modules.k]\nsources = 'k.cu'")
+    assert warnings(project.build()) == []
+    project.write("9.h", LAUNCH)
+    assert warnings(project.build()) == warnings(project.build()) == [("7.h", 1, "fill")]
+    project.write("2.h", "#define fill renamed\n")
+    assert warnings(project.build()) == []
 
 
 def test_inline_code_is_placed_in_the_manifest(project):

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 from batchjit.run.unlike_nvcc.text import code_of, line_at, reaches
 
 _CSTDINT, _CSTDDEF = HEADERS = ("cuda/std/cstdint", "cuda/std/cstddef")
+WORDS = (b"int_fast", b"max_align_t")
 # The header that declares it, the type, its bytes here and on the host, and the fix.
 _TYPES = [
     (_CSTDINT, "int_fast16_t", 2, 8, "write int64_t or int16_t"),
@@ -18,7 +19,7 @@ _TYPES = [
 
 def differing(text: bytes, headers: Container[str]) -> Iterator[tuple[int, str]]:
     """The first line that uses each such type, and what to say. `headers` were read with it."""
-    if b"int_fast" not in text and b"max_align_t" not in text:
+    if not any(word in text for word in WORDS):
         return
     code = code_of(text)
     # The alignment of max_align_t is the host's.

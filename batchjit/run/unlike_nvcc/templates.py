@@ -45,13 +45,9 @@ def never_instantiated(
     def symbols_of(modules: frozenset[str]) -> str:
         return " ".join(["", *kept.union(*(symbols[each] for each in modules)), ""])
 
-    def mentioned(name: str, pattern: str, modules: set[str]) -> bool:
-        word, whole = name.encode(), pattern.format(name).encode()
+    def launched(name: str, modules: set[str]) -> bool:
         texts = (each.text for each in files.values() if each.modules & modules)
-        return any(
-            word in text and re.search(whole, text) and re.search(whole, code_of(text))
-            for text in texts
-        )
+        return any(_holds(text, name, rb"\b%b\b[^;{}()]*<<<") for text in texts)
 
     @functools.cache
     def any_launch() -> bool:
@@ -74,10 +70,21 @@ def never_instantiated(
             if name in said or reach[line] == "never":
                 continue
             plain = file.is_source and reach[line] != "sometimes"
-            expected = plain or mentioned(name, r"\b{}\b[^;{{}}()]*<<<", file.modules)
-            if expected and not mentioned(name, r"#\s*define\s+{}\b", file.modules):
+            if plain or launched(name, file.modules):
                 said.add(name)
                 yield path, line, name
+
+
+def defines(text: bytes, name: str) -> bool:
+    """Whether a name is a macro, so that a kernel written with it has another."""
+    return _holds(text, name, rb"#\s*define\s+%b\b")
+
+
+def _holds(text: bytes, name: str, pattern: bytes) -> bool:
+    word = name.encode()
+    # Stripping the comments is slow, so it comes last.
+    found = word in text and re.search(pattern % word, text)
+    return bool(found and re.search(pattern % word, code_of(text)))
 
 
 def _is_built(kernel: _Kernel, symbols: str) -> bool:
