@@ -22,8 +22,11 @@ def imported_by(folder):
 
 
 def test_the_loader_imports_nothing_of_batchjit():
-    assert "import batchjit" not in (text := (ROOT / "batchjit/loader/__init__.py").read_text())
-    assert "from batchjit" not in text
+    for path in (ROOT / "batchjit/loader").glob("*.py"):
+        text = path.read_text()
+        assert "import batchjit" not in text
+        assert "from batchjit" not in text
+        ast.parse(text, feature_version=(3, 9))
 
 
 def test_the_parent_takes_little_from_the_workers():
@@ -32,7 +35,7 @@ def test_the_parent_takes_little_from_the_workers():
         for name in imported_by("batchjit")
         if name.startswith("batchjit_workers.")
     }
-    assert shared == {"protocol", "arch", "files"}
+    assert shared == {"protocol", "arch", "files", "parameters"}
 
 
 @pytest.mark.slow

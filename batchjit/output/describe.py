@@ -8,10 +8,11 @@ from batchjit.cache.results import Results
 from batchjit.events import Diagnostic
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
+from batchjit.output import parameters
 from batchjit.output.index import FORMAT, Entry, Image, Index
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.toolchain.installation import Toolchain
-from batchjit_workers.protocol import Contents
+from batchjit_workers.protocol import Contents, Parameter
 
 
 def entries(
@@ -57,6 +58,7 @@ def index_of(
 def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
     """The entry, and a message for each listed name that an image lacks."""
     kernels: dict[str, str] = {}
+    signatures: dict[str, tuple[Parameter, ...]] = {}
     images, problems = [], []
     for arch, maker in zip(job.archs, job.needs, strict=True):
         contents = results.known[maker].contents
@@ -74,6 +76,12 @@ def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
             for name, symbol in names.items()
             if kernels.setdefault(name, symbol) != symbol
         }
+        taken = parameters.of(maker, results)
+        different = {
+            name: taken[symbol]
+            for name, symbol in names.items()
+            if symbol in taken and signatures.setdefault(name, taken[symbol]) != taken[symbol]
+        }
         resources = {n: contents.resources[s] for n, s in names.items() if s in contents.resources}
         ptx_version = contents.ptx_version if arch.kind == "compute" else None
         images.append(
@@ -82,6 +90,7 @@ def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
                 resources if arch.kind == "sm" else None,
                 ptx_version,
                 own,
+                different,
                 relocatable=str(arch) in results.known[job].contents.unlinked,
             )
         )
@@ -96,6 +105,7 @@ def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
         images=images,
         compress=job.compress,
         code_file=job.code_file,
+        parameters=signatures,
     )
     return entry, problems
 

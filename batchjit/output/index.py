@@ -7,7 +7,7 @@ import msgspec
 
 from batchjit.errors import ConfigError
 from batchjit_workers.files import read_file
-from batchjit_workers.protocol import Resources
+from batchjit_workers.protocol import Parameter, Resources
 
 FILE = "index.json"
 FORMAT = 1
@@ -22,6 +22,8 @@ class Image(msgspec.Struct, frozen=True, omit_defaults=True):
     ptx_version: str | None = None
     # The names whose symbol in this image is not the one in `Entry.kernels`.
     kernels: dict[str, str] = {}
+    # The kernels whose parameters in this image are not those in `Entry.parameters`.
+    parameters: dict[str, tuple[Parameter, ...]] = {}
     # A cubin or PTX that cannot be loaded before it is linked.
     relocatable: bool = False
 
@@ -39,6 +41,8 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     compress: str | None = None
     # In a debug build, the published copy of the module's inline code.
     code_file: str | None = None
+    # By the names in `kernels`. A variable has none, nor has an index of the first release.
+    parameters: dict[str, tuple[Parameter, ...]] = {}
 
 
 class Index(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from batchjit_workers import contents, linker, logs, trace
+from batchjit_workers import contents, linker, logs, signatures, trace
 from batchjit_workers.nvidia import Program
 from batchjit_workers.protocol import Compile, Contents, Reply
 
@@ -78,7 +78,7 @@ def run(
         options.append("--no-cache")
 
     asked = [each for each in request.expressions if each not in lowered]
-    program = Program(text, request.name, asked)
+    program = signatures.Probed(request, text, asked)
     with trace.tracing(request) as seen:
         started = time.perf_counter()
         ok, log = program.compile(options)
@@ -90,11 +90,13 @@ def run(
     data = program.output(request.output.upper()) if ok else b""
     if ok and not data:
         ok, log = False, log + f"\nerror: these options make NVRTC give no {request.output}"
+    found = _contents(request, program, data, log, lowered) if ok else Contents()
+    declared = program.declared(found, seen.texts) if ok else {}
     spoken = [text, " ".join(options).encode(), *filter(None, seen.texts.values())]
     reply = Reply(
         ok=ok,
         data=data,
-        contents=_contents(request, program, data, log, lowered) if ok else Contents(),
+        contents=msgspec.structs.replace(found, declared=declared),
         diagnostics=logs.diagnostics(log),
         reads=seen.reads(),
         volatile=seen.unsteady or any(map(reads_clock, spoken)),

@@ -4,9 +4,9 @@ import ctypes
 import functools
 import re
 import struct
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 
-from batchjit_workers import elf
+from batchjit_workers import elf, parameters
 from batchjit_workers.arch import Arch
 from batchjit_workers.intercept import libc
 from batchjit_workers.protocol import Contents, Resources
@@ -49,19 +49,10 @@ def demangle(symbol: str) -> str:
     return text
 
 
-def _attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
-    offset = 0
-    while offset + 4 <= len(data):
-        form, attribute, size = struct.unpack_from("<BBH", data, offset)
-        sized = form == 4
-        yield attribute, data[offset + 4 :][:size] if sized else data[offset + 2 : offset + 4]
-        offset += 4 + size if sized else 4
-
-
 def cubin_arch(cubin: elf.Elf) -> Arch:
     if cubin.abi_version < 8:
         return Arch("sm", cubin.flags & 0xFF, "a" if cubin.flags & 0x800 else "")
-    marked = dict(_attributes(cubin.read(".nv.compat"))).get(_ACCELERATED, b"\0")[0]
+    marked = dict(elf.attributes(cubin.read(".nv.compat"))).get(_ACCELERATED, b"\0")[0]
     return Arch("sm", cubin.flags >> 8 & 0xFF, "a" if marked or cubin.flags & 8 else "")
 
 
@@ -75,7 +66,7 @@ def of_cubin(data: bytes, spills: dict[str, int], wanted: Container[str] | None)
     symbols = cubin.symbols()
     figures = {
         (attribute, symbol): value
-        for attribute, payload in _attributes(cubin.read(".nv.info"))
+        for attribute, payload in elf.attributes(cubin.read(".nv.info"))
         if attribute in (_FRAME_SIZE, _STACK_SIZE, _REGISTERS)
         for symbol, value in [struct.unpack("<II", payload)]
     }
@@ -104,8 +95,10 @@ def of_cubin(data: bytes, spills: dict[str, int], wanted: Container[str] | None)
                 static_shared_bytes=max(shared.size - reserved, 0) if shared else 0,
             )
     variables = [s.name for s in symbols if s.defined and s.kind in _VARIABLE_KINDS]
+    kernels = {name: demangle(name) for name in resources}
     return Contents(
-        kernels={name: demangle(name) for name in resources},
+        kernels=kernels,
+        parameters=parameters.of_cubin(cubin, kernels),
         variables=_variables((name for name in variables if name[:1] not in ".$"), wanted),
         resources=resources,
         spills=spills if cubin.kind == elf.RELOCATABLE else {},
@@ -127,9 +120,11 @@ def ptx_directive(data: bytes, name: str) -> str | None:
 
 
 def of_ptx(data: bytes, wanted: Container[str] | None) -> Contents:
-    text = re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', "", data.decode("latin-1"), flags=re.DOTALL)
+    text = parameters.ptx_code(data)
+    kernels = {name: demangle(name) for name in _PTX_KERNEL.findall(text)}
     return Contents(
-        kernels={name: demangle(name) for name in _PTX_KERNEL.findall(text)},
+        kernels=kernels,
+        parameters=parameters.of_ptx(text, kernels),
         variables=_variables(_PTX_VARIABLE.findall(text), wanted),
         ptx_version=ptx_directive(data, "version"),
     )

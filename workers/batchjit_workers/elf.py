@@ -86,3 +86,13 @@ class Elf:
         symbols = self.symbols(".dynsym")
         for offset, symbol in _RELOCATION.iter_unpack(self.read(".rela.plt")):
             yield symbols[symbol].name, offset
+
+
+def attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """The records of a cubin's `.nv.info` or `.nv.compat` section."""
+    offset = 0
+    while offset + 4 <= len(data):
+        form, attribute, size = struct.unpack_from("<BBH", data, offset)
+        sized = form == 4
+        yield attribute, data[offset + 4 :][:size] if sized else data[offset + 2 : offset + 4]
+        offset += 4 + size if sized else 4

@@ -70,6 +70,13 @@ class Resources(Message, frozen=True):
     static_shared_bytes: int
 
 
+class Parameter(Message, frozen=True, gc=False):
+    # As the demangler spells it. None where the compiler did not tell.
+    type: str | None
+    size: int
+    offset: int
+
+
 class Contents(Message, frozen=True):
     """What an image holds."""
 
@@ -79,6 +86,10 @@ class Contents(Message, frozen=True):
     # Name expression to symbol.
     lowered: dict[str, str] = {}
     resources: dict[str, Resources] = {}
+    # By symbol. None for an image that was not read, or a result from before they were kept.
+    parameters: dict[str, tuple[Parameter, ...]] | None = None
+    # The parameter types of the source's extern "C" kernels.
+    declared: dict[str, tuple[str, ...]] = {}
     # By function, for relocatable code: only the link knows which kernels reach them.
     spills: dict[str, int] = {}
     ptx_version: str | None = None

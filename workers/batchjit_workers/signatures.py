@@ -1,0 +1,191 @@
+"""Learn the parameter types of `extern "C"` kernels, whose symbols do not tell them.
+
+A *probe* is text that follows the source, with a name expression for each kernel. The expression
+names a template that is only declared, so nothing reaches the image, and its mangled name spells
+the kernel's type. The kernels' names are needed before the compile, so they are guessed from the
+text. A wrong guess gets no answer, and one that is missing costs a second compile.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from batchjit_workers import contents, parameters, trace
+from batchjit_workers.files import read_file
+from batchjit_workers.nvidia import Program
+from batchjit_workers.protocol import Compile, Contents
+
+_OURS = "__batchjit_signature"
+# `absent` makes each name exist. Its functions return int, so `pick` takes a kernel if it can.
+_PROBE = """
+
+#line 1 "{ours}"
+{scopes}
+namespace {ours}_absent {{ {absent} }}
+namespace {ours} {{
+using namespace {ours}_absent; {using}
+template <class> __global__ void {ours}_of();
+template <class... {ours}_A>
+__device__ auto {ours}_pick(void (*)({ours}_A...), int) -> void (*)({ours}_A...);
+__device__ int {ours}_pick(int (*)(), long);
+{types}
+}}
+"""
+_ANSWER = re.compile(rf"void {_OURS}::{_OURS}_of<void \(\*\)(\(.*\))>\(\)")
+
+_NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?!C")(?:\\.|[^"\\\n])*"|'\\?.'|("C")""", re.DOTALL)
+_DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)\(([^)]*)\)(.*__global__.*)", re.MULTILINE)
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*"([^"\n\0]+)"', re.MULTILINE)
+_STATEMENT = re.compile(r"([^{};]*)([{};])")
+_SCOPE = re.compile(r'\bnamespace\s+([A-Za-z_][\w:]*)\s*$|"C"\s*$', re.ASCII)
+_ATTRIBUTE = re.compile(r"\b__\w+__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
+_FUNCTION = re.compile(r"\bvoid\s+(?:__global__\s+)?([A-Za-z_]\w*)\s*\(", re.ASCII)
+_NO_C_KERNEL = re.compile(r"\b(?:static|template|__device__)\b")
+_MANGLED = re.compile(r"_Z|__nv_static_")
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+class _Probe(NamedTuple):
+    names: tuple[str, ...] = ()
+    # The namespaces to look in, beside the global one.
+    scopes: tuple[tuple[str, ...], ...] = ()
+
+    def text(self) -> bytes:
+        if not self.names:
+            return b""
+        return _PROBE.format(
+            ours=_OURS,
+            scopes=" ".join(
+                "".join(f"namespace {name} {{" for name in path) + "}" * len(path)
+                for path in self.scopes
+            ),
+            absent=" ".join(f"__device__ int {name}();" for name in self.names),
+            using=" ".join(f"using namespace ::{'::'.join(path)};" for path in self.scopes),
+            types="\n".join(
+                f"typedef decltype({_OURS}_pick({name}, 0)) {_OURS}_{number};"
+                for number, name in enumerate(self.names)
+            ),
+        ).encode()
+
+    def expressions(self) -> list[str]:
+        return [f"{_OURS}::{_OURS}_of<{_OURS}::{_OURS}_{n}>" for n in range(len(self.names))]
+
+    def answers(self, lowered: Callable[[str], str]) -> dict[str, tuple[str, ...]]:
+        return {
+            name: parameters.types_in(found[1])
+            for name, expression in zip(self.names, self.expressions(), strict=True)
+            if (found := _ANSWER.fullmatch(contents.demangle(lowered(expression))))
+        }
+
+    def shows_in(self, log: str) -> bool:
+        """Whether the compiler had anything to say of it, or of the end of the source."""
+        return bool(self.names) and _OURS in log
+
+
+class Probed(Program):
+    """A program that is compiled with a probe, unless that changes what the compiler says."""
+
+    def __init__(self, request: Compile, text: bytes, expressions: Sequence[str]) -> None:
+        self._request, self._text, self._expressions = request, text, expressions
+        self._options: Sequence[str] = ()
+        creating = request.prefix and request.prefix.create
+        self._start(_Probe() if creating else _guess(request))
+
+    def _start(self, probe: _Probe) -> None:
+        self._probe = probe
+        expressions = [*self._expressions, *probe.expressions()]
+        super().__init__(self._text + probe.text(), self._request.name, expressions)
+
+    def compile(self, options: Sequence[str]) -> tuple[bool, str]:
+        self._options = options
+        ok, log = super().compile(options)
+        if not self._probe.shows_in(log):
+            return ok, log
+        self.close()
+        self._start(self._probe._replace(names=()))
+        return super().compile(options)
+
+    def declared(
+        self, found: Contents, texts: dict[str, bytes | None]
+    ) -> dict[str, tuple[str, ...]]:
+        """The types of the extern "C" kernels. `texts` are the headers as the compile saw them."""
+        answers = self._probe.answers(self.lowered)
+        if found.parameters is None:
+            # Only a link shows which kernels LTO-IR holds.
+            return answers
+        wanted = _unmangled(found.kernels)
+        if missed := tuple(name for name in wanted if name not in self._probe.names):
+            probe = self._probe._replace(names=missed)
+            again = Program(self._text + probe.text(), self._request.name, probe.expressions())
+            with trace.tracing(self._request) as seen:
+                seen.texts |= texts
+                if again.compile(self._options)[0]:
+                    answers |= probe.answers(again.lowered)
+            again.close()
+        # If a C++ kernel has the name too, that may be the one that the probe found.
+        taken = set(re.findall(r"(\w+)\(", " ".join(found.kernels.values())))
+        return {name: answers[name] for name in wanted if name in answers and name not in taken}
+
+
+def _unmangled(symbols: Iterable[str]) -> list[str]:
+    return [each for each in symbols if _IDENTIFIER.fullmatch(each) and not _MANGLED.match(each)]
+
+
+def _guess(request: Compile) -> _Probe:
+    """A probe for the kernels that the source, and the headers that it names, seem to define."""
+    text = b"\n".join([*_own_headers(request), request.text])
+    if b'"C"' not in text:
+        return _Probe()
+    names, scopes = _scan(text.decode("latin-1"))
+    macros = dict(request.macros)
+    # A variant's macro may stand for the name.
+    return _Probe(
+        tuple(_unmangled(dict.fromkeys(macros.get(name, name) for name in names))), scopes
+    )
+
+
+def _own_headers(request: Compile) -> Iterator[bytes]:
+    folders = [os.path.dirname(request.name)]
+    folders += [option[2:] for option in request.options if option.startswith("-I")]
+    for name in map(os.fsdecode, _INCLUDE.findall(request.text)):
+        places = (request.view.locate(os.path.join(folder, name)) for folder in folders)
+        text = next(filter(None, map(read_file, places)), b"")
+        if b"__global__" in text and b'"C"' in text:
+            yield text
+
+
+@functools.lru_cache(maxsize=8)
+def _scan(text: str) -> _Probe:
+    code = _NOT_CODE.sub(r"\1 ", re.sub(r"\\\r?\n", "", text))
+    makers = _DEFINE.findall(code)
+    code = _DIRECTIVE.sub("", code)
+    for name, formals, body in makers:
+        code = re.sub(rf"\b{name}\s*\(([^()]*)\)", functools.partial(_expand, formals, body), code)
+    names: list[str] = []
+    scopes: dict[tuple[str, ...], None] = {}
+    # For each open brace, its namespace, or None where no kernel can be.
+    paths: list[tuple[str, ...] | None] = [()]
+    for statement, end in _STATEMENT.findall(code + ";"):
+        path = paths[-1]
+        if end == "}":
+            del paths[max(len(paths) - 1, 1) :]
+        elif end == "{" and path is None:
+            paths.append(None)
+        elif end == "{" and path is not None:
+            if scope := _SCOPE.search(statement):
+                path += tuple(filter(None, (scope[1] or "").split("::")))
+                scopes[path] = None
+            elif not _NO_C_KERNEL.search(statement):
+                names += _FUNCTION.findall(_ATTRIBUTE.sub(" ", statement))[:1]
+            paths.append(path if scope else None)
+    return _Probe(tuple(names), tuple(filter(None, scopes)))
+
+
+def _expand(formals: str, body: str, call: re.Match[str]) -> str:
+    pairs = zip(formals.split(","), call[1].split(","), strict=False)
+    given = {formal.strip(): actual.strip() for formal, actual in pairs}
+    text = _IDENTIFIER.sub(lambda word: given.get(word[0], word[0]), body)
+    return re.sub(r"\s*##\s*", "", text)
