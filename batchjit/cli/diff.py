@@ -10,6 +10,7 @@ from batchjit.output import index
 from batchjit.output.index import Entry, Image, Index
 from batchjit.reports.tables import aligned, code_span, markdown_row
 from batchjit.text import counted, show_size
+from batchjit_workers.protocol import Parameter
 
 _HEADINGS = ("module", "kernel", "arch", "what", "old", "new", "change", "")
 _WORSE_IF_MORE = ("registers", "spill_bytes", "stack_bytes")
@@ -79,8 +80,38 @@ def _of_entry(name: str, old: Entry, new: Entry) -> Iterator[Change]:
             yield from _of_image(name, before[arch], after[arch], moved)
         else:
             yield _came_or_went(name, "", arch, "arch", gone=arch in before)
+    yield from _of_signatures(name, old, new)
     if old.size != new.size:
         yield _figure(name, "", "", "file_bytes", old.size, new.size)
+
+
+def _of_signatures(name: str, old: Entry, new: Entry) -> Iterator[Change]:
+    """One change for a kernel whose images all changed alike, and otherwise one for each."""
+    before = {image.arch: old.parameters | image.parameters for image in old.images}
+    after = {image.arch: new.parameters | image.parameters for image in new.images}
+    for kernel in sorted(old.parameters.keys() & new.parameters.keys()):
+        texts = {
+            arch: _signatures(before[arch][kernel], after[arch][kernel])
+            for arch in after
+            if arch in before
+        }
+        if len(set(texts.values())) == 1:
+            texts = {"": next(iter(texts.values()))}
+        for arch, (was, now) in texts.items():
+            if was != now:
+                yield Change(name, kernel, arch, "signature", was, now, regression=True)
+
+
+def _signatures(old: tuple[Parameter, ...], new: tuple[Parameter, ...]) -> tuple[str, str]:
+    """Both as text, which is the same unless they are known to differ."""
+    was, now = ([each.type or f"{each.size} B" for each in side] for side in (old, new))
+    for position, (a, b) in enumerate(zip(old, new, strict=False)):
+        if not (a.type and b.type) and a.size == b.size:
+            was[position] = now[position] = a.type or b.type or was[position]
+        elif a.type and a.type == b.type and a.size != b.size:
+            was[position] += f" [{a.size} B]"
+            now[position] += f" [{b.size} B]"
+    return f"({', '.join(was)})", f"({', '.join(now)})"
 
 
 def _of_image(name: str, old: Image, new: Image, reported: set[str]) -> Iterator[Change]:

@@ -114,3 +114,36 @@ def test_markdown_keeps_names_as_text_and_fits_a_comment(project):
 def test_any_name_stays_in_its_cell(name):
     table = "\n".join(["| a | b |", "|---|---|", markdown_row([code_span(name), "next"])])
     assert table_of(table)[1:] == [[printable(name), "next"]]
+
+
+def taking(*parameters, own=None):
+    def listed(pairs):
+        return {"a": [{"type": kind, "size": size, "offset": 0} for kind, size in pairs]}
+
+    made = index()
+    made["modules"][0]["parameters"] = listed(parameters)
+    if own:
+        made["modules"][0]["images"][1]["parameters"] = listed(own)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        (taking(("int*", 8), ("P", 4)), []),
+        (taking((None, 8), (None, 4)), []),
+        (index(), []),
+        (taking(("float*", 8), ("P", 4)), [("", "(int*, P)", "(float*, P)")]),
+        (taking(("int*", 8)), [("", "(int*, P)", "(int*)")]),
+        (taking(("int*", 8), ("P", 8)), [("", "(int*, P [4 B])", "(int*, P [8 B])")]),
+        (taking((None, 8), (None, 8)), [("", "(int*, P)", "(int*, 8 B)")]),
+        (taking(("int*", 8), ("P", 4), own=[("int", 4)]), [("sm_90", "(int*, P)", "(int)")]),
+    ],
+)
+def test_a_signature_that_is_known_to_differ_is_a_regression(new, expected):
+    old = taking(("int*", 8), ("P", 4))
+    found = list(compare(msgspec.convert(old, Index), msgspec.convert(new, Index)))
+    assert [(each.arch, each.old, each.new) for each in found] == expected
+    assert all(
+        (each.kernel, each.what, each.regression) == ("a", "signature", True) for each in found
+    )
