@@ -184,6 +184,12 @@ def gpu(bench):
     yield from kernel_speed.compare(bench.folder)
 
 
+def launch(bench):
+    import launch_speed
+
+    yield from launch_speed.compare(bench.folder)
+
+
 def has_nvcc():
     return bool(shutil.which("nvcc") and shutil.which("ninja"))
 
@@ -207,4 +213,5 @@ CASES = {
     remote: ("SeaweedFS", has_s3),
     dask: ("four cores", lambda: CORES >= 4),
     gpu: ("a GPU, nvcc and CuPy", has_gpu),
+    launch: ("a GPU, CuPy and PyTorch", lambda: shutil.which("nvidia-smi")),
 }

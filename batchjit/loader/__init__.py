@@ -13,9 +13,9 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _FORMAT = 1
 _STAGED = ".batchjit-staged-*"
@@ -27,6 +27,14 @@ _ENTRY = {"name": str, "variant": dict, "file": str, "sha256": str, "kernels": d
 
 class LoadError(RuntimeError):
     """The folder is missing or damaged, or this machine cannot load what it holds."""
+
+
+class Parameter(NamedTuple):
+    """One of a kernel's parameters. Its type is None where the compiler did not tell it."""
+
+    type: str | None
+    size: int
+    offset: int
 
 
 def load(path: str | os.PathLike[str]) -> Library:
@@ -112,6 +120,7 @@ class Module:
         self._lock = threading.Lock()
         self._code: Any = None
         self._loaded: dict[tuple[str, int], Any] = {}
+        self._launchers: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"<Module {self._label()}>"
@@ -120,8 +129,52 @@ class Module:
         """The symbol of a kernel or a listed variable, however its name is spaced."""
         return self._symbols(name)[0]
 
+    def parameters(self, name: str) -> tuple[Parameter, ...]:
+        """A kernel's parameters. Like `symbol`, it gives the first image's if they differ."""
+        found = self._parameters(name, {})
+        if found is None:
+            raise LookupError(
+                f"the index has no parameters for `{name}` of {self._label()}; if that is a"
+                " kernel, build it again with this release of batchjit"
+            )
+        return found
+
+    def launch(
+        self,
+        name: str,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        *arguments: Any,
+        stream: Any = None,
+        shared_bytes: int = 0,
+    ) -> None:
+        """Check the arguments, and queue the kernel on `stream` or else the arrays' current one."""
+        if name not in self._launchers:
+            from ._launch import Launcher
+
+            label = f"`{self._listed(name)}` in {self._label()}"
+            load = functools.partial(self._for_launch, name)
+            self._launchers[name] = Launcher(_driver(), label, load)
+        self._launchers[name].launch(grid, block, arguments, stream, shared_bytes)
+
     def kernel(self, name: str) -> Any:
         """A `cuda.core.Kernel`, loaded on the current device if this thread has one."""
+        return self._load(name)[0]
+
+    def _for_launch(self, name: str) -> tuple[Any, dict[str, Any]]:
+        handle, cuda = self._load(name)[1], _driver()
+        images = self._fitting(_gpus(cuda, _current_device(cuda)))
+        return handle, {image["arch"]: self._parameters(name, image) for image in images}
+
+    def _parameters(self, name: str, image: dict[str, Any]) -> tuple[Parameter, ...] | None:
+        known = self._entry.get("parameters", {}) | image.get("parameters", {})
+        found = known.get(self._listed(name))
+        if found is None:
+            return None
+        return tuple(Parameter(each["type"], each["size"], each["offset"]) for each in found)
+
+    def _load(self, name: str) -> Any:
+        """The kernel, as cuda.core's object and as the driver's handle."""
         symbols, cuda = self._symbols(name), _driver()
         device = _current_device(cuda)
 
@@ -130,7 +183,7 @@ class Module:
             if not status and device is not None:
                 # The driver loads lazily, and would otherwise fail at the launch.
                 status, _ = cuda.cuKernelGetFunction(handle)
-            return status, None if status else code.get_kernel(symbol)
+            return status, None if status else (code.get_kernel(symbol), handle)
 
         if device is None:
             # With no context the driver cannot be asked, so go by the index.
@@ -159,12 +212,16 @@ class Module:
     def _label(self) -> str:
         return f"{self.name}({_shown(self.variant)})" if self.variant else self.name
 
-    def _symbols(self, name: str) -> list[str]:
-        """Usually one, but a name may stand for another symbol in each image."""
+    def _listed(self, name: str) -> str:
         kernels = self._entry["kernels"]
         listed = name if name in kernels else self._spellings.get(_squeezed(name))
         if listed is None:
             raise LookupError(f"{self._label()} has no kernel `{name}`; {_nearest(name, kernels)}")
+        return listed
+
+    def _symbols(self, name: str) -> list[str]:
+        """Usually one, but a name may stand for another symbol in each image."""
+        kernels, listed = self._entry["kernels"], self._listed(name)
         others = (image.get("kernels", {}).get(listed) for image in self._entry["images"])
         return [kernels[listed], *filter(None, others)]
 

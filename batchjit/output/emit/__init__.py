@@ -7,7 +7,7 @@ from batchjit.output.index import Entry, Index
 
 
 def names(kinds: tuple[str, ...], library: str) -> list[str]:
-    by_kind = {"python": ["__init__.py", "_loader.py"], "c": [f"{library}.h", f"{library}.c"]}
+    by_kind = {"python": python.NAMES, "c": [f"{library}.h", f"{library}.c"]}
     return [name for kind in kinds for name in by_kind[kind]]
 
 

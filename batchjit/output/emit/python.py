@@ -2,9 +2,18 @@
 
 from pathlib import Path
 
+# They import each other by relative names, which hold in both places.
+_COPIES = {
+    "_arrays.py": "_arrays.py",
+    "_arguments.py": "_arguments.py",
+    "_launch.py": "_launch.py",
+    "_loader.py": "__init__.py",
+}
+NAMES = ["__init__.py", *_COPIES]
+
 _INIT = b'''\
 # From batchjit. A build replaces this file, so do not edit it.
-"""Compiled CUDA kernels: `module(name, **variant).kernel(name)` gives a cuda.core Kernel."""
+"""Compiled CUDA kernels: `module(name, **variant).launch(kernel, grid, block, ...)` runs one."""
 
 import os
 
@@ -21,5 +30,6 @@ variants = _library.variants
 
 
 def files() -> dict[str, bytes]:
-    loader = Path(__file__).parents[2] / "loader/__init__.py"
-    return {"_loader.py": loader.read_bytes(), "__init__.py": _INIT}
+    folder = Path(__file__).parents[2] / "loader"
+    copies = {name: (folder / source).read_bytes() for name, source in _COPIES.items()}
+    return copies | {"__init__.py": _INIT}
