@@ -44,7 +44,7 @@ setup: .venv/dev $(addprefix .toolchains/,12.6 12.9 13.0 cutlass)
 	touch $@
 
 .venv/dev: .venv/installed
-	$(INSTALL) --editable '.[remote,dask]' --group dev
+	$(INSTALL) --editable '.[nvcc,remote,dask]' --group dev
 	touch $@
 
 # The older compilers that the tests also build with, each from its wheels.

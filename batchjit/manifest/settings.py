@@ -29,6 +29,7 @@ class IncludeDir(msgspec.Struct, frozen=True):
 
 
 class Settings(msgspec.Struct, frozen=True):
+    compiler: str = "nvrtc"
     archs: tuple[Choice, ...] = ("all-major",)
     include_dirs: tuple[IncludeDir, ...] = ()
     # By name: the parameter list, if any, and the value.
@@ -48,6 +49,10 @@ class Settings(msgspec.Struct, frozen=True):
     supports: dict[str, Any] = {}
     # Where each setting was last written, and under `setting.part` each part of one that merges.
     nodes: dict[str, Node] = {}
+
+    @property
+    def uses_pch(self) -> bool:
+        return self.pch and self.compiler == "nvrtc"
 
     def overridden(self, fields: Mapping[str, Node]) -> "Settings":
         nodes = {name: node for name, node in fields.items() if name in READERS}
@@ -149,6 +154,7 @@ def _supports(node: Node) -> dict[str, Any]:
 
 
 READERS: dict[str, Callable[[Node], Any]] = {
+    "compiler": lambda node: node.choice(["nvrtc", "nvcc"]),
     "archs": _archs,
     "include_dirs": _include_dirs,
     "defines": _defines,

@@ -3,15 +3,17 @@
 `<cccl>/cub/cub.cuh` is the same name on every machine, so no path reaches a binary or a key.
 """
 
+import contextlib
 import importlib.util
 import os
 
+from batchjit.errors import ConfigError
 from batchjit.manifest.load import Manifest
 from batchjit.manifest.settings import IncludeDir
 from batchjit.plan.variants import relative
 from batchjit.snapshot import PACKAGE_ALIAS
 from batchjit.toolchain.installation import Installation
-from batchjit_workers.protocol import View
+from batchjit_workers.protocol import NVCC_ALIAS, View
 
 STAND_INS = "<std>"
 STAND_INS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "std_headers")
@@ -19,6 +21,12 @@ STAND_INS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "std
 
 def view_of(manifest: Manifest, installation: Installation) -> View:
     aliases = installation.headers | {STAND_INS: STAND_INS_FOLDER}
+    if any(module.settings.compiler == "nvcc" for module in manifest.modules):
+        from batchjit.toolchain import nvcc
+
+        # That is an error only once such a module is to be built.
+        with contextlib.suppress(ConfigError):
+            aliases[NVCC_ALIAS] = nvcc.root_of(nvcc.locate(installation.wanted)[0])
     includes = (each for module in manifest.modules for each in module.settings.include_dirs)
     for package, path in dict.fromkeys((each.package, each.path) for each in includes):
         places = _package_folders(package) if package else []

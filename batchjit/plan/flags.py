@@ -12,7 +12,7 @@ from batchjit.manifest.load import Module
 from batchjit.plan import aliases, dialect, tuning
 from batchjit.plan.variants import relative
 from batchjit.snapshot import Snapshot
-from batchjit.toolchain.installation import Toolchain
+from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 
 _DEBUG = {"off": (), "lines": ("-lineinfo",), "full": ("-G",)}
 _OPTIONS_FILE = re.compile(r"(-Xptxas=)?(?:--options-file|-optf)[= ]+(.*)")
@@ -37,6 +37,8 @@ class Flags(msgspec.Struct, frozen=True):
     debug: bool
     # Whether the compiler must see real paths in place of aliases.
     real_paths: bool
+    # None for NVRTC.
+    nvcc: IdentifiedNvcc | None
 
 
 def macro_text(value: Value) -> str:
@@ -52,12 +54,20 @@ def of(
         node = settings.nodes.get(key, module.node)
         return list(_expanded(getattr(settings, key), node, snapshot))
 
-    acting, idle = dialect.sort(written("options"))
-    if idle:
-        notice(f"leaving out {' '.join(dict.fromkeys(idle))}: no effect on device code")
-    acting = [re.sub(r"^-isystem[= ]+", "-I", option) for option in acting]
+    nvcc = None
+    if settings.compiler == "nvcc":
+        from batchjit.plan import nvcc_options
+
+        node = settings.nodes.get("options", module.node)
+        given = _expanded(nvcc_options.with_variables(settings.options), node, snapshot)
+        acting, nvcc = nvcc_options.read(given, node, view.root, toolchain)
+    else:
+        acting, idle = dialect.sort(written("options"))
+        if idle:
+            notice(f"leaving out {' '.join(dict.fromkeys(idle))}: no effect on device code")
+        acting = [re.sub(r"^-isystem[= ]+", "-I", option) for option in acting]
     tuned = tuning.Tuning((*_DEBUG[settings.debug], *acting))
-    real_paths = tuned.has_debug_info or not toolchain.abilities.traced
+    real_paths = tuned.has_debug_info or not (nvcc or toolchain.abilities.traced)
 
     def seen_as(name: str) -> str:
         aliased = name.partition("/")[0] in view.aliases
@@ -79,15 +89,16 @@ def of(
             *(f"-I{folder}" for folder in dict.fromkeys(own)),
             *defines,
             *tuned.options,
-            *(f"-I{seen_as(alias)}" for alias in toolchain.installation.headers),
+            *(f"-I{seen_as(alias)}" for alias in toolchain.installation.headers if not nvcc),
         ),
         link=tuple(_CONTROLS.sub(lambda m: m[1] + view.locate(m[2]), each) for each in link),
         link_files=tuple(snapshot.state(m[2]) for each in link if (m := _CONTROLS.match(each))),
         driver=tuning.Tuning((*tuned.options, *written("link_options"))).for_driver(),
         relocatable=any(map(_RELOCATABLE.fullmatch, acting)) or "-r" in link,
-        stand_ins=seen_as(aliases.STAND_INS) if settings.std_headers else None,
+        stand_ins=seen_as(aliases.STAND_INS) if settings.std_headers and not nvcc else None,
         debug=tuned.has_debug_info,
         real_paths=real_paths,
+        nvcc=nvcc,
     )
 
 

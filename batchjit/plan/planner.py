@@ -15,6 +15,7 @@ from batchjit.plan import flags, variants
 from batchjit.plan.jobs.base import Job, Prebuilt, Recipe, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
+from batchjit.plan.jobs.nvcc import NvccJob
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.size import Tally
 from batchjit.snapshot import Snapshot
@@ -234,8 +235,9 @@ class _Planner:
             target = arch._replace(kind="compute") if arch.kind == "lto" else arch
             self._options[arch, relocatable] = (f"-arch={target}", *mode, *self._flags.compile)
         text, text_digest = self._text(name)
+        nvcc = self._flags.nvcc
         recipe = Recipe(
-            compiler=self._toolchain.identity,
+            compiler=(nvcc or self._toolchain).identity,
             source=name,
             source_digest=text_digest,
             output=IMAGE_KINDS[arch.kind],
@@ -249,8 +251,9 @@ class _Planner:
         key = key_of(CompileJob.kind, recipe)
         compiles = self._planned.compiles
         if key not in compiles:
+            kind, own = (NvccJob, {"nvcc": nvcc}) if nvcc else (CompileJob, {})
             compiles[key] = self._new(
-                CompileJob, variant, arch=arch, recipe=recipe, recipe_key=key, text=text
+                kind, variant, arch=arch, recipe=recipe, recipe_key=key, text=text, **own
             )
         return compiles[key]
 

@@ -134,7 +134,7 @@ class Batch:
 
         toolchain, pchs = self._compilers.toolchain, self._compilers.pchs
         abilities, name = toolchain.abilities, f"NVRTC {toolchain.versions()['nvrtc']}"
-        asked = not self._options.no_pch and any(job.module.settings.pch for job in plan.compiles)
+        asked = not self._options.no_pch and any(j.module.settings.uses_pch for j in plan.compiles)
         if not abilities.traced:
             self._progress.notice(
                 f"cannot see which headers {name} reads on this system, so compiles are not cached"

@@ -9,14 +9,15 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from batchjit.errors import ConfigError
 from batchjit.text import absolute
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Abilities, Libraries
+from batchjit_workers.protocol import Abilities, Libraries, Nvcc
 
 OLDEST = (12, 6)
 
@@ -37,6 +38,19 @@ class Installation(msgspec.Struct, frozen=True):
     # By alias, in search order.
     headers: dict[str, str]
     library_dirs: tuple[str, ...]
+    # The version that was asked for, or else the major one that was found.
+    wanted: str
+
+
+class IdentifiedNvcc(NamedTuple):
+    programs: Nvcc
+    version: tuple[int, int]
+    host_version: str
+    # A digest of the bytes of `files`, and of what the host compiler says of itself.
+    identity: str
+    files: tuple[str, ...]
+    # Of the files as they were hashed. Empty if they were too new to tell.
+    stamps: str
 
 
 class Toolchain(msgspec.Struct, frozen=True):
@@ -44,6 +58,8 @@ class Toolchain(msgspec.Struct, frozen=True):
     abilities: Abilities
     # A digest of the libraries' bytes; their version numbers do not tell all builds apart.
     identity: str
+    # Finds nvcc, with the host compiler that -ccbin names, if any. Raises ConfigError.
+    nvcc: Callable[[str | None], IdentifiedNvcc]
 
     def versions(self) -> dict[str, str]:
         names = ("nvrtc", "nvjitlink", "nvfatbin")
@@ -58,6 +74,13 @@ def parse_cuda(text: str) -> str:
     return text.strip()
 
 
+def toolkit_roots() -> tuple[list[str], list[str]]:
+    """The folders that the environment names, and the usual places of a system toolkit."""
+    named = [os.environ.get(name) for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")]
+    system = ["/usr/local/cuda", *sorted(glob.glob("/usr/local/cuda-*"), reverse=True)]
+    return [sys.prefix, *filter(None, named)], [*system, "/opt/cuda", "/usr"]
+
+
 def _prefixes(major: int) -> Iterator[tuple[list[str], list[str]]]:
     """Library and header folders of one major version: wheels, then conda, then system toolkits."""
     for entry in filter(None, map(absolute, sys.path)):
@@ -67,10 +90,9 @@ def _prefixes(major: int) -> Iterator[tuple[list[str], list[str]]]:
                 name for name in sorted(os.listdir(nvidia)) if (name == "cu13") == (major > 12)
             ]
             yield [f"{nvidia}/{n}/lib" for n in names], [f"{nvidia}/{n}/include" for n in names]
-    named = [os.environ.get(name) for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")]
-    system = ["/usr/local/cuda", *sorted(glob.glob("/usr/local/cuda-*"), reverse=True)]
+    named, usual = toolkit_roots()
     machine = os.uname().machine
-    for root in filter(None, [sys.prefix, *named, *system, "/opt/cuda", "/usr"]):
+    for root in [*named, *usual]:
         libraries = [f"{root}/{name}" for name in ("lib64", "lib", f"lib/{machine}-linux-gnu")]
         shown_by = (f"libnvrtc.so.{major}", f"libcudart.so.{major}", f"libnvfatbin.so.{major}")
         if any(os.path.exists(f"{folder}/{name}") for folder in libraries for name in shown_by):
@@ -146,7 +168,7 @@ def find(cuda: str | None) -> Installation:
     libraries = Libraries(found["nvrtc"], builtins[0], found["nvjitlink"], found["nvfatbin"])
     distinct = {place: alias for alias, place in reversed(headers.items())}
     headers = {alias: place for alias, place in headers.items() if distinct[place] == alias}
-    return Installation(major, libraries, headers, tuple(library_dirs))
+    return Installation(major, libraries, headers, tuple(library_dirs), wanted)
 
 
 def fingerprint(libraries: Libraries) -> str:

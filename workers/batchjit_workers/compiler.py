@@ -32,6 +32,8 @@ class Run(NamedTuple):
     only_probed_stand_in: bool
     heap_needed: int
     heap_exhausted: bool
+    # Of nvcc alone: the device's text after preprocessing, with its line markers.
+    preprocessed: bytes = b""
 
 
 def refusal(option: str) -> str | None:

@@ -54,6 +54,17 @@ def clean_text(data: bytes) -> bytes:
     return data.replace(b"\r\n", b"\n") if b"\r" in data else data
 
 
+def job_folder(worker: int) -> str:
+    """Where a worker's programs keep their files. The server removes it when the worker ends."""
+    return f"{os.environ['TMPDIR']}/job-{worker}"
+
+
+def plain_environment() -> dict[str, str]:
+    """For nvcc and its host compiler: enough to run, and nothing that changes what they make."""
+    kept = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
+    return {name: os.environ[name] for name in kept if name in os.environ} | {"LC_ALL": "C"}
+
+
 def memory_file() -> int:
     """A descriptor of a new file in memory. conda-forge's Pythons lack `os.memfd_create`."""
     import ctypes

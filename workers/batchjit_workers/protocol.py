@@ -12,6 +12,9 @@ InputKind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "library"]
 # By the kind of an arch.
 IMAGE_KINDS: dict[str, ImageKind] = {"sm": "cubin", "compute": "ptx", "lto": "ltoir"}
 
+# The name under which a compile sees the folder of nvcc's toolkit.
+NVCC_ALIAS = "<nvcc>"
+
 Reads = dict[str, str | None]
 """Each name that a compile asked for, with the digest of its text, or None if it was absent."""
 
@@ -150,6 +153,28 @@ class Compile(Request, frozen=True):
         return self.prefix.heap_bytes if self.prefix else 0
 
 
+class Nvcc(Message, frozen=True):
+    program: str
+    host: str
+    takes_seed: bool
+
+
+class NvccCompile(Compile, frozen=True, kw_only=True):
+    nvcc: Nvcc
+
+    def setup(self) -> Hashable:
+        # The work is done in other processes, which leave no state.
+        return self.nvcc
+
+
+class CheckNvcc(Request, frozen=True):
+    """Would nvcc take these options?"""
+
+    nvcc: Nvcc
+    options: tuple[str, ...]
+    output: ImageKind
+
+
 class LinkInput(Message, frozen=True):
     name: str
     kind: InputKind
@@ -225,7 +250,7 @@ class Fork(Message, frozen=True, tag=True):
     heap_bytes: int = 0
 
 
-AnyRequest = Probe | Compile | Link | Pack | CheckOptions | CheckLink
+AnyRequest = Probe | Compile | NvccCompile | CheckNvcc | Link | Pack | CheckOptions | CheckLink
 
 HEADER = struct.Struct("<QI")
 

@@ -20,6 +20,7 @@ from typing import NoReturn
 import msgspec
 
 from batchjit_workers import protocol, worker
+from batchjit_workers.files import job_folder
 from batchjit_workers.intercept import libc
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -98,6 +99,7 @@ class Server:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:
                 return
+            shutil.rmtree(job_folder(pid), ignore_errors=True)
             with self._workers.pop(pid) as connection:
                 with contextlib.suppress(KeyError):
                     self._poll.unregister(connection)

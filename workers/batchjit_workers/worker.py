@@ -42,12 +42,18 @@ class Compilers:
                 reply = protocol.failure(f"the worker failed: {error!r}")
             with open("/proc/self/statm", "rb") as pages:
                 resident = int(pages.read().split()[1]) * mmap.PAGESIZE
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + reply.peak_bytes
             reply = msgspec.structs.replace(reply, peak_bytes=peak, resident_bytes=resident)
             connection.sendall(_framed(reply))
 
     def _answer(self, request: AnyRequest) -> Reply:
         match request:
+            case protocol.NvccCompile() | protocol.CheckNvcc():
+                from batchjit_workers.nvcc import compiler as nvcc
+
+                if isinstance(request, protocol.CheckNvcc):
+                    return nvcc.check(request)
+                return nvcc.compile_plain(request)
             case Compile(prefix=protocol.Prefix() as prefix):
                 try:
                     if prefix.create:

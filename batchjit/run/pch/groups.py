@@ -122,7 +122,7 @@ def form(
     """
     candidates: dict[tuple[int, Hashable], list[Family]] = {}
     for family in members:
-        if not family.jobs[0].module.settings.pch:
+        if not family.jobs[0].module.settings.uses_pch:
             continue
         depths = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
         if any(map(PRE_INCLUDE.match, family.recipe.options)):

@@ -67,7 +67,7 @@ def warnings(
         for image in fatbin.needs:
             symbols.setdefault(module, set()).update(results.known[image].contents.kernels)
             for job in (image, *image.needs):
-                if isinstance(job, CompileJob):
+                if isinstance(job, CompileJob) and job.module.settings.compiler == "nvrtc":
                     readers.setdefault((module, job.recipe.source, results.known[job].reads), job)
 
     files: dict[str, templates.File] = {}

@@ -1,0 +1,130 @@
+"""Read an nvcc module's options, and the variables that nvcc would read, into one list.
+
+The compilers then run without those variables, so all that they say is in the cache key.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from batchjit.errors import ConfigError
+from batchjit.manifest import words
+from batchjit.manifest.document import Node
+from batchjit.plan import dialect
+from batchjit.plan.variants import relative
+from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
+from batchjit_workers.files import digest, read_file
+
+_PHASE = "batchjit chooses what nvcc makes, by `archs`; remove it"
+_FILES = "it would have nvcc write a file of its own; remove it"
+_UNSEEN = "the cache could not follow what it makes the compilers read; remove it"
+_REFUSED = {
+    r"-dc|--device-c": "write -rdc=true",
+    r"-[cEVhr]|-MM?|-dw|-code-ls|-arch-ls|--?(?:cuda|cubin|fatbin|ptx|optix-ir|ltoir|lib|link|dlink"
+    r"|run|run-args|compile|preprocess|device-w|device-link|relocatable-link|tile(?:bc|cubin|fatbin)"
+    r"|tile-only|fdevice-syntax-only|dryrun|version|help|list-gpu-\w+|clean|clean-targets|lto|dlto"
+    r"|dlink-time-opt|arch|code|gencode|gpu-architecture|gpu-code|generate-code)"
+    r"|(?:-x|--x)(?![= ]+cu$)|-Xcompiler=-(?:[cSPC]|CC|MM?|d[DMNIU]|fdirectives-only)": _PHASE,
+    r"-o|-MM?D|-M[FTP]|--?(?:output-file|odir|output-directory|keep|keep-dir|save-temps|objtemp|time"
+    r"|objdir-as-tempdir|fdevice-time-trace|generate-\S*dependenc\S*|dependency-\S*)"
+    r"|-X(?:compiler|ptxas|cicc)=(?:-o|--output-file|-MM?D|-M[FTPQ]\S*|-save-temps|-Wp)": _FILES,
+    r"(?:-Xptxas=)?--?apply-controls|--?(?:ldir|libdevice-directory|noprof|dont-use-profile"
+    r"|target-dir|target-directory)|-Xcompiler=(?:@.*|-B.*|--?specs|-wrapper|-fplugin"
+    r"|-fpch-preprocess|-fpreprocessed)": _UNSEEN,
+}
+# These concern only how nvcc runs its programs, or the host's debugger.
+_IDLE = re.compile(r"-g|--debug|--?x[= ]+cu|(?:-t|--threads)[= ]*\d+|-v|--verbose|--?jobserver")
+_HOST_COMPILER = re.compile(r"(?:-ccbin|--compiler-bindir)[= ]+(.*)")
+# In the order in which nvcc hands them to the preprocessor.
+_LISTS = {
+    "-I": re.compile(r"(?:-I=?|--include-path[= ]+)(.+)"),
+    "-isystem=": re.compile(r"(?:-isystem|--system-include)[= ]*(.+)"),
+    "-U": re.compile(r"(?:-U=?|--undefine-macro[= ]+)(.+)"),
+    "-D": re.compile(r"(?:-D=?|--define-macro[= ]+)(.+)", re.DOTALL),
+    "-include=": re.compile(r"(?:-include|--pre-include)[= ]+(.+)"),
+}
+_ITEM = re.compile(r'(?:\\.|"[^"]*"|[^,])+', re.DOTALL)
+
+
+class NvccOptions(NamedTuple):
+    # Each -D, -U, -I and -isystem has one value, which stands letter for letter.
+    acting: list[str]
+    nvcc: IdentifiedNvcc
+
+
+def with_variables(options: Iterable[str]) -> tuple[str, ...]:
+    return (*_from_variable("NVCC_PREPEND_FLAGS"), *options, *_from_variable("NVCC_APPEND_FLAGS"))
+
+
+def _from_variable(name: str) -> tuple[str, ...]:
+    try:
+        return words.joined(shlex.split(os.environ.get(name, "")))
+    except ValueError as error:
+        raise ConfigError(f"{name} is no list of options: {str(error).lower()}") from None
+
+
+def read(options: Iterable[str], node: Node, root: str, toolchain: Toolchain) -> NvccOptions:
+    host = os.environ.get("NVCC_CCBIN")
+    # What -Xcompiler holds comes before all of nvcc's own.
+    early: list[str] = []
+    lists: dict[str, list[str]] = {kind: [] for kind in _LISTS}
+    others: list[str] = []
+    for option, for_host in _unpacked(options):
+        kind, values = _listed(option, root, split=not for_host)
+        if found := _HOST_COMPILER.fullmatch(option):
+            host = os.path.join(root, os.path.expanduser(found[1])) if "/" in found[1] else found[1]
+        elif kind:
+            (early if for_host else lists[kind]).extend(kind + each for each in values)
+        elif for_host:
+            # A flag and its value were joined by `=`, which GCC takes only for some.
+            spaced = re.sub(r"^(-(?:iquote|idirafter|imacros|isysroot))=", r"\1", option)
+            others.append("-Xcompiler=" + spaced.replace(",", "\\,"))
+        elif not _IDLE.fullmatch(option):
+            others.append(option)
+    for variable, kind in (("CPATH", "-I"), ("CPLUS_INCLUDE_PATH", "-isystem=")):
+        folders = os.environ[variable].split(":") if os.environ.get(variable) else ()
+        lists[kind] += [kind + relative(os.path.abspath(each), root) for each in folders]
+    _refuse(others, node)
+
+    acting = [*early, *(each for values in lists.values() for each in values), *others]
+    identified = toolchain.nvcc(host)
+    if any(each.endswith("=native") for each in others):
+        # The host compiler then defines a macro for each feature of this machine's CPU.
+        features = re.search(rb"(?m)^(?:flags|Features).*", read_file("/proc/cpuinfo") or b"")
+        identity = digest(identified.identity.encode() + (features[0] if features else b""))
+        identified = identified._replace(identity=identity)
+    return NvccOptions(acting, identified)
+
+
+def _unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    """Each option, and whether it stood inside an -Xcompiler."""
+    for option in options:
+        inner = dialect.for_the_host_compiler(option)
+        if inner is None:
+            yield option, False
+        elif "-Wl" not in inner:  # The host's linker never runs.
+            yield from ((flag, True) for flag in inner)
+        else:
+            yield from ((flag, True) for flag in inner if _listed(flag, "/", split=False)[0])
+
+
+def _listed(option: str, root: str, *, split: bool) -> tuple[str | None, list[str]]:
+    for kind, pattern in _LISTS.items():
+        if found := pattern.fullmatch(option):
+            values = _ITEM.findall(found[1]) if split else [found[1]]
+            values = [each.replace("\\,", ",") for each in values]
+            return kind, values if kind in ("-D", "-U") else [relative(v, root) for v in values]
+    return None, []
+
+
+def _refuse(options: list[str], node: Node) -> None:
+    problems = [
+        f"`{option}` cannot be given to nvcc here: {fix}"
+        for option in options
+        for pattern, fix in _REFUSED.items()
+        if re.match(rf"(?:{pattern})(?:[= \\]|$)", option)
+    ]
+    if problems:
+        node.fail(". ".join(problems))

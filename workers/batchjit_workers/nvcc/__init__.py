@@ -1,0 +1,1 @@
+"""Compile device code with nvcc's programs."""

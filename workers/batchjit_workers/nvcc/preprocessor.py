@@ -1,0 +1,126 @@
+"""Run the host compiler's preprocessor with tracer.cpp loaded, and read what that recorded.
+
+`-MD` would list neither the paths that were tried in vain nor the bytes that were read.
+"""
+
+import functools
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from batchjit_workers.files import (
+    ABSENT,
+    UNREADABLE,
+    clean_text,
+    digest,
+    memory_file,
+    read_file,
+    read_input,
+)
+from batchjit_workers.nvcc import programs
+from batchjit_workers.nvcc.steps import Refused
+from batchjit_workers.protocol import NvccCompile, Reads
+
+_TRACER = os.path.join(os.path.dirname(__file__), "tracer.cpp")
+_RECORD = struct.Struct("lll")
+_OPTIONS = (
+    # A header keeps the name that it was asked for by, links and all.
+    "-fno-canonical-system-headers",
+    "-fno-working-directory",
+    "-fdiagnostics-color=never",
+)
+_PLACE = re.compile(r"^(\S.*?):(\d+)(?::\d+)?: (?:fatal )?(error|warning|note): ", re.MULTILINE)
+_NOISE = re.compile(
+    r"^(?:(?:In file included| +) from .*|compilation terminated\.|cc1plus: \w+ warnings .*)\n",
+    re.MULTILINE,
+)
+
+
+class Preprocessed(NamedTuple):
+    ended: programs.Ended
+    texts: dict[str, bytes | None]
+    reads: Reads
+    # Whether a file was read twice, and had changed in between.
+    unsteady: bool
+
+
+@functools.cache
+def tracer(host: str) -> str:
+    """The path of the tracer, which each fork server has the host compiler build once."""
+    scratch = os.environ["TMPDIR"]
+    built = f"{scratch}/tracer-{digest(repr((host, os.stat(host).st_ctime_ns)).encode())[:16]}.so"
+    if not os.path.exists(built):
+        partial = f"{built}.{os.getpid()}"
+        flags = ["-shared", "-fPIC", "-fno-exceptions", "-Wl,--as-needed"]
+        ended = programs.run([host, *flags, _TRACER, "-o", partial], scratch)
+        if not ended.ok:
+            raise Refused(f"the host compiler {host} cannot build a library: {ended.log.strip()}")
+        os.replace(partial, built)
+    # The scratch folder may forbid running code, or have a name that LD_PRELOAD would split.
+    descriptor = memory_file()
+    os.write(descriptor, read_file(built) or b"")
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
+def run(
+    request: NvccCompile, text: bytes, command: list[str], folder: str, variables: Mapping[str, str]
+) -> Preprocessed:
+    """`command` names the source as `source_name` does. `folder` is empty."""
+    with open(f"{folder}/source", "wb") as file:
+        file.write(text)
+    for alias, place in request.view.aliases.items():
+        os.symlink(place, f"{folder}/{alias}")
+    tracing = {
+        "LD_PRELOAD": tracer(request.nvcc.host),
+        "BATCHJIT_TRACE": folder,
+        "BATCHJIT_SOURCE": source_name(request),
+        "BATCHJIT_WORKER": str(os.getpid()),
+    }
+    ok, log, peak = programs.run([*command, *_OPTIONS], request.view.root, {**variables, **tracing})
+    # In the form of the other compilers' messages.
+    log = _PLACE.sub(r"\1(\2): \3: ", _NOISE.sub("", log))
+
+    texts: dict[str, bytes | None] = {}
+    unreadable, unsteady = set(), False
+    for name, error, data in _records(read_file(f"{folder}/log") or b""):
+        seen = None if error else clean_text(data)
+        unsteady |= texts.setdefault(name, seen) != seen
+        if error and error not in ABSENT and not _is_no_file(request.view.locate(name)):
+            unreadable.add(name)
+            ok = False
+            log += (
+                f"error: the header {name} cannot be read ({os.strerror(error)}); check the"
+                " permissions and links along that path\n"
+            )
+    if texts.pop("", None) is None and ok:
+        ok = False
+        log += (
+            f"error: cannot see which headers {request.nvcc.host} reads; give -ccbin a GCC that is"
+            " linked dynamically\n"
+        )
+    reads: Reads = {name: data if data is None else digest(data) for name, data in texts.items()}
+    reads |= dict.fromkeys(unreadable, UNREADABLE)
+    return Preprocessed(programs.Ended(ok, log, peak), texts, reads, unsteady)
+
+
+def source_name(request: NvccCompile) -> str:
+    # GCC would take `@name` for a file of options.
+    return f"./{request.name}" if request.name.startswith("@") else request.name
+
+
+def _records(log: bytes) -> Iterator[tuple[str, int, bytes]]:
+    offset = 0
+    while offset + _RECORD.size <= len(log):
+        error, name_bytes, text_bytes = _RECORD.unpack_from(log, offset)
+        name = offset + _RECORD.size
+        offset = name + name_bytes + text_bytes
+        yield os.fsdecode(log[name : name + name_bytes]), error, log[name + name_bytes : offset]
+
+
+def _is_no_file(path: str) -> bool:
+    try:
+        return read_input(path) is None
+    except OSError:
+        return False

@@ -1,0 +1,51 @@
+"""Run a program as a child that cannot outlive its worker."""
+
+import ctypes
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from batchjit_workers.files import memory_file, plain_environment
+from batchjit_workers.intercept import libc
+
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+class Ended(NamedTuple):
+    ok: bool
+    log: str
+    # Of the program and of its own children.
+    peak_bytes: int
+
+
+def run(command: Sequence[str], folder: str, variables: Mapping[str, str] = {}) -> Ended:
+    worker, name = os.getpid(), os.path.basename(command[0])
+
+    def end_with_the_worker() -> None:
+        libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() != worker:
+            os._exit(1)
+
+    with open(memory_file(), "r+b") as output:
+        try:
+            child = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=plain_environment() | dict(variables),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                preexec_fn=end_with_the_worker,
+            )
+        except OSError as error:
+            return Ended(False, f"error: {command[0]} cannot be run: {error.strerror}\n", 0)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        log = output.read().decode(errors="backslashreplace")
+    if child.returncode < 0:
+        fix = "; if memory ran out, lower --max-memory" * (child.returncode == -signal.SIGKILL)
+        log += f"\nerror: {name} was ended by signal {-child.returncode}{fix}\n"
+    return Ended(child.returncode == 0, log, usage.ru_maxrss * 1024)

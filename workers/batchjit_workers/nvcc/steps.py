@@ -1,0 +1,67 @@
+"""Ask nvcc which programs it would run, so that the worker can run them itself.
+
+nvcc hands its arguments to a shell, splits them at commas, and puts the source's absolute path
+into symbols. So it sees only stand-in words for what is the user's own text.
+"""
+
+import functools
+import os
+import re
+import shlex
+from typing import NamedTuple
+
+from batchjit_workers.nvcc import programs
+from batchjit_workers.protocol import ImageKind, Nvcc
+
+SOURCE, FOLDER, SEED = "/BATCHJIT_SOURCE.cu", "/BATCHJIT_FOLDER", "BATCHJIT_SEED"
+OUTPUT = f"{FOLDER}/image"
+# The options that go straight to the preprocessor, letter for letter.
+PREPROCESSING = re.compile(r"-[DUI]|-isystem=")
+
+_PHASES = {"cubin": ["-cubin"], "ptx": ["-ptx"], "ltoir": ["-ltoir", "-dlto"]}
+
+
+class Refused(Exception):
+    """The message says why nvcc cannot be used in this way."""
+
+
+class Steps(NamedTuple):
+    variables: dict[str, str]
+    preprocess: list[str]
+    # cicc, which turns the preprocessed text into PTX or LTO-IR.
+    translate: list[str]
+    # ptxas, for a cubin.
+    assemble: list[str] | None
+
+
+@functools.cache
+def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
+    if output == "ltoir":
+        kept = (each for each in options if each != "-dlto")
+        options = tuple(re.sub("^-arch=compute", "-arch=lto", each) for each in kept)
+    command = [nvcc.program, "-dryrun", "-keep", f"-keep-dir={FOLDER}", f"-ccbin={nvcc.host}"]
+    command += [*_PHASES[output], *options, *[f"--frandom-seed={SEED}"] * nvcc.takes_seed]
+    ended = programs.run([*command, SOURCE, "-o", OUTPUT], os.environ["TMPDIR"])
+    lines = ended.log.splitlines()
+    if not ended.ok:
+        said = (re.sub(r"^nvcc \w+ *: ", "", each) for each in lines if not each.startswith("#$"))
+        raise Refused("; ".join(filter(None, map(str.strip, said))))
+
+    variables, commands = {}, []
+    for line in (each.removeprefix("#$ ") for each in lines if each.startswith("#$ ")):
+        if setting := re.fullmatch(r"(\w+)=(.*)", line):
+            variables[setting[1]] = setting[2]
+        else:
+            program, *arguments = shlex.split(line)
+            commands.append([re.sub(r"^\$(\w+)", lambda m: variables[m[1]], program), *arguments])
+    names = [os.path.basename(each[0]) for each in commands]
+    if names[1:] != (["cicc", "ptxas"] if output == "cubin" else ["cicc"]):
+        raise Refused(
+            f"these options make it run {', '.join(names)}, which gives no plain {output}"
+        )
+    preprocess = [nvcc.host, *commands[0][1:]]
+    return Steps(variables, preprocess, commands[1], commands[2] if commands[2:] else None)
+
+
+def output_of(command: list[str]) -> str:
+    return next(command[at + 1] for at in reversed(range(len(command))) if command[at] == "-o")
