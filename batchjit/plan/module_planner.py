@@ -1,0 +1,253 @@
+"""Plan the jobs of one module: its compiles, links and fatbins."""
+
+import os
+import re
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from batchjit.manifest.load import Module
+from batchjit.plan import flags, variants
+from batchjit.plan.jobs.base import Job, Prebuilt, Recipe, key_of
+from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.jobs.link import LinkJob
+from batchjit.plan.jobs.nvcc import NvccJob
+from batchjit.plan.jobs.pack import PackJob
+from batchjit.snapshot import Snapshot
+from batchjit.toolchain.installation import Toolchain
+from batchjit_workers.arch import Arch
+from batchjit_workers.files import clean_text, digest
+from batchjit_workers.protocol import IMAGE_KINDS
+
+J = TypeVar("J", bound=Job)
+
+
+class Planned:
+    """What the modules have in common. A job that several of them need is planned once."""
+
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+        self.compiles: dict[str, CompileJob] = {}
+        self.links: dict[Hashable, LinkJob] = {}
+        self.prebuilt: dict[str, Prebuilt] = {}
+
+
+class ModulePlanner:
+    """Adds one module's jobs to the plan."""
+
+    def __init__(
+        self,
+        planned: Planned,
+        module: Module,
+        targets: list[Arch],
+        toolchain: Toolchain,
+        snapshot: Snapshot,
+        notice: Callable[[str], None],
+    ) -> None:
+        self._planned, self._module = planned, module
+        self._targets, self._toolchain, self._snapshot = tuple(targets), toolchain, snapshot
+        self._flags = flags.of(module, toolchain, snapshot, notice)
+        self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
+        self._texts: dict[str, tuple[bytes, str]] = {}
+        self._libraries = [self._library(number) for number in range(len(module.libraries))]
+        self._inline = variants.inline_name(module) if module.code else None
+        self._only_ltoir = all(arch.kind == "lto" for arch in targets)
+        self._has_ptx = any(arch.kind == "compute" for arch in targets)
+        base = module.settings.base_arch
+        for arch in targets:
+            if base and arch.kind != "lto" and not base.fits(arch):
+                module.settings.nodes["base_arch"].fail(
+                    f"code parsed for {base} cannot be built for {arch}; choose a `base_arch`"
+                    " without a suffix, and no higher than the lowest of `archs`"
+                )
+
+    def _new(self, kind: type[J], variant: variants.Variant, **fields: Any) -> J:
+        jobs = self._planned.jobs
+        job = kind(id=len(jobs), module=self._module, variant=variant.texts, **fields)
+        jobs.append(job)
+        return job
+
+    def add(self, variant: variants.Variant) -> PackJob:
+        module = self._module
+        names = variant.sources + ([self._inline] if self._inline else [])
+        compiled = [name for name in names if not variants.link_kind(name)]
+        listed = variants.expressions(module, variant.values, compiled, self._snapshot.view.root)
+        # Where a row of the matrix lacks a key, `defines` may give the default.
+        defaults = {key: value for key, (_, value) in module.settings.defines.items()}
+        macros = tuple(
+            (key, flags.macro_text(value))
+            for key, value in sorted((defaults | variant.values).items())
+            if key in module.macros and value is not False
+        )
+
+        def compile_for(name: str, arch: Arch, relocatable: bool) -> CompileJob:
+            return self._compile(variant, name, arch, relocatable, macros, listed.get(name, ()))
+
+        settings = module.settings
+        alone = len(names) == len(compiled) == 1 and not self._libraries
+        images: list[Job] = []
+        for arch in self._targets:
+            # An lto_XX image is left unlinked, so its libraries are the consumer's to add.
+            unlinked = arch.kind == "lto" and len(names) == len(compiled) == 1
+            if unlinked or (alone and not settings.lto and not settings.base_arch):
+                images.append(compile_for(names[0], arch, False))
+                continue
+            if finished := self._finished(arch, names):
+                images.append(self._link(variant, arch, (finished,)))
+                continue
+            self._check_linkable(arch, names)
+            # nvJitLink gives PTX only from LTO-IR.
+            through_lto = settings.lto or settings.base_arch or arch.kind == "compute"
+            parsed = (settings.base_arch or arch)._replace(kind="lto") if through_lto else arch
+            inputs = [
+                self._prebuilt(name)
+                if variants.link_kind(name)
+                else compile_for(name, parsed, True)
+                for name in names
+            ]
+            images.append(self._link(variant, arch, (*inputs, *self._libraries)))
+        if settings.link_options and not any(job.kind == "link" for job in images):
+            own = module.node.value.get("link_options")
+            if own:
+                module.node.child("link_options").fail(
+                    "this module has one source and is not linked; remove it, or set `lto = true`"
+                )
+
+        stem = variants.file_stem(module.name, variant.texts)
+        default = "balance" if self._toolchain.installation.major > 12 else "speed"
+        return self._new(
+            PackJob,
+            variant,
+            needs=tuple(images),
+            compiler=self._toolchain.identity,
+            archs=self._targets,
+            compress=settings.compress or default,
+            ptxas_options=self._flags.driver if self._has_ptx else "",
+            relocatable=self._flags.relocatable,
+            file=f"{stem}.fatbin",
+            expected=listed.get(None, ()),
+            code_file=self._inline if self._flags.debug else None,
+        )
+
+    def _finished(self, arch: Arch, names: list[str]) -> Prebuilt | None:
+        """The arch's image as it stands, if the one input is a fatbin that has it."""
+        if len(names) > 1 or self._libraries or variants.link_kind(names[0]) != "fatbin":
+            return None
+        from batchjit_workers import prebuilt
+
+        image = prebuilt.finished_image(self._prebuilt(names[0]).data, arch)
+        return Prebuilt(names[0], IMAGE_KINDS[arch.kind], image, digest(image)) if image else None
+
+    def _check_linkable(self, arch: Arch, names: list[str]) -> None:
+        kinds = {name: variants.link_kind(name) for name in names}
+        lone = kinds[names[0]] if len(names) == 1 and not self._libraries else None
+        if arch.kind == "lto" and lone != "ltoir":
+            self._module.node.fail(
+                f"{arch} needs exactly one C++ source or LTO-IR file, since a fatbin gives the"
+                " linker one LTO-IR image; set `each_source = true`, or leave it out of `archs`"
+            )
+        blocking = [name for name, kind in kinds.items() if kind not in (None, "ltoir")]
+        blocking += [library.name for library in self._libraries]
+        if arch.kind == "compute" and blocking and lone != "ptx":
+            self._module.node.fail(
+                f"cannot give PTX for {arch}: the linker makes PTX only from C++ and LTO-IR, and"
+                f" {blocking[0]} is neither; give this module `archs` of its own, without {arch}"
+            )
+
+    def _compile(
+        self,
+        variant: variants.Variant,
+        name: str,
+        arch: Arch,
+        relocatable: bool,
+        macros: tuple[tuple[str, str], ...],
+        expressions: tuple[str, ...],
+    ) -> CompileJob:
+        if (arch, relocatable) not in self._options:
+            mode = ["-dlto"] if arch.kind == "lto" else ["-rdc=true"] if relocatable else []
+            target = arch._replace(kind="compute") if arch.kind == "lto" else arch
+            self._options[arch, relocatable] = (f"-arch={target}", *mode, *self._flags.compile)
+        text, text_digest = self._text(name)
+        nvcc = self._flags.nvcc
+        recipe = Recipe(
+            compiler=(nvcc or self._toolchain).identity,
+            source=name,
+            source_digest=text_digest,
+            output=IMAGE_KINDS[arch.kind],
+            options=self._options[arch, relocatable],
+            macros=macros,
+            expressions=expressions,
+            stand_ins=self._flags.stand_ins,
+            list_ltoir_kernels=self._only_ltoir,
+            folder=os.path.realpath(self._snapshot.view.root) if self._flags.real_paths else None,
+        )
+        key = key_of(CompileJob.kind, recipe)
+        compiles = self._planned.compiles
+        if key not in compiles:
+            kind, own = (NvccJob, {"nvcc": nvcc}) if nvcc else (CompileJob, {})
+            compiles[key] = self._new(
+                kind, variant, arch=arch, recipe=recipe, recipe_key=key, text=text, **own
+            )
+        return compiles[key]
+
+    def _link(
+        self, variant: variants.Variant, arch: Arch, inputs: tuple[CompileJob | Prebuilt, ...]
+    ) -> LinkJob:
+        key, links = (arch, inputs, self._flags.link), self._planned.links
+        if key not in links:
+            links[key] = self._new(
+                LinkJob,
+                variant,
+                arch=arch,
+                needs=tuple(each for each in inputs if not isinstance(each, Prebuilt)),
+                compiler=self._toolchain.identity,
+                inputs=inputs,
+                options=self._flags.link,
+                files=self._flags.link_files,
+            )
+        return links[key]
+
+    def _text(self, name: str) -> tuple[bytes, str]:
+        if name not in self._texts:
+            code = self._module.code
+            if code and name == self._inline:
+                text = clean_text(code.value.encode())
+                if self._flags.debug:
+                    # The name stays beside the manifest, so that includes resolve as ever.
+                    published = re.sub(r'["\\\n]', _octal, f"{self._snapshot.out}/{name}")
+                    text = f'#line 1 "{published}"\n'.encode() + text
+            else:
+                text = self._read(name, binary=False)
+            if b"\0" in text:
+                self._module.node.fail(f"{name} holds a NUL byte; save it as UTF-8 text")
+            self._texts[name] = text, digest(text)
+        return self._texts[name]
+
+    def _read(self, name: str, *, binary: bool) -> bytes:
+        data = self._snapshot.content(name, binary=binary)
+        if data is None:
+            self._module.node.fail(f"{name} cannot be read; check its permissions")
+        return data
+
+    def _prebuilt(self, name: str, label: str | None = None) -> Prebuilt:
+        prebuilt = self._planned.prebuilt
+        if name not in prebuilt:
+            kind, data = variants.link_kind(name), self._read(name, binary=True)
+            assert kind
+            data = clean_text(data) if kind == "ptx" else data
+            prebuilt[name] = Prebuilt(label or name, kind, data, digest(data))
+        return prebuilt[name]
+
+    def _library(self, number: int) -> Prebuilt:
+        node = self._module.libraries[number]
+        file = f"lib{node.string().removeprefix('lib').removesuffix('.a')}.a"
+        for folder in self._toolchain.installation.library_dirs:
+            if "/" not in file and os.path.isfile(f"{folder}/{file}"):
+                return self._prebuilt(f"{folder}/{file}", file)
+        fix = "the one that device code can link is `cudadevrt`"
+        if file == "libcudadevrt.a":
+            fix = "the wheels of CUDA 12.9 and newer have it"
+        node.fail(f"the toolkit has no {file}; {fix}")
+
+
+def _octal(found: re.Match[str]) -> str:
+    return f"\\{ord(found[0]):03o}"
