@@ -79,5 +79,3 @@ def _archs(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]
         return archs.resolve(asked or module.settings.archs, supported)
     own = archs.resolve(module.own_archs, supported)
     return archs.keep(own, archs.resolve(asked, supported)) if asked else own
-
-

@@ -167,6 +167,13 @@ def test_kernels_from_headers_and_macros_are_typed_with_a_pch_and_without(projec
     assert project.clean_build()[0] == project.outputs()
 
 
+def test_under_lto_a_kernel_that_cannot_be_guessed_alone_lacks_its_types(project):
+    project.write("k.cu", HIDDEN + 'extern "C" __global__ void k(char c) {}')
+    project.manifest('[modules.k]\narchs = ["sm_80"]\nlto = true\nsources = ["k.cu"]')
+    project.build()
+    assert found(project) == {"hidden": [(None, 8, 0)], "k": [("char", 1, 0)]}
+
+
 def test_a_type_that_changes_no_code_still_reaches_a_linked_modules_index(project):
     project.write("other.cu", "__device__ int other() { return 1; }")
     project.manifest('[modules.k]\narchs = ["sm_80"]\nsources = ["k.cu", "other.cu"]')

@@ -23,15 +23,22 @@ _PROBE = """
 
 #line 1 "{ours}"
 {scopes}
-namespace {ours}_absent {{ {absent} }}
+namespace {ours}_absent {{}}
 namespace {ours} {{
 using namespace {ours}_absent; {using}
 template <class> __global__ void {ours}_of();
 template <class... {ours}_A>
 __device__ auto {ours}_pick(void (*)({ours}_A...), int) -> void (*)({ours}_A...);
 __device__ int {ours}_pick(int (*)(), long);
-{types}
 }}
+"""
+_QUESTION = """\
+#ifdef {name}
+namespace {ours} {{ typedef int {ours}_{number}; }}
+#else
+namespace {ours}_absent {{ __device__ int {name}(); }}
+namespace {ours} {{ typedef decltype({ours}_pick({name}, 0)) {ours}_{number}; }}
+#endif
 """
 _ANSWER = re.compile(rf"void {_OURS}::{_OURS}_of<void \(\*\)(\(.*\))>\(\)")
 
@@ -56,19 +63,19 @@ class _Probe(NamedTuple):
     def text(self) -> bytes:
         if not self.names:
             return b""
-        return _PROBE.format(
+        start = _PROBE.format(
             ours=_OURS,
             scopes=" ".join(
                 "".join(f"namespace {name} {{" for name in path) + "}" * len(path)
                 for path in self.scopes
             ),
-            absent=" ".join(f"__device__ int {name}();" for name in self.names),
             using=" ".join(f"using namespace ::{'::'.join(path)};" for path in self.scopes),
-            types="\n".join(
-                f"typedef decltype({_OURS}_pick({name}, 0)) {_OURS}_{number};"
-                for number, name in enumerate(self.names)
-            ),
-        ).encode()
+        )
+        questions = (
+            _QUESTION.format(ours=_OURS, name=name, number=number)
+            for number, name in enumerate(self.names)
+        )
+        return "".join([start, *questions]).encode()
 
     def expressions(self) -> list[str]:
         return [f"{_OURS}::{_OURS}_of<{_OURS}::{_OURS}_{n}>" for n in range(len(self.names))]
