@@ -17,6 +17,7 @@ from batchjit.run.control import Control
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
 from batchjit.text import shown
+from batchjit.toolchain.compatibility import show
 from batchjit.toolchain.installation import Toolchain
 
 
@@ -60,8 +61,10 @@ class Pipeline:
                 return
 
             entries, problems = describe.entries(plan.fatbins, results, progress.notice)
+            versions = toolchain.versions()
+            versions.update(("nvcc", show(each.version)) for each in plan.nvccs())
             self.index = describe.index_of(
-                manifest, options, toolchain, entries, out.earlier, progress.notice
+                manifest, options, versions, entries, out.earlier, progress.notice
             )
             kept = (e for e in self.index.modules if e.name not in (options.module or [e.name]))
             self.batch.warn_of_differences(plan, [s for e in kept for s in e.kernels.values()])
@@ -70,7 +73,7 @@ class Pipeline:
             self.index = publish(out, self.index, plan.fatbins, results, present, manifest.emit)
             if options.depfile:
                 libraries = msgspec.structs.astuple(toolchain.installation.libraries)
-                others = [manifest.path, *libraries]
+                others = [manifest.path, *libraries, *(f for n in plan.nvccs() for f in n.files)]
                 depfile.write(options.depfile, options.depfile_target, snapshot, results, others)
 
     def _shard(self, plan: Plan, number: int, count: int) -> Plan:

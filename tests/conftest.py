@@ -12,7 +12,7 @@ from batchjit.plan import aliases, planner
 from batchjit.run.compilers import Compilers
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
-from support import Project, storing
+from support import NVCC, Project, storing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -51,6 +51,36 @@ def new_project(tmp_path, known_toolchain):
 @pytest.fixture
 def project(new_project):
     return new_project("project")
+
+
+@pytest.fixture(scope="session")
+def known_nvcc(tmp_path_factory, known_toolchain):
+    """The same, with nvcc identified too."""
+    base = tmp_path_factory.mktemp("nvcc")
+    project = Project(base / "project", base / "cache", base / "scratch")
+    shutil.copytree(known_toolchain, project.cache)
+    project.manifest(f"[modules.k]\ncode = '''{storing(1)}'''", NVCC)
+    project.build()
+    for path in project.cache.glob("*/*/*"):
+        if path.suffix != ".toolchain":
+            path.unlink()
+    return project.cache
+
+
+@pytest.fixture
+def with_nvcc(project, known_nvcc):
+    """The project, whose manifests now choose nvcc."""
+    shutil.copytree(known_nvcc, project.cache, dirs_exist_ok=True)
+    project.head = NVCC
+    return project
+
+
+@pytest.fixture(params=["nvrtc", pytest.param("nvcc", marks=pytest.mark.slow)])
+def compiler(request):
+    """Runs a test with each compiler. It must come before any fixture that writes a manifest."""
+    if request.param == "nvcc":
+        request.getfixturevalue("with_nvcc")
+    return request.param
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ TOOLCHAINS = ROOT / ".toolchains"
 
 # Uncompressed PTX lets a test read the value that a kernel stores straight from the fatbin.
 READABLE = 'name = "test"\n[defaults]\narchs = ["compute_80"]\ncompress = "none"\n'
+NVCC = READABLE + 'compiler = "nvcc"\n'
 # Heavy enough to get a PCH, and light enough to compile in a moment.
 HALF = "#include <cuda_fp16.h>\n"
 
@@ -123,6 +124,7 @@ class Run:
 class Project:
     def __init__(self, root, cache, scratch):
         self.root, self.cache, self.scratch = root, cache, scratch
+        self.head = READABLE
         self.out = root / "build/kernels"
         self.env = {"BATCHJIT_CACHE_DIR": str(cache), "TMPDIR": str(scratch), "BATCHJIT_JOBS": "2"}
         root.mkdir(parents=True, exist_ok=True)
@@ -137,8 +139,9 @@ class Project:
         staged.replace(path)
         return path
 
-    def manifest(self, text, head=READABLE):
+    def manifest(self, text, head=None):
         """Write `head`, which ends inside [defaults], and then `text`."""
+        head = self.head if head is None else head
         return self.write("batchjit.toml", head + textwrap.dedent(text))
 
     def start(self, *arguments, env=None, **popen):

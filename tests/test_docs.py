@@ -84,7 +84,12 @@ class Reader:
 
 @pytest.mark.parametrize(
     "pages",
-    [["README.md"], ["docs/nvrtc.md"], ["docs/getting-started.md", "docs/python.md"]],
+    [
+        ["README.md"],
+        ["docs/nvrtc.md"],
+        ["docs/nvcc.md"],
+        ["docs/getting-started.md", "docs/python.md"],
+    ],
     ids=" ".join,
 )
 def test_the_pages_work_as_printed(project, pages):

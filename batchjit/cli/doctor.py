@@ -10,10 +10,15 @@ import sys
 from batchjit import options
 from batchjit.errors import ConfigError
 from batchjit.manifest import load
+from batchjit.plan import nvcc_options
 from batchjit.run.hosts.server import ForkServer
 from batchjit.toolchain import installation as toolchain
+from batchjit.toolchain import nvcc
 from batchjit_workers.files import read_file
 from batchjit_workers.protocol import Abilities, Probe
+
+# A name, a version and a place.
+_Row = tuple[str, str, str]
 
 _HEADER_VERSIONS = {
     "cuda": ("cuda_runtime_api.h", rb"CUDART_VERSION +(\d+)0(\d)\d\b"),
@@ -21,11 +26,30 @@ _HEADER_VERSIONS = {
 }
 
 
-def _wanted(arguments: argparse.Namespace) -> str | None:
-    cuda = options.resolve({"cuda": arguments.cuda}).cuda
-    with contextlib.suppress(ConfigError):
-        return cuda or load.load(load.find(None)).cuda
-    return cuda
+def _manifest() -> load.Manifest | None:
+    try:
+        return load.load(load.find(None))
+    except ConfigError:
+        return None
+
+
+def _nvcc(cuda: str, manifest: load.Manifest | None) -> tuple[list[_Row], list[str]]:
+    """Its rows, and its gaps. Those are problems only for a manifest with an nvcc module."""
+    modules = [m for m in manifest.modules if m.settings.compiler == "nvcc"] if manifest else []
+    rows: list[_Row] = []
+    try:
+        program, version = nvcc.locate(cuda)
+        rows.append(("nvcc", "{}.{}".format(*version), program))
+        root = manifest.root if manifest else os.getcwd()
+        lists = [module.settings.options for module in modules] or [()]
+        named = (nvcc_options.host_of(nvcc_options.with_variables(each), root) for each in lists)
+        for host in dict.fromkeys(map(nvcc.host_compiler, named)):
+            rows.append(("host compiler", nvcc.identify(program, version, host).host_version, host))
+    except ConfigError as error:
+        gap = "missing" if modules else f'only for compiler = "nvcc": {error}'
+        rows.append(("host compiler" if rows else "nvcc", "", gap))
+        return rows, [str(error)] if modules else []
+    return rows, []
 
 
 def _probe(cuda: str | None) -> Abilities:
@@ -38,7 +62,8 @@ def _probe(cuda: str | None) -> Abilities:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cuda = _wanted(arguments)
+    manifest = _manifest()
+    cuda = options.resolve({"cuda": arguments.cuda}).cuda or (manifest.cuda if manifest else None)
     major, found, _, header_dirs = toolchain.survey(cuda)
     abilities, problems = None, []
     try:
@@ -77,6 +102,8 @@ def run(arguments: argparse.Namespace) -> int:
         if abilities.nvjitlink < abilities.nvrtc:
             fix = toolchain.install_command(["nvjitlink"], version)
             problems.append(f"nvJitLink is older than NVRTC, and cannot link; run: {fix}")
+    own_rows, gaps = _nvcc(cuda or str(major), manifest)
+    rows, problems = rows + own_rows, problems + gaps
     rows.append(("cache", "", options.resolve({}).cache_dir or ""))
 
     lines = [f"{name:<15} {version:<8} {text}" for name, version, text in rows]

@@ -66,7 +66,8 @@ def _event(entry: Entry, fatbin: Fatbin) -> dict[str, object]:
 def _lines(built: Index, fatbins: list[Fatbin]) -> Iterator[str]:
     size = show_size(sum(entry.size for entry in built.modules))
     count = counted(len(built.modules), "fatbin")
-    yield f"{built.name}: {count}, {size}, built with NVRTC {built.toolchain.get('nvrtc')}"
+    nvcc = f" and nvcc {built.toolchain['nvcc']}" if "nvcc" in built.toolchain else ""
+    yield f"{built.name}: {count}, {size}, built with NVRTC {built.toolchain.get('nvrtc')}{nvcc}"
     pairs = zip(built.modules, fatbins, strict=True)
     for (name, fatbin), group in itertools.groupby(pairs, lambda pair: (pair[0].name, pair[1])):
         entries = [entry for entry, _ in group]

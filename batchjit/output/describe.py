@@ -11,7 +11,6 @@ from batchjit.options import Options
 from batchjit.output import parameters
 from batchjit.output.index import FORMAT, Entry, Image, Index
 from batchjit.plan.jobs.pack import PackJob
-from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Contents, Parameter
 
 
@@ -37,7 +36,7 @@ def entries(
 def index_of(
     manifest: Manifest,
     options: Options,
-    toolchain: Toolchain,
+    versions: dict[str, str],
     built: list[Entry],
     earlier: Index | None,
     notice: Callable[[str], None],
@@ -45,14 +44,16 @@ def index_of(
     """Under --module, the other modules' entries are kept from the earlier index."""
     if options.module and earlier:
         kept = [entry for entry in earlier.modules if entry.name not in options.module]
-        if kept and earlier.toolchain != toolchain.versions():
+        # The kept modules may be the only ones that nvcc built.
+        versions = earlier.toolchain | versions if kept else versions
+        if kept and not earlier.toolchain.items() <= versions.items():
             notice(
                 "the modules that --module keeps were built by other compilers than the index"
                 " now names; build without --module to bring them in line"
             )
         order = {module.name: place for place, module in enumerate(manifest.modules)}
         built = sorted(built + kept, key=lambda entry: order.get(entry.name, len(order)))
-    return Index(FORMAT, manifest.name, toolchain.versions(), built)
+    return Index(FORMAT, manifest.name, versions, built)
 
 
 def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:

@@ -60,7 +60,7 @@ def of(
 
         node = settings.nodes.get("options", module.node)
         given = _expanded(nvcc_options.with_variables(settings.options), node, snapshot)
-        acting, nvcc = nvcc_options.read(given, node, view.root, toolchain)
+        acting, nvcc = nvcc_options.read(list(given), node, view.root, toolchain)
     else:
         acting, idle = dialect.sort(written("options"))
         if idle:

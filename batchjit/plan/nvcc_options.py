@@ -65,23 +65,27 @@ def _from_variable(name: str) -> tuple[str, ...]:
         raise ConfigError(f"{name} is no list of options: {str(error).lower()}") from None
 
 
-def read(options: Iterable[str], node: Node, root: str, toolchain: Toolchain) -> NvccOptions:
-    host = os.environ.get("NVCC_CCBIN")
+def host_of(options: Iterable[str], root: str) -> str | None:
+    named = [found[1] for found in map(_HOST_COMPILER.fullmatch, options) if found]
+    if not named:
+        return os.environ.get("NVCC_CCBIN")
+    return os.path.join(root, os.path.expanduser(named[-1])) if "/" in named[-1] else named[-1]
+
+
+def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> NvccOptions:
     # What -Xcompiler holds comes before all of nvcc's own.
     early: list[str] = []
     lists: dict[str, list[str]] = {kind: [] for kind in _LISTS}
     others: list[str] = []
     for option, for_host in _unpacked(options):
         kind, values = _listed(option, root, split=not for_host)
-        if found := _HOST_COMPILER.fullmatch(option):
-            host = os.path.join(root, os.path.expanduser(found[1])) if "/" in found[1] else found[1]
-        elif kind:
+        if kind:
             (early if for_host else lists[kind]).extend(kind + each for each in values)
         elif for_host:
             # A flag and its value were joined by `=`, which GCC takes only for some.
             spaced = re.sub(r"^(-(?:iquote|idirafter|imacros|isysroot))=", r"\1", option)
             others.append("-Xcompiler=" + spaced.replace(",", "\\,"))
-        elif not _IDLE.fullmatch(option):
+        elif not _IDLE.fullmatch(option) and not _HOST_COMPILER.fullmatch(option):
             others.append(option)
     for variable, kind in (("CPATH", "-I"), ("CPLUS_INCLUDE_PATH", "-isystem=")):
         folders = os.environ[variable].split(":") if os.environ.get(variable) else ()
@@ -89,7 +93,7 @@ def read(options: Iterable[str], node: Node, root: str, toolchain: Toolchain) ->
     _refuse(others, node)
 
     acting = [*early, *(each for values in lists.values() for each in values), *others]
-    identified = toolchain.nvcc(host)
+    identified = toolchain.nvcc(host_of(options, root))
     if any(each.endswith("=native") for each in others):
         # The host compiler then defines a macro for each feature of this machine's CPU.
         features = re.search(rb"(?m)^(?:flags|Features).*", read_file("/proc/cpuinfo") or b"")
@@ -104,10 +108,8 @@ def _unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:
         inner = dialect.for_the_host_compiler(option)
         if inner is None:
             yield option, False
-        elif "-Wl" not in inner:  # The host's linker never runs.
-            yield from ((flag, True) for flag in inner)
         else:
-            yield from ((flag, True) for flag in inner if _listed(flag, "/", split=False)[0])
+            yield from ((flag, True) for flag in inner)
 
 
 def _listed(option: str, root: str, *, split: bool) -> tuple[str | None, list[str]]:

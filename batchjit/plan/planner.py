@@ -11,13 +11,14 @@ from batchjit.options import Options
 from batchjit.plan import variants
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.jobs.nvcc import NvccJob
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.module_planner import ModulePlanner, Planned
 from batchjit.plan.size import Tally
 from batchjit.snapshot import Snapshot
 from batchjit.text import shown
 from batchjit.toolchain import archs
-from batchjit.toolchain.installation import Toolchain
+from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 from batchjit_workers.arch import Arch
 
 
@@ -29,6 +30,10 @@ class Plan(msgspec.Struct, frozen=True):
     fatbins: list[PackJob]
     # The modules that this build answers for, built or skipped.
     modules: list[Module]
+
+    def nvccs(self) -> set[IdentifiedNvcc]:
+        """The one nvcc, with each host compiler that it is given."""
+        return {job.nvcc for job in self.compiles if isinstance(job, NvccJob)}
 
 
 def make(

@@ -54,7 +54,7 @@ def test_a_build_with_nothing_to_do_imports_nothing_heavy(built):
     }
 
 
-def test_a_comment_edit_stops_after_the_compile(project):
+def test_a_comment_edit_stops_after_the_compile(compiler, project):
     project.write("k.cu", "__device__ int f();\n" + storing("f()"))
     project.manifest(K + "archs = 80\ncode = '__device__ int f() { return 1; }'")
     assert project.build().summary["linked"] == 1
@@ -88,7 +88,7 @@ def test_another_build_of_the_compiler_rebuilds_everything(built, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("place", ["source", "header", "define"])
-def test_a_compile_that_mentions_the_clock_is_never_cached(project, place):
+def test_a_compile_that_mentions_the_clock_is_never_cached(compiler, project, place):
     stamp = "#define STAMP __TIME__ __DATE__\n"
     project.write("h.h", HALF + stamp * (place == "header"))
     project.write(

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from support import ENDLESS, HALF, storing, wait_for
+from support import ENDLESS, HALF, NVCC, storing, wait_for
 
 TWO = "include_dirs = ['early', 'include']\n[modules.k]\nsources = 'k.cu'\n[modules.j]\nsources = 'j.cu'\n"
 
@@ -67,11 +67,21 @@ class Watch:
         assert not list(self.project.scratch.iterdir())
 
 
-@pytest.fixture(params=[Builds, Watch])
+DRIVERS = {
+    "build": lambda request: Builds(request.getfixturevalue("project")),
+    "watch": lambda request: Watch(request.getfixturevalue("project")),
+    "nvcc build": lambda request: Builds(request.getfixturevalue("with_nvcc")),
+    "nvcc watch": lambda request: Watch(request.getfixturevalue("with_nvcc")),
+}
+# `watch` sees only what a compile reported, so few tests need it with both compilers.
+each_driver = pytest.mark.parametrize("driver", DRIVERS, indirect=True)
+
+
+@pytest.fixture(params=["build", "watch", pytest.param("nvcc build", marks=pytest.mark.slow)])
 def driver(request, project):
+    running = DRIVERS[request.param](request)
     project.write("j.cu", storing(5))
     project.manifest(TWO)
-    running = request.param(project)
     yield running
     running.close()
 
@@ -119,6 +129,7 @@ def test_a_deep_header_edited_with_its_size_and_time_kept(project, driver):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("driver", ["build", "watch"], indirect=True)
 def test_a_header_inside_a_pch(project, driver):
     project.write("include/v.h", HALF + "constexpr int V = 100;\n")
     project.write("k.cu", "#include <v.h>\n" + storing("V + NT"))
@@ -131,6 +142,7 @@ def test_a_header_inside_a_pch(project, driver):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shadow", ["early/v.h", "v.h"], ids=["in a new folder", "beside"])
+@each_driver
 def test_a_header_that_hides_another_appears_and_vanishes(project, driver, shadow):
     project.write("include/v.h", "#define V 1\n")
     project.write("k.cu", '#include "v.h"\n' + storing("V"))
@@ -165,8 +177,10 @@ def test_a_header_outside_the_project_and_behind_a_link(project, driver, tmp_pat
 
 
 @pytest.mark.slow
+@each_driver
 def test_a_file_edited_in_mid_compile(project, driver):
-    slow = "\n".join(ENDLESS.split("\n")[:41]) + "\n"
+    # GCC's preprocessor is the faster.
+    slow = "\n".join(ENDLESS.split("\n")[: 161 if project.head == NVCC else 41]) + "\n"
     project.write("include/v.h", "#define V 1\n")
     project.write("k.cu", "#include <v.h>\n" + slow + storing("V"))
 
@@ -225,7 +239,7 @@ def test_watch_survives_errors_a_broken_manifest_and_a_branch_switch(project, wa
     watch.assert_idle()
 
 
-def test_watch_cancels_the_job_that_an_edit_outdates(project, watch):
+def test_watch_cancels_the_job_that_an_edit_outdates(compiler, project, watch):
     project.manifest("[modules.k]\nsources = 'k.cu'")
     project.write("k.cu", storing(1))
     watch.next()
@@ -236,9 +250,13 @@ def test_watch_cancels_the_job_that_an_edit_outdates(project, watch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_edits_always_give_what_a_clean_build_gives(project, seed):
+@pytest.mark.parametrize(
+    ("compiler", "seed"), [("nvrtc", 1), ("nvrtc", 2), ("nvcc", 3)], indirect=["compiler"]
+)
+def test_random_edits_always_give_what_a_clean_build_gives(project, compiler, seed):
     chance = random.Random(seed)
+    # With nvcc there is no PCH for variants to share.
+    variants, heavy = (3, HALF) if compiler == "nvrtc" else (1, "")
     optional = ["early/a.h", "early/b.h", "a.h", "include/flag.h"]
 
     def header(name):
@@ -250,7 +268,7 @@ def test_random_edits_always_give_what_a_clean_build_gives(project, seed):
     def source():
         flag = "#if __has_include(<flag.h>)\n#define F 1\n#else\n#define F 0\n#endif\n"
         return (
-            HALF
+            heavy
             + '#include "a.h"\n'
             + flag
             + storing(f"A * 1000 + B * 100 + F * 10 + NT + D + {chance.randrange(2)}")
@@ -258,7 +276,7 @@ def test_random_edits_always_give_what_a_clean_build_gives(project, seed):
 
     def manifest():
         folders = chance.sample(["early", "include"], 2)
-        matrix = chance.sample(range(4), 3)
+        matrix = chance.sample(range(4), variants)
         text = f"include_dirs = {folders}\ndefines.D = {chance.randrange(2)}\n"
         project.manifest(f"{text}[modules.k]\nsources = 'k.cu'\nmatrix.NT = {matrix}")
 

@@ -53,6 +53,18 @@ def random():
 TYPES = {"float": np.float32, "double": np.float64, "int": np.int32, "__half": np.float16}
 
 
+def test_kernels_that_only_launches_instantiate(tmp_path_factory, launch, random):
+    norms = built(tmp_path_factory, "host_code").module("norms")
+    for name, block in (("float, 256", 256), ("double, 256", 256), ("int, 64", 64)):
+        values = random.integers(0, 30, 1000).astype(TYPES[name.partition(",")[0]])
+        arguments = values, np.int32(values.size), np.zeros(1, values.dtype)
+        _, total = launch(norms, f"sum_of_squares<{name}>", (1,), block, *arguments)
+        assert total[0] == (values * values).sum()
+    values = np.arange(300, dtype=np.float32)
+    (halves,) = launch(norms, "divide", (2,), 256, values, np.int32(300), np.float32(2))
+    assert (halves == values / 2).all()
+
+
 def test_reduce(demo, launch, random):
     for variant in demo.variants("reduce"):
         kind = TYPES[variant["ELEM"]]

@@ -30,7 +30,7 @@ def assert_nothing_left(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_every_worker_and_leaves_nothing(endless, number):
+def test_a_signal_stops_every_worker_and_leaves_nothing(compiler, endless, number):
     with endless.start("build") as process:
         wait_for(endless.busy_workers)
         process.send_signal(number)
@@ -39,7 +39,7 @@ def test_a_signal_stops_every_worker_and_leaves_nothing(endless, number):
     assert_nothing_left(endless)
 
 
-def test_a_timeout_fails_the_job(endless):
+def test_a_timeout_fails_the_job(compiler, endless):
     assert "timed out after 0.3 s" in endless.build("--timeout", "0.3", status=1).stderr
     assert_nothing_left(endless)
 
@@ -57,7 +57,7 @@ def test_a_worker_that_dies_is_retried_once(endless):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", ["worker", "server"])
-def test_a_build_survives_one_death(endless, victim):
+def test_a_build_survives_one_death(compiler, endless, victim):
     endless.write("slow.h", ENDLESS)
     endless.write("k.cu", '#include "slow.h"\n')
     with endless.start("build") as process:

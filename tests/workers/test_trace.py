@@ -16,7 +16,7 @@ def bound_by_permissions():
 
 
 @pytest.fixture
-def built(project):
+def built(compiler, project):
     """Built with late/v.h, while early/ is empty."""
     (project.root / "early").mkdir()
     project.write("late/v.h", "#define V 2\n")

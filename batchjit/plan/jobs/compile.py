@@ -60,8 +60,11 @@ class CompileJob(Job, eq=False, kw_only=True):
     def listed(self, known: Known) -> dict[str, str]:
         return known[self].contents.lowered
 
+    def compiler(self, toolchain: Toolchain) -> tuple[str, Version]:
+        return "NVRTC", toolchain.abilities.nvrtc
+
     def ptx_version(self, toolchain: Toolchain) -> Version:
-        return ptx_written_by(toolchain.abilities.nvrtc)
+        return ptx_written_by(self.compiler(toolchain)[1])
 
     def hint(self, diagnostic: Diagnostic, toolchain: Toolchain) -> str | None:
         return hints.for_compile(self.module, self.recipe, diagnostic, toolchain.installation)

@@ -11,6 +11,7 @@ from batchjit.snapshot import PACKAGE_ALIAS, is_toolkits
 from batchjit.toolchain.installation import Installation
 from batchjit_workers.protocol import Diagnostic
 
+YOUR_HEADER = "if this header is yours, add its folder to `include_dirs`"
 _NVCC = 'compiler = "nvcc"'
 _HOST_CODE = f"NVRTC compiles device code only; for a source with host code, set {_NVCC}"
 
@@ -71,6 +72,7 @@ def for_compile(
         clashing_macro(recipe, diagnostic)
         or _undeclared(diagnostic, module)
         or _host_code(diagnostic)
+        or for_either_compiler(diagnostic)
         or _other(diagnostic)
     )
 
@@ -133,7 +135,7 @@ def _host_code(diagnostic: Diagnostic) -> str | None:
     return _HOST_CODE if re.search(said, message) or in_thrust else None
 
 
-def _other(diagnostic: Diagnostic) -> str | None:
+def for_either_compiler(diagnostic: Diagnostic) -> str | None:
     message = diagnostic.message
     if "Unresolved extern" in message:
         return "add the source that defines it to this module's `sources`"
@@ -146,6 +148,11 @@ def _other(diagnostic: Diagnostic) -> str | None:
             "this CUTLASS needs a CCCL before 3.2, which CUDA 13.0 and 13.1 have:"
             " pip install 'nvidia-cuda-cccl<13.2'"
         )
+    return None
+
+
+def _other(diagnostic: Diagnostic) -> str | None:
+    message = diagnostic.message
     if "--device-int128" in message:
         return 'add options = ["--device-int128"]'
     if re.search(r'"cuda::std::.*" cannot be specialized in the current scope', message):
@@ -171,13 +178,20 @@ def _missing_header(header: str, module: Module, installation: Installation) -> 
         if re.match(start, header) and not installed(sign):
             suffix = "-cu12" if installation.major == 12 else ""
             return f"this header comes with the toolkit's wheel: pip install {wheel}{suffix}"
+    if folder := missing_folder(module):
+        return folder
+    if any(re.match(start, header) for start, _, _ in _WHEELS):
+        return (
+            f"the installed toolkit has no such header, though another release may; {YOUR_HEADER}"
+        )
+    return YOUR_HEADER
+
+
+def missing_folder(module: Module) -> str | None:
     root = os.path.dirname(module.node.file)
     for folder in module.settings.include_dirs:
         if not folder.package and not os.path.isdir(
             os.path.join(root, relative(folder.path, root))
         ):
             return f"`{folder.path}` in `include_dirs` does not exist; is it misspelled?"
-    yours = "if this header is yours, add its folder to `include_dirs`"
-    if any(re.match(start, header) for start, _, _ in _WHEELS):
-        return f"the installed toolkit has no such header, though another release may; {yours}"
-    return yours
+    return None

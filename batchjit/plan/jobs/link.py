@@ -6,7 +6,7 @@ from batchjit.errors import ConfigError
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, Result, Trial, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.text import MIB
-from batchjit.toolchain.compatibility import Version, ptx_written_by
+from batchjit.toolchain.compatibility import Version, ptx_written_by, show
 from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers.protocol import CheckLink, Link, LinkInput, View
 
@@ -82,12 +82,15 @@ class LinkJob(Job, eq=False, kw_only=True):
         return (f"-arch={self.arch}",)
 
     def trial(self, toolchain: Toolchain) -> Trial | None:
-        if self.needs and toolchain.abilities.nvrtc > toolchain.abilities.nvjitlink:
-            versions = toolchain.versions()
-            raise ConfigError(
-                f"NVRTC {versions['nvrtc']} is newer than nvJitLink {versions['nvjitlink']}, which"
-                f" cannot link its code; run: {install_command(['nvjitlink'], versions['nvrtc'])}"
-            )
+        for name, version in (
+            j.compiler(toolchain) for j in self.needs if isinstance(j, CompileJob)
+        ):
+            if version > toolchain.abilities.nvjitlink:
+                newer, have = show(version), toolchain.versions()["nvjitlink"]
+                raise ConfigError(
+                    f"{name} {newer} is newer than nvJitLink {have}, which cannot link its code;"
+                    f" run: {install_command(['nvjitlink'], newer)}"
+                )
         given = self.prebuilt()
         if not given and not self.options:
             return None

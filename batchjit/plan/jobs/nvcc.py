@@ -4,11 +4,10 @@ import re
 
 import msgspec
 
-from batchjit.plan.jobs import hints
 from batchjit.plan.jobs.base import Estimate, Finished, Trial
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.text import MIB
-from batchjit.toolchain.compatibility import Version, ptx_written_by
+from batchjit.toolchain.compatibility import Version
 from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 from batchjit_workers.protocol import CheckNvcc, Diagnostic, NvccCompile, View
 
@@ -39,8 +38,15 @@ class NvccJob(CompileJob, eq=False, kw_only=True):
         request = CheckNvcc(self.nvcc.programs, options, self.recipe.output)
         return Trial(request, request)
 
-    def ptx_version(self, toolchain: Toolchain) -> Version:
-        return ptx_written_by(self.nvcc.version)
+    def compiler(self, toolchain: Toolchain) -> tuple[str, Version]:
+        return "nvcc", self.nvcc.version
 
     def hint(self, diagnostic: Diagnostic, toolchain: Toolchain) -> str | None:
-        return hints.clashing_macro(self.recipe, diagnostic)
+        from batchjit.plan.jobs import nvcc_hints
+
+        return nvcc_hints.for_compile(self.module, self.recipe, diagnostic, self.nvcc)
+
+    def buries_the_rest(self, diagnostic: Diagnostic) -> bool:
+        from batchjit.plan.jobs import nvcc_hints
+
+        return nvcc_hints.clashing_macro(self.recipe, diagnostic, self.nvcc) is not None

@@ -13,7 +13,7 @@ from batchjit_workers import contents, linker, logs, protocol
 from batchjit_workers.compiler import Run, reads_clock
 from batchjit_workers.files import job_folder
 from batchjit_workers.nvcc import names, preprocessor, programs, steps
-from batchjit_workers.protocol import CheckNvcc, Contents, NvccCompile, Reply
+from batchjit_workers.protocol import CheckNvcc, Contents, Diagnostic, NvccCompile, Reply
 
 # The one line of the report of ptxas that does not start with its name.
 _REPORTED = re.compile(r"^ +\d+ bytes stack frame, .*\n", re.MULTILINE)
@@ -21,11 +21,12 @@ _REPORTED = re.compile(r"^ +\d+ bytes stack frame, .*\n", re.MULTILINE)
 
 def check(request: CheckNvcc) -> Reply:
     try:
-        steps.of(request.nvcc, _split(request.options)[1], request.output)
+        found = steps.of(request.nvcc, _split(request.options)[1], request.output)
         preprocessor.tracer(request.nvcc.host)
     except steps.Refused as refusal:
         return protocol.failure(str(refusal))
-    return Reply(True)
+    warnings = (Diagnostic("warning", f"nvcc says: {each}") for each in found.warnings)
+    return Reply(True, diagnostics=tuple(warnings))
 
 
 def compile_plain(request: NvccCompile) -> Reply:
@@ -39,13 +40,15 @@ def run(request: NvccCompile, text: bytes, extra_options: Sequence[str]) -> Run:
     try:
         return _Compilation(request, (*request.options, *extra_options), folder).run(text)
     except steps.Refused as refusal:
-        return Run(protocol.failure(f"nvcc: {refusal}"), "", {}, False, 0, False)
+        return Run(protocol.failure(str(refusal)), "", {}, False, 0, False)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _split(options: Sequence[str]) -> tuple[list[str], tuple[str, ...]]:
     """The preprocessor's arguments, and nvcc's."""
+    # GCC would take `@name` for a file of options.
+    options = [re.sub(r"^(-I|-isystem=|-include=)@", r"\1./@", each) for each in options]
     direct = [
         word
         for each in filter(steps.PREPROCESSING.match, options)

@@ -4,6 +4,7 @@
 """
 
 import functools
+import itertools
 import os
 import re
 import struct
@@ -21,7 +22,7 @@ from batchjit_workers.files import (
 )
 from batchjit_workers.nvcc import programs
 from batchjit_workers.nvcc.steps import Refused
-from batchjit_workers.protocol import NvccCompile, Reads
+from batchjit_workers.protocol import NvccCompile, Reads, View
 
 _TRACER = os.path.join(os.path.dirname(__file__), "tracer.cpp")
 _RECORD = struct.Struct("lll")
@@ -90,10 +91,16 @@ def run(
         if error and error not in ABSENT and not _is_no_file(request.view.locate(name)):
             unreadable.add(name)
             ok = False
+            # GCC says the same, with no fix.
+            log = re.sub(rf"(?m)^.*: {os.strerror(error)}\n(?: .*\n)*", "", log)
             log += (
                 f"error: the header {name} cannot be read ({os.strerror(error)}); check the"
                 " permissions and links along that path\n"
             )
+    for dropped, kept in _repeated_folders(request.view, command):
+        # GCC searches a folder only once, but a link may lead elsewhere tomorrow.
+        inside = {name: text for name, text in texts.items() if name.startswith(kept)}
+        texts = {dropped + name[len(kept) :]: text for name, text in inside.items()} | texts
     if texts.pop("", None) is None and ok:
         ok = False
         log += (
@@ -108,6 +115,14 @@ def run(
 def source_name(request: NvccCompile) -> str:
     # GCC would take `@name` for a file of options.
     return f"./{request.name}" if request.name.startswith("@") else request.name
+
+
+def _repeated_folders(view: View, command: list[str]) -> Iterator[tuple[str, str]]:
+    """Each pair of names for one include folder."""
+    folders = [word[2:] for word in command if word.startswith("-I")]
+    folders += [word for before, word in itertools.pairwise(command) if before == "-isystem"]
+    places = {f"{each.rstrip('/')}/": os.path.realpath(view.locate(each)) for each in folders}
+    return ((a, b) for a, b in itertools.permutations(places, 2) if places[a] == places[b])
 
 
 def _records(log: bytes) -> Iterator[tuple[str, int, bytes]]:

@@ -32,6 +32,7 @@ class Steps(NamedTuple):
     translate: list[str]
     # ptxas, for a cubin.
     assemble: list[str] | None
+    warnings: list[str]
 
 
 @functools.cache
@@ -43,9 +44,9 @@ def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
     command += [*_PHASES[output], *options, *[f"--frandom-seed={SEED}"] * nvcc.takes_seed]
     ended = programs.run([*command, SOURCE, "-o", OUTPUT], os.environ["TMPDIR"])
     lines = ended.log.splitlines()
+    said = [re.sub(r"^nvcc \w+ *: ", "", each) for each in lines if each and each[:2] != "#$"]
     if not ended.ok:
-        said = (re.sub(r"^nvcc \w+ *: ", "", each) for each in lines if not each.startswith("#$"))
-        raise Refused("; ".join(filter(None, map(str.strip, said))))
+        raise Refused(f"nvcc says: {'; '.join(said)}; correct this module's `options` or `archs`")
 
     variables, commands = {}, []
     for line in (each.removeprefix("#$ ") for each in lines if each.startswith("#$ ")):
@@ -56,11 +57,9 @@ def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
             commands.append([re.sub(r"^\$(\w+)", lambda m: variables[m[1]], program), *arguments])
     names = [os.path.basename(each[0]) for each in commands]
     if names[1:] != (["cicc", "ptxas"] if output == "cubin" else ["cicc"]):
-        raise Refused(
-            f"these options make it run {', '.join(names)}, which gives no plain {output}"
-        )
+        raise Refused(f"`options` make nvcc run {', '.join(names)}, which gives no plain {output}")
     preprocess = [nvcc.host, *commands[0][1:]]
-    return Steps(variables, preprocess, commands[1], commands[2] if commands[2:] else None)
+    return Steps(variables, preprocess, commands[1], commands[2] if commands[2:] else None, said)
 
 
 def output_of(command: list[str]) -> str:

@@ -1,0 +1,63 @@
+"""An nvcc module's options, as the planner reads them."""
+
+import pytest
+
+from batchjit.errors import ConfigError
+
+
+@pytest.fixture
+def options_of(with_nvcc, planned):
+    def read(options):
+        plan = planned(
+            f"[modules.k]\ncompiler = 'nvcc'\narchs = 80\nsources = 'k.cu'\noptions = {options}"
+        )
+        assert planned.notices == []
+        return plan.compiles[0].recipe
+
+    return read
+
+
+def test_the_preprocessors_options_get_the_order_and_the_meaning_that_nvcc_gives(
+    options_of, project
+):
+    given = [
+        "-DA=1,B",
+        "-U",
+        "A",
+        "--include-path",
+        f"{project.root}/x,y",
+        '-DS="a,b"',
+        "-isystem",
+        "z",
+    ]
+    given += ["-Xcompiler", "-fPIC,-DH", "-O3", "-g", "-x", "cu", "--threads", "4"]
+    recipe = options_of(given)
+    assert recipe.options[3:] == (
+        *("-DH", "-Ix", "-Iy", "-isystem=z", "-UA", "-DA=1", "-DB", '-DS="a,b"'),
+        *("-Xcompiler=-fPIC", "-O3"),
+    )
+    assert recipe.folder is None
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("-c", "-E", "-dc", "-cubin", "--fatbin", "-x c++", "-code=sm_80", "-M", "-Xcompiler -P"),
+        *("-o x", "-MD", "-MF x", "--keep", "-odir x", "-time=x", "--generate-dependencies"),
+        *("-Xcompiler -MD", "-Xcompiler -Wp,-MD,x", "-Xptxas -o,x", "-Xcompiler @x", "-ldir x"),
+    ],
+)
+def test_an_option_that_changes_the_phase_or_touches_files_is_refused(options_of, option):
+    with pytest.raises(ConfigError, match=r"batchjit.toml.*cannot be given to nvcc here"):
+        options_of(option.split())
+
+
+def test_options_that_only_start_like_refused_ones_pass(options_of):
+    given = [
+        "-cudart=shared",
+        "-opt-info=inline",
+        "-keep-device-functions",
+        "-rdc=true",
+        "-Xcompiler=-O2",
+    ]
+    assert options_of(given).options[3:] == tuple(given)
