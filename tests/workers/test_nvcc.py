@@ -82,7 +82,8 @@ def test_kernels_and_variables_are_named_and_nothing_is_added(with_nvcc, setting
 def test_a_name_that_is_no_address_is_an_error_at_the_key(with_nvcc, name):
     with_nvcc.write("k.cu", NAMED)
     manifest = with_nvcc.manifest(f"{K}kernels = ['{name}']")
-    error = with_nvcc.build(status=1).events("diagnostic")[-1]
+    said = with_nvcc.build(status=1).events("diagnostic")
+    error = next(each for each in said if each["severity"] == "error")
     assert (error["file"], error["line"]) == (str(manifest), 8)
     assert "a variable as &v" in error["hint"]
 

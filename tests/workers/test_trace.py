@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 
 import pytest
 
@@ -33,7 +34,10 @@ def test_an_unreadable_header_fails_the_build_until_it_is_readable(built, locked
     run = built.build(status=1, preexec_fn=bound_by_permissions)
     (built.root / locked).chmod(0o700)
     (error,) = run.events("diagnostic")
-    assert "early/v.h cannot be read (Permission denied)" in error["message"]
+    # GCC looks there for a header of its own first.
+    assert re.search(
+        r"early/(v|stdc-predef)\.h cannot be read \(Permission denied", error["message"]
+    )
     assert run.events("restart") == []
     built.build()
     assert built.value("k") == 1

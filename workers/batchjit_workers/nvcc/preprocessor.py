@@ -11,15 +11,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from batchjit_workers.files import (
-    ABSENT,
-    UNREADABLE,
-    clean_text,
-    digest,
-    memory_file,
-    read_file,
-    read_input,
-)
+from batchjit_workers.files import ABSENT, UNREADABLE, clean_text, digest, memory_file, read_file
 from batchjit_workers.nvcc import programs
 from batchjit_workers.nvcc.steps import Refused
 from batchjit_workers.protocol import NvccCompile, Reads, View
@@ -88,7 +80,7 @@ def run(
     for name, error, data in _records(read_file(f"{folder}/log") or b""):
         seen = None if error else clean_text(data)
         unsteady |= texts.setdefault(name, seen) != seen
-        if error and error not in ABSENT and not _is_no_file(request.view.locate(name)):
+        if error and error not in ABSENT:
             unreadable.add(name)
             ok = False
             # GCC says the same, with no fix.
@@ -132,10 +124,3 @@ def _records(log: bytes) -> Iterator[tuple[str, int, bytes]]:
         name = offset + _RECORD.size
         offset = name + name_bytes + text_bytes
         yield os.fsdecode(log[name : name + name_bytes]), error, log[name + name_bytes : offset]
-
-
-def _is_no_file(path: str) -> bool:
-    try:
-        return read_input(path) is None
-    except OSError:
-        return False

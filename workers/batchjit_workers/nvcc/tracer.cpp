@@ -68,8 +68,12 @@ int serve(const char* name) {
   // Without O_NONBLOCK, opening a named pipe would hang.
   Path path = is_source ? Path("source", true) : located(name);
   int file = openat(AT_FDCWD, path.text, O_RDONLY | O_NONBLOCK);
+  int error = file < 0 ? errno : 0;
   struct stat status;
-  int error = file < 0 || fstat(file, &status) ? errno : S_ISREG(status.st_mode) ? 0 : ENOENT;
+  if (!error && fstat(file, &status)) fail();
+  // Only a regular file is a header, whether it can be opened or not.
+  bool seen = !error || (error != ENOENT && fstatat(AT_FDCWD, path.text, &status, 0) == 0);
+  if (seen && !S_ISREG(status.st_mode)) error = ENOENT;
   if (error) {
     record(name, error, "", 0);
     if (file >= 0) close(file);
