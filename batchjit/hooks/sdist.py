@@ -18,7 +18,7 @@ from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan import variants
 from batchjit_workers.files import read_file
 
-_FOLDER_OPTION = re.compile(r"(?:-I|--include-path)[= ]?(.+)")
+_FOLDER_OPTION = re.compile(r"(?:-I|--include-path|-isystem)[= ]?(.+)")
 
 
 def files(package: Package, warn: Callable[[str], object]) -> list[str]:

@@ -143,4 +143,6 @@ def _short(signature: str) -> str:
         depth += {")": 1, "(": -1}.get(signature[position], 0)
         if not depth:
             break
-    return signature[:position].removeprefix("void ").replace("(anonymous namespace)::", "")
+    # The second is how the compilers qualify a static function in a template's arguments.
+    private = r"\(anonymous namespace\)::|\b_INTERNAL_[0-9a-f]{8}_\w+::"
+    return re.sub(private, "", signature[:position].removeprefix("void "))

@@ -29,13 +29,15 @@ _REFUSED = {
     r"|(?:-x|--x)(?![= ]+cu$)|-Xcompiler=-(?:[cSPC]|CC|MM?|d[DMNIU]|fdirectives-only)": _PHASE,
     r"-o|-MM?D|-M[FTP]|--?(?:output-file|odir|output-directory|keep|keep-dir|save-temps|objtemp|time"
     r"|objdir-as-tempdir|fdevice-time-trace|generate-\S*dependenc\S*|dependency-\S*)"
-    r"|-X(?:compiler|ptxas|cicc)=(?:-o|--output-file|-MM?D|-M[FTPQ]\S*|-save-temps|-Wp)": _FILES,
+    r"|(?:-X(?:compiler|ptxas|cicc)=)?(?:-o|--output-file|-MM?D|-M[FTPQ]\S*|-save-temps"
+    r"|-Wp\\?,-M.*)": _FILES,
     r"(?:-Xptxas=)?--?apply-controls|--?(?:ldir|libdevice-directory|noprof|dont-use-profile"
-    r"|target-dir|target-directory)|-Xcompiler=(?:@.*|-B.*|--?specs|-wrapper|-fplugin"
+    r"|target-dir|target-directory)|(?:-Xcompiler=)?(?:@.*|-B.*|--?specs|-wrapper|-fplugin"
     r"|-fpch-preprocess|-fpreprocessed)": _UNSEEN,
 }
 # These concern only how nvcc runs its programs, or the host's debugger.
 _IDLE = re.compile(r"-g|--debug|--?x[= ]+cu|(?:-t|--threads)[= ]*\d+|-v|--verbose|--?jobserver")
+_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _HOST_COMPILER = re.compile(r"(?:-ccbin|--compiler-bindir)[= ]+(.*)")
 # In the order in which nvcc hands them to the preprocessor.
 _LISTS = {
@@ -55,7 +57,8 @@ class NvccOptions(NamedTuple):
 
 
 def with_variables(options: Iterable[str]) -> tuple[str, ...]:
-    return (*_from_variable("NVCC_PREPEND_FLAGS"), *options, *_from_variable("NVCC_APPEND_FLAGS"))
+    first, last = map(_from_variable, _VARIABLES)
+    return (*first, *options, *last)
 
 
 def _from_variable(name: str) -> tuple[str, ...]:
@@ -122,8 +125,11 @@ def _listed(option: str, root: str, *, split: bool) -> tuple[str | None, list[st
 
 
 def _refuse(options: list[str], node: Node) -> None:
+    def origin(option: str) -> str:
+        return "".join(f" in {name}" for name in _VARIABLES if option in _from_variable(name))
+
     problems = [
-        f"`{option}` cannot be given to nvcc here: {fix}"
+        f"`{option}`{origin(option)} cannot be given to nvcc here: {fix}"
         for option in options
         for pattern, fix in _REFUSED.items()
         if re.match(rf"(?:{pattern})(?:[= \\]|$)", option)

@@ -241,3 +241,17 @@ def test_the_hook_refuses_a_key_that_it_would_ignore(new_project):
     edit(project, HOOK, HOOK + "archs = ['sm_80']\n")
     printed = call_backend(project, "hatchling", "wheel", ok=False)
     assert "tool.hatch.build.hooks.batchjit.archs: unknown key" in printed
+
+
+@pytest.mark.slow
+def test_a_wheel_with_host_code(new_project):
+    project = example(new_project, "hatchling")
+    edit(
+        project,
+        "[tool.batchjit.modules.scale]\n",
+        '[tool.batchjit.modules.scale]\ncompiler = "nvcc"\n',
+    )
+    with open(project.root / "cuda/scale.cu", "a") as source:
+        source.write("void run(short* x) { scale<<<1, 1>>>(x, 2.0, 1); }\n")
+    files = contents(distribution(project, "hatchling", "wheel", env=ONE_ARCH))
+    assert b'"scale<short>"' in files["vectorops/kernels/index.json"]

@@ -44,12 +44,26 @@ def test_the_preprocessors_options_get_the_order_and_the_meaning_that_nvcc_gives
     [
         *("-c", "-E", "-dc", "-cubin", "--fatbin", "-x c++", "-code=sm_80", "-M", "-Xcompiler -P"),
         *("-o x", "-MD", "-MF x", "--keep", "-odir x", "-time=x", "--generate-dependencies"),
-        *("-Xcompiler -MD", "-Xcompiler -Wp,-MD,x", "-Xptxas -o,x", "-Xcompiler @x", "-ldir x"),
+        *(
+            "-Xcompiler -MD",
+            "-Xcompiler -Wp,-MD,x",
+            "-Xptxas -o,x",
+            "-Xcompiler @x",
+            "-ldir x",
+            "-Wp,-MD,x",
+            "-specs=x",
+        ),
     ],
 )
 def test_an_option_that_changes_the_phase_or_touches_files_is_refused(options_of, option):
     with pytest.raises(ConfigError, match=r"batchjit.toml.*cannot be given to nvcc here"):
         options_of(option.split())
+
+
+def test_a_refused_option_from_a_variable_names_it(options_of, monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-arch sm_90")
+    with pytest.raises(ConfigError, match="`-arch=sm_90` in NVCC_APPEND_FLAGS"):
+        options_of([])
 
 
 def test_options_that_only_start_like_refused_ones_pass(options_of):

@@ -1,14 +1,17 @@
 """What an nvcc module gives, held against nvcc itself."""
 
+import contextlib
 import re
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from batchjit.toolchain import nvcc
 from batchjit_workers import elf
 from batchjit_workers.entries import entries
-from support import CONFIGS, NVCC, storing
+from support import CONFIGS, NVCC, storing, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -22,8 +25,12 @@ __managed__ int shared;
 __constant__ int table[3];
 namespace ns { constexpr auto listed_0 = &scale<short>; }
 __global__ void reader(int* p) { *p = counter + shared + table[1]; }
-void host(float* p) { scale<<<1, 1>>>(p); anonymous<<<1, 1>>>(nullptr); }
+static __device__ int twice(int x) { return 2 * x; }
+template <int (*F)(int)> static __global__ void apply(int* p) { *p = F(*p); }
+void host(float* p) { apply<twice><<<1, 1>>>(nullptr); scale<<<1, 1>>>(p); anonymous<<<1, 1>>>(nullptr); }
 """
+# These elements cost cicc time and memory.
+MILLION = f"#define T(...) {'__VA_ARGS__ ' * 10}\nint host[] = {{T(T(T(T(T(T(1,))))))}};\n"
 LISTED = ["scale<double>", "hidden<int>", "ns::listed_0", "&counter", "&shared", "&table"]
 
 
@@ -70,7 +77,7 @@ def test_kernels_and_variables_are_named_and_nothing_is_added(with_nvcc, setting
     with_nvcc.manifest(f"{K}kernels = {LISTED}\n{setting}")
     assert with_nvcc.build().events("diagnostic") == []
     kernels = with_nvcc.entry("k")["kernels"]
-    assert {*LISTED, "scale<float>", "anonymous", "reader"} <= kernels.keys()
+    assert {*LISTED, "scale<float>", "anonymous", "reader", "apply<&twice>"} <= kernels.keys()
     assert kernels["ns::listed_0"] == "_Z5scaleIsEvPT_"
     assert (kernels["&shared"], kernels["&table"]) == ("shared", "table")
     assert kernels["hidden<int>"].endswith("_Z6hiddenIiEvPT_")
@@ -144,9 +151,7 @@ def test_limits_see_the_spills_and_memory_counts_the_children(with_nvcc):
         "k.cu",
         "__global__ void k(float* p) { float v[64];\n#pragma unroll\n"
         "for (int i = 0; i < 64; i++) v[i] = p[i * 7]; __syncthreads();\n#pragma unroll\n"
-        "for (int i = 0; i < 64; i++) p[i] = v[63 - i]; }\n"
-        # Only cicc holds these million elements.
-        f"#define T(...) {'__VA_ARGS__ ' * 10}\nint host[] = {{T(T(T(T(T(T(1,))))))}};\n",
+        "for (int i = 0; i < 64; i++) p[i] = v[63 - i]; }\n" + MILLION,
     )
     with_nvcc.manifest(
         f"{K}archs = 'sm_80'\noptions = ['-maxrregcount', '24']\nlimits.spill_bytes = 0\n"
@@ -157,6 +162,24 @@ def test_limits_see_the_spills_and_memory_counts_the_children(with_nvcc):
     assert "spill" in error["message"]
     peaks = {j["module"]: j["peak_bytes"] for j in run.events("job") if j["kind"] == "compile"}
     assert peaks["k"] > peaks["small"] + (64 << 20)
+
+
+def test_ctrl_c_ends_cicc_too(with_nvcc):
+    with_nvcc.write("k.cu", MILLION)
+    with_nvcc.manifest(K)
+
+    def cicc_runs():
+        with contextlib.suppress(OSError):
+            return any(
+                Path(f"/proc/{n}/comm").read_text() == "cicc\n" for n in with_nvcc.processes()
+            )
+
+    with with_nvcc.start("build") as process:
+        wait_for(cicc_runs)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=30)
+    assert (process.returncode, with_nvcc.processes()) == (130, {})
+    assert not list(with_nvcc.scratch.iterdir())
 
 
 def test_messages_of_each_program_have_their_place(with_nvcc):
@@ -198,3 +221,12 @@ def test_a_matrix_key_that_a_header_uses_is_named(project):
     project.write("k.cu", storing(1))
     project.manifest(K + "matrix.T = ['float']", NVCC)
     assert "the matrix key `T`" in project.build(status=1).events("diagnostic")[-1]["hint"]
+
+
+@pytest.mark.parametrize("setting", ["lto = true", "debug = 'full'\ncode = '// Linked.'"])
+def test_a_source_with_only_private_kernels_keeps_their_symbols_in_both_runs(with_nvcc, setting):
+    with_nvcc.write("k.cu", "namespace { template <int N> __global__ void k(int* p) { *p = N; } }")
+    with_nvcc.manifest(f"{K}archs = 'sm_80'\nkernels = 'k<1>'\n{setting}")
+    with_nvcc.build()
+    (symbol,) = with_nvcc.entry("k")["kernels"].values()
+    assert list(machine_code(images(with_nvcc, "k")["sm_80"])) == [f".text.{symbol}"]

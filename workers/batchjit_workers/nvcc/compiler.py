@@ -84,7 +84,8 @@ class _Compilation:
         if self._steps.assemble and self._ok():
             self._step(self._steps.assemble)
         if self._ok():
-            data = Path(self._filled([steps.OUTPUT])[0]).read_bytes()
+            last = self._steps.assemble or self._steps.translate
+            data = Path(steps.output_of(self._filled(last))).read_bytes()
 
         log = "".join(each.log for each in self._ended)
         spoken = [whole, " ".join(self._options).encode(), *filter(None, seen.texts.values())]

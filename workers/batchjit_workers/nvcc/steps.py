@@ -14,11 +14,15 @@ from batchjit_workers.nvcc import programs
 from batchjit_workers.protocol import ImageKind, Nvcc
 
 SOURCE, FOLDER, SEED = "/BATCHJIT_SOURCE.cu", "/BATCHJIT_FOLDER", "BATCHJIT_SEED"
-OUTPUT = f"{FOLDER}/image"
 # The options that go straight to the preprocessor, letter for letter.
 PREPROCESSING = re.compile(r"-[DUI]|-isystem=")
 
-_PHASES = {"cubin": ["-cubin"], "ptx": ["-ptx"], "ltoir": ["-ltoir", "-dlto"]}
+# For each output: the phase, and what it runs after the preprocessor. Older releases lack -ltoir.
+_PHASES = {
+    "cubin": ("-cubin", ["cicc", "ptxas"]),
+    "ptx": ("-ptx", ["cicc"]),
+    "ltoir": ("-fatbin", ["cicc", "fatbinary"]),
+}
 
 
 class Refused(Exception):
@@ -38,11 +42,11 @@ class Steps(NamedTuple):
 @functools.cache
 def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
     if output == "ltoir":
-        kept = (each for each in options if each != "-dlto")
-        options = tuple(re.sub("^-arch=compute", "-arch=lto", each) for each in kept)
+        options = tuple(re.sub("^-arch=compute", "-arch=lto", each) for each in options)
+    phase, expected = _PHASES[output]
     command = [nvcc.program, "-dryrun", "-keep", f"-keep-dir={FOLDER}", f"-ccbin={nvcc.host}"]
-    command += [*_PHASES[output], *options, *[f"--frandom-seed={SEED}"] * nvcc.takes_seed]
-    ended = programs.run([*command, SOURCE, "-o", OUTPUT], os.environ["TMPDIR"])
+    command += [phase, *options, *[f"--frandom-seed={SEED}"] * nvcc.takes_seed]
+    ended = programs.run([*command, SOURCE, "-o", f"{FOLDER}/image"], os.environ["TMPDIR"])
     lines = ended.log.splitlines()
     said = [re.sub(r"^nvcc \w+ *: ", "", each) for each in lines if each and each[:2] != "#$"]
     if not ended.ok:
@@ -56,10 +60,12 @@ def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
             program, *arguments = shlex.split(line)
             commands.append([re.sub(r"^\$(\w+)", lambda m: variables[m[1]], program), *arguments])
     names = [os.path.basename(each[0]) for each in commands]
-    if names[1:] != (["cicc", "ptxas"] if output == "cubin" else ["cicc"]):
+    if names[1:] != expected:
         raise Refused(f"`options` make nvcc run {', '.join(names)}, which gives no plain {output}")
     preprocess = [nvcc.host, *commands[0][1:]]
-    return Steps(variables, preprocess, commands[1], commands[2] if commands[2:] else None, said)
+    return Steps(
+        variables, preprocess, commands[1], commands[2] if output == "cubin" else None, said
+    )
 
 
 def output_of(command: list[str]) -> str:
