@@ -230,3 +230,10 @@ def test_a_source_with_only_private_kernels_keeps_their_symbols_in_both_runs(wit
     with_nvcc.build()
     (symbol,) = with_nvcc.entry("k")["kernels"].values()
     assert list(machine_code(images(with_nvcc, "k")["sm_80"])) == [f".text.{symbol}"]
+
+
+def test_ptx_builds_for_an_arch_whose_ptx_nvcc_also_checks(project):
+    project.write("k.cu", storing(7))
+    project.manifest(K + "compiler = 'nvcc'\narchs = ['compute_90']")
+    project.build()
+    assert project.value("k") == 7

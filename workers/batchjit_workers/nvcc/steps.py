@@ -59,6 +59,8 @@ def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
         else:
             program, *arguments = shlex.split(line)
             commands.append([re.sub(r"^\$(\w+)", lambda m: variables[m[1]], program), *arguments])
+    if output == "ptx" and commands[-1][0] == "ptxas":
+        del commands[-1]  # For newer archs nvcc has it look over the PTX, and keeps nothing.
     names = [os.path.basename(each[0]) for each in commands]
     if names[1:] != expected:
         raise Refused(f"`options` make nvcc run {', '.join(names)}, which gives no plain {output}")
