@@ -61,6 +61,8 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = command("init", "write a manifest for a folder's .cu files, or a starter project")
     parser.add_argument("folder", nargs="?", default=".", metavar="DIR")
+    text = "take the sources and their flags from this compile_commands.json"
+    parser.add_argument("--from", dest="database", metavar="FILE", help=text)
 
     parser = command("inspect", "show an output folder's kernels, resources and GPUs")
     parser.add_argument("out", nargs="?", metavar="OUT", help="default: the manifest's")

@@ -80,8 +80,8 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
     early: list[str] = []
     lists: dict[str, list[str]] = {kind: [] for kind in _LISTS}
     others: list[str] = []
-    for option, for_host in _unpacked(options):
-        kind, values = _listed(option, root, split=not for_host)
+    for option, for_host in unpacked(options):
+        kind, values = listed(option, root, split=not for_host)
         if kind:
             (early if for_host else lists[kind]).extend(kind + each for each in values)
         elif for_host:
@@ -105,7 +105,7 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
     return NvccOptions(acting, identified)
 
 
-def _unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:
+def unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:
     """Each option, and whether it stood inside an -Xcompiler."""
     for option in options:
         inner = dialect.for_the_host_compiler(option)
@@ -115,13 +115,23 @@ def _unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:
             yield from ((flag, True) for flag in inner)
 
 
-def _listed(option: str, root: str, *, split: bool) -> tuple[str | None, list[str]]:
+def listed(option: str, root: str, *, split: bool) -> tuple[str | None, list[str]]:
     for kind, pattern in _LISTS.items():
         if found := pattern.fullmatch(option):
             values = _ITEM.findall(found[1]) if split else [found[1]]
             values = [each.replace("\\,", ",") for each in values]
             return kind, values if kind in ("-D", "-U") else [relative(v, root) for v in values]
     return None, []
+
+
+def is_about_outputs(option: str) -> bool:
+    """Whether it only says what nvcc makes, where it puts that, or how it runs its programs."""
+    patterns = (pattern for pattern, fix in _REFUSED.items() if fix != _UNSEEN)
+    return bool(_IDLE.fullmatch(option)) or any(_is(each, option) for each in patterns)
+
+
+def _is(pattern: str, option: str) -> bool:
+    return bool(re.match(rf"(?:{pattern})(?:[= \\]|$)", option))
 
 
 def _refuse(options: list[str], node: Node) -> None:
@@ -132,7 +142,7 @@ def _refuse(options: list[str], node: Node) -> None:
         f"`{option}`{origin(option)} cannot be given to nvcc here: {fix}"
         for option in options
         for pattern, fix in _REFUSED.items()
-        if re.match(rf"(?:{pattern})(?:[= \\]|$)", option)
+        if _is(pattern, option)
     ]
     if problems:
         node.fail(". ".join(problems))

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -85,6 +85,13 @@ def _holds(text: bytes, name: str, pattern: bytes) -> bool:
     # Stripping the comments is slow, so it comes last.
     found = word in text and re.search(pattern % word, text)
     return bool(found and re.search(pattern % word, code_of(text)))
+
+
+def may_lack_kernels(texts: Iterable[bytes], symbols: Iterable[str]) -> bool:
+    """Whether these files hold a kernel template, or a kernel that is not among the symbols."""
+    built = " ".join(["", *symbols, ""])
+    kernels = (each for text in texts for each in _kernels(code_of(text)))
+    return any(each.is_template or not _is_built(each, built) for each in kernels)
 
 
 def _is_built(kernel: _Kernel, symbols: str) -> bool:

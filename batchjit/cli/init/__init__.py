@@ -1,0 +1,63 @@
+"""`batchjit init`: a manifest for a folder's .cu files or another build's, or a starter project."""
+
+import argparse
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from batchjit.cli.init import database, draft, folder, layout, trial
+from batchjit.errors import ConfigError, printable
+from batchjit.manifest import load
+from batchjit.text import counted, shown
+
+_STARTER_SOURCE = """\
+template <typename T>
+__global__ void scale(T* values, T factor, int count) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) values[i] *= factor;
+}
+"""
+_STARTER_KERNELS = 'kernels = [{ name = "scale<{T}>", matrix = { T = ["float", "double"] } }]\n'
+
+
+def _say(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    root = Path(os.path.abspath(arguments.folder))
+    try:
+        existing = load.find(str(root))
+    except ConfigError:
+        existing = None
+    if existing:
+        raise ConfigError(f"{shown(existing)} exists already; edit it, or remove it first")
+
+    name = re.sub(r"\W+", "_", root.name, flags=re.ASCII).strip("_")[:100] or "kernels"
+    head = f'name = "{name}"\n'
+    cuda = None
+    if arguments.database is None:
+        modules = folder.modules(root)
+    else:
+        modules, cuda = database.read(arguments.database, str(root), _say)
+        head += f"cuda = {cuda}\n" if cuda else ""
+
+    if modules:
+        root.mkdir(parents=True, exist_ok=True)
+        modules = trial.with_compilers(modules, root, cuda, _say)
+        if arguments.database is not None:
+            modules = layout.gathered(modules, root)
+        text = draft.manifest(head, list(layout.named(modules)))
+        made = "with " + counted(len(modules), "module")
+    else:
+        (root / "src").mkdir(parents=True, exist_ok=True)
+        with open(root / "src/scale.cu", "x") as source:
+            source.write(_STARTER_SOURCE)
+        starter = draft.Module("scale", ("src/scale.cu",), draft.Settings())
+        text, made = draft.manifest(head, [starter]) + _STARTER_KERNELS, "and src/scale.cu"
+    (root / "batchjit.toml").write_bytes(text.encode())
+    place = "" if root == Path.cwd() else " " + shlex.quote(shown(str(root)))
+    _say(f"wrote batchjit.toml {made} in {root}; next: batchjit build{place}")
+    return 0
