@@ -32,8 +32,6 @@ class Run(NamedTuple):
     only_probed_stand_in: bool
     heap_needed: int
     heap_exhausted: bool
-    # Of nvcc alone: the device's text after preprocessing, with its line markers.
-    preprocessed: bytes = b""
 
 
 def refusal(option: str) -> str | None:
@@ -79,6 +77,11 @@ def run(
     if accepts("--no-cache"):
         options.append("--no-cache")
 
+    if request.expand:
+        # The front end writes its preprocessor's output as it compiles, for a tenth more time.
+        flags = "--preprocess", "--no_preproc_only", f"--output={trace.EXPANDED}"
+        options += [f"-Xcudafe={flag}" for flag in flags]
+
     asked = [each for each in request.expressions if each not in lowered]
     program = signatures.Probed(request, text, asked)
     with trace.tracing(request) as seen:
@@ -103,6 +106,8 @@ def run(
         reads=seen.reads(),
         volatile=seen.unsteady or any(map(reads_clock, spoken)),
         seconds=seconds,
+        expanded=seen.expanded,
+        ptx=program.output("PTX") if request.members and request.output != "ltoir" else b"",
     )
     creating = request.prefix and request.prefix.create
     needed, exhausted = program.pch_heap() if creating else (0, False)

@@ -40,14 +40,23 @@ class Symbol(NamedTuple):
     kind: int
     other: int
     defined: bool
+    section: int  # st_shndx
+    value: int
+    size: int
+
+
+class Relocation(NamedTuple):
+    offset: int  # r_offset
+    kind: int  # The low half of r_info
+    symbol: int
+    addend: int = 0
 
 
 _HEADER = struct.Struct("<8xB7xH22xQI8xHH")
 _SECTION = struct.Struct("<I20xQQI20x")
-# st_name, st_info, st_other, st_shndx
-_SYMBOL = struct.Struct("<IBBH16x")
-# r_offset, and the symbol's half of r_info
-_RELOCATION = struct.Struct("<Q4xI8x")
+# st_name, st_info, st_other, st_shndx, st_value, st_size
+_SYMBOL = struct.Struct("<IBBHQQ")
+_RELOCATIONS = {".rel": struct.Struct("<QII"), ".rela": struct.Struct("<QIIq")}
 
 
 class Elf:
@@ -63,7 +72,7 @@ class Elf:
         # Past 65,279 sections, the real numbers are in the first section's header.
         first, names = section(0), header.names_section
         self._by_number = [section(number) for number in range(header.section_count or first.size)]
-        strings = self._by_number[first.link if names == _IN_FIRST_SECTION else names]
+        self._names = strings = self._by_number[first.link if names == _IN_FIRST_SECTION else names]
         self.sections = {self._string(strings, each.name_offset): each for each in self._by_number}
 
     def _string(self, strings: Section, offset: int) -> str:
@@ -77,15 +86,27 @@ class Elf:
     def symbols(self, table: str = ".symtab") -> list[Symbol]:
         strings = self._by_number[self.sections[table].link]
         return [
-            Symbol(self._string(strings, name), info & 15, other, section != _UNDEFINED_SECTION)
-            for name, info, other, section in _SYMBOL.iter_unpack(self.read(table))
+            Symbol(
+                self._string(strings, name), info & 15, other, at != _UNDEFINED_SECTION, at, *rest
+            )
+            for name, info, other, at, *rest in _SYMBOL.iter_unpack(self.read(table))
+        ]
+
+    def section_name(self, number: int) -> str:
+        return self._string(self._names, self._by_number[number].name_offset)
+
+    def relocations(self, section: str) -> list[Relocation]:
+        return [
+            Relocation(*fields)
+            for prefix, layout in _RELOCATIONS.items()
+            for fields in layout.iter_unpack(self.read(prefix + section))
         ]
 
     def imports(self) -> Iterator[tuple[str, int]]:
         """Each imported function, with the offset of the slot that holds its address."""
         symbols = self.symbols(".dynsym")
-        for offset, symbol in _RELOCATION.iter_unpack(self.read(".rela.plt")):
-            yield symbols[symbol].name, offset
+        for each in self.relocations(".plt"):
+            yield symbols[each.symbol].name, each.offset
 
 
 def attributes(data: bytes) -> Iterator[tuple[int, bytes]]:

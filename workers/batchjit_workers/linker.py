@@ -59,13 +59,13 @@ def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tupl
     return image, f"{log}\n{problem}"
 
 
-def _ltoir_as_ptx(data: bytes) -> bytes:
+def ltoir_as_ptx(data: bytes) -> bytes:
     arch = prebuilt.ltoir_arch(data)._replace(kind="compute")
     return _run([LinkInput("input", "ltoir", data)], str(arch), ())[0]
 
 
 def ltoir_contents(data: bytes, wanted: Container[str] | None) -> Contents:
-    return msgspec.structs.replace(contents.of_ptx(_ltoir_as_ptx(data), wanted), ptx_version=None)
+    return msgspec.structs.replace(contents.of_ptx(ltoir_as_ptx(data), wanted), ptx_version=None)
 
 
 def link(request: Link) -> Reply:
@@ -136,7 +136,7 @@ def _definers(request: Link, symbol: str) -> str:
 
 
 def _mentions(each: LinkInput, symbol: str) -> bool:
-    data = _ltoir_as_ptx(each.data) if each.kind == "ltoir" else each.data
+    data = ltoir_as_ptx(each.data) if each.kind == "ltoir" else each.data
     name = re.escape(symbol.encode())
     if each.kind in ("ltoir", "ptx"):
         return bool(re.search(rb"\.extern\b[^;]*?\s%b\s*[;(\[]" % name, data))

@@ -20,6 +20,13 @@ _HARMLESS_DIRECTIVE = re.compile(rb"[ \t]+" + _HARMLESS)
 _HARMLESS_OPERATOR = re.compile(rb'[ \t]*\([ \t]*(?:"[ \t]*%b|[\w#]++(?!"))' % _HARMLESS)
 
 
+def unknown_pragma(expanded: str) -> int | None:
+    """The same question as `Listing.unknown_pragma`, for a preprocessor's output."""
+    lines = "X" + expanded.replace("\n", "\nX")
+    position = Listing(lines.encode("latin-1"), "").unknown_pragma()
+    return position and position - lines.count("\n", 0, position) - 1
+
+
 class Listing:
     def __init__(self, text: bytes, source: str) -> None:
         self._text, self._source = text, source.encode()

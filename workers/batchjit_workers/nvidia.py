@@ -27,9 +27,18 @@ _loaded: dict[str, ctypes.CDLL] = {}
 def load(paths: Libraries) -> ctypes.CDLL:
     """Load the libraries for the life of this process, and return NVRTC."""
     # NVRTC asks for its builtins by name, and gets the ones that are already loaded.
-    ctypes.CDLL(paths.builtins)
+    _loaded["builtins"] = ctypes.CDLL(paths.builtins)
     _loaded.update(nvJitLink=ctypes.CDLL(paths.nvjitlink), nvrtc=ctypes.CDLL(paths.nvrtc))
     return _loaded["nvrtc"]
+
+
+def built_in_header() -> str:
+    """A text that includes the header which NVRTC reads before every source."""
+    with open(_loaded["builtins"]._name, "rb") as library:
+        data = library.read()
+    # The rest of the library is device code.
+    middle = data.find(b"NDEBUG")
+    return data[data.rfind(b"\0", 0, middle) + 1 : data.find(b"\0", middle)].decode("latin-1")
 
 
 def _call(library: str, name: str, *arguments: Any) -> int:

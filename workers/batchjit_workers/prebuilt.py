@@ -69,7 +69,8 @@ def problem(each: LinkInput, arch: str, alone: bool, linker: tuple[int, int]) ->
         names = {f"{IMAGE_KINDS[have.kind]} for {have._replace(kind='sm')}" for have in held}
         listed = ", ".join(sorted(names))
         return f"holds {listed}, which cannot be linked for {arch}; rebuild it, or change `archs`"
-    if alone and is_image(each, arch) and held[0].number != Arch.named(arch).number:
+    finished = alone and each.kind == "cubin" and is_image(each, arch)
+    if finished and held[0].number != Arch.named(arch).number:
         return (
             f"is a finished {held[0]} image, and cannot be packed as {arch}; give this module"
             f' archs = ["{held[0]}"], which serves the same GPUs'

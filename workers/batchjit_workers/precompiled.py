@@ -21,22 +21,20 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from batchjit_workers import compiler, logs
+from batchjit_workers import compiler, logs, trap
 from batchjit_workers.files import read_file
 from batchjit_workers.listing import Listing
 from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply
+from batchjit_workers.trap import OURS, TRAP
 
 _Said = tuple[Diagnostic, ...]
 
-_OURS = "__batchjit_"
 _STOP = "#pragma nv_hdrstop\n"
-# The preprocessor itself objects to this, even in a string, and no option or pragma silences it.
-_TRAP = "__has_include(1)"
-_END = f"{_OURS}end"
+_END = f"{OURS}end"
 # NVIDIA promises nothing of the trap, so each creation springs it once, in its quietest form.
 _TRIAL_AND_END = (
-    f"#define {_OURS}quote(x) #x\n#define {_OURS}text(x) {_OURS}quote(x)\n"
-    f"static_assert(true, {_OURS}text({_TRAP}));\n#error {_END}\n"
+    f"#define {OURS}quote(x) #x\n#define {OURS}text(x) {OURS}quote(x)\n"
+    f"static_assert(true, {OURS}text({TRAP}));\n#error {_END}\n"
 )
 _MACRO_REDEFINED = 47
 
@@ -47,9 +45,7 @@ def _source(request: Compile, prefix: Prefix) -> bytes:
         # The PCH is whole by now, and others wait for it, so the compile ends here.
         return above + (_STOP + _TRIAL_AND_END).encode()
     values = "".join(
-        f"#undef {_OURS}{name}\n#define {_OURS}{name} {value}\n"
-        for name, value in request.macros
-        if name in prefix.trapped
+        trap.release(name, value) for name, value in request.macros if name in prefix.trapped
     )
     line = above.count(b"\n") + 1
     return above + f"{_STOP}{values}#line {line}\n".encode() + request.text[len(above) :]
@@ -60,13 +56,11 @@ def _path(prefix: Prefix) -> str:
 
 
 def _options(request: Compile, prefix: Prefix) -> list[str]:
-    options = []
-    for name, value in request.macros:
-        if name in prefix.trapped:
-            # Two steps, so that a header's own #undef or #define of the name holds good.
-            options += [f"-D{name}={_OURS}{name}", f"-D{_OURS}{name}={_TRAP}"]
-        else:
-            options.append(f"-D{name}={value}")
+    options = [
+        "-D{}={}".format(*macro)
+        for name, value in request.macros
+        for macro in (trap.macros(name) if name in prefix.trapped else [(name, value)])
+    ]
     # Instantiating early would miss overloads and specializations below the stop point.
     options.append("--instantiate-templates-in-pch=false")
     if prefix.create:
@@ -77,7 +71,7 @@ def _options(request: Compile, prefix: Prefix) -> list[str]:
 def _suspect(diagnostic: Diagnostic) -> bool:
     """Whether a plain compile might not have said this."""
     text = diagnostic.message + diagnostic.detail
-    return diagnostic.code == _MACRO_REDEFINED or _OURS in text or "PCH" in diagnostic.message
+    return diagnostic.code == _MACRO_REDEFINED or OURS in text or "PCH" in diagnostic.message
 
 
 def _run(request: Compile, prefix: Prefix) -> tuple[compiler.Run, bool, _Said, _Said]:

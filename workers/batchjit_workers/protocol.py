@@ -1,5 +1,6 @@
 """Messages between the parent, the fork server and the workers, and their framing."""
 
+import re
 import struct
 import zlib
 from collections.abc import Hashable
@@ -64,6 +65,8 @@ class Diagnostic(Message, frozen=True):
     code: int = 0
     # The quoted source line, the caret and any notes.
     detail: str = ""
+    # In a merged compile, the number of the variant that drew it. None: each of them.
+    variant: int | None = None
 
 
 class Resources(Message, frozen=True):
@@ -98,6 +101,8 @@ class Contents(Message, frozen=True):
     ptx_version: str | None = None
     # Of a fatbin: the archs whose cubin or PTX cannot be loaded before it is linked.
     unlinked: tuple[str, ...] = ()
+    # Why a group could not be merged. Then there is no image.
+    declined: Diagnostic | None = None
 
 
 class Prefix(Message, frozen=True):
@@ -110,6 +115,29 @@ class Prefix(Message, frozen=True):
     ends: tuple[int, ...]
     # The macros whose values differ in the group.
     trapped: tuple[str, ...]
+    # For a merged compile: the files that the PCH holds.
+    headers: tuple[str, ...] = ()
+
+
+class Member(Message, frozen=True):
+    """One variant of a merged compile."""
+
+    macros: tuple[tuple[str, str], ...]
+    expressions: tuple[str, ...]
+
+
+def namespace_of(variant: int) -> str:
+    return f"batchjit_v{variant}_"
+
+
+def variant_in(text: str) -> int | None:
+    """The number of the merged variant whose namespace a symbol or a message names."""
+    found = re.search(r"batchjit_v(\d+)_", text)
+    return int(found[1]) if found else None
+
+
+def without_namespace(text: str) -> str:
+    return re.sub(r"\bbatchjit_v\d+_::", "", text)
 
 
 class Request(Message, frozen=True, tag=True):
@@ -142,12 +170,17 @@ class Compile(Request, frozen=True):
     stand_ins: str | None = None
     list_ltoir_kernels: bool = False
     prefix: Prefix | None = None
+    # The variants to merge. Their listed names are lowered under the keys "NUMBER EXPRESSION".
+    members: tuple[Member, ...] = ()
+    # Whether the reply should have the text with its macros expanded.
+    expand: bool = False
 
     def setup(self) -> Hashable:
         # NVRTC keeps state from one compile to the next, so no worker sees two sets of options.
         if self.prefix and self.prefix.create:
             return None
-        return self.options, self.list_ltoir_kernels, self.prefix and self.prefix.file
+        merging = bool(self.members)
+        return self.options, self.list_ltoir_kernels, self.prefix and self.prefix.file, merging
 
     def heap_bytes(self) -> int:
         return self.prefix.heap_bytes if self.prefix else 0
@@ -232,6 +265,9 @@ class Reply(Message, frozen=True, tag=True):
     volatile: bool = False
     pch: PchReport | None = None
     abilities: Abilities | None = None
+    # What the guards of a merged compile read. These two never leave the worker.
+    expanded: bytes = b""
+    ptx: bytes = b""
     # Time inside NVIDIA's libraries.
     seconds: float = 0.0
     peak_bytes: int = 0
@@ -276,4 +312,4 @@ def unframe(buffer: bytearray) -> bytes | None:
 
 
 def failure(message: str) -> Reply:
-    return Reply(ok=False, diagnostics=(Diagnostic("error", message),))
+    return Reply(ok=False, diagnostics=(Diagnostic("error", message),), volatile=True)

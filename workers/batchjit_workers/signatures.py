@@ -99,7 +99,8 @@ class Probed(Program):
         self._request, self._text, self._expressions = request, text, expressions
         self._options: Sequence[str] = ()
         creating = request.prefix and request.prefix.create
-        self._start(_Probe() if creating else _guess(request))
+        # Merged variants' kernels all have C++ names.
+        self._start(_Probe() if creating or request.expand else _guess(request))
 
     def _start(self, probe: _Probe) -> None:
         self._probe = probe

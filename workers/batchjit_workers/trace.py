@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_void_p
+from typing import cast
 
 from batchjit_workers.files import UNREADABLE, clean_text, digest, memory_file, read_input
 from batchjit_workers.intercept import Imports, libc
@@ -20,12 +21,17 @@ libc.fdopen.restype = c_void_p
 
 # LTO-IR records the working folder, so NVRTC is told of one that is the same everywhere.
 _WORKING_FOLDER = "/proc/self/cwd"
+# What NVRTC writes under this name is kept in memory. It must be the same for a PCH's every user.
+EXPANDED = "<expanded>"
 
 
 class Trace:
     def __init__(self, request: Compile, scratch: str) -> None:
         self.texts: dict[str, bytes | None] = {}
         self.unsteady = False
+        # Known once the trace is closed.
+        self.expanded = b""
+        self._expanded_file: int | None = None
         # Why each could not be read. NVRTC takes these for absent, and goes on to the next folder.
         self.unreadable: dict[str, str | None] = {}
         self._request = request
@@ -51,6 +57,10 @@ class Trace:
         return first is not None and os.lseek(first, 0, os.SEEK_CUR) == 0
 
     def close(self) -> None:
+        if (file := self._expanded_file) is not None:
+            libc.fflush(None)
+            self.expanded = os.pread(file, os.fstat(file).st_size, 0)
+            os.close(file)
         if self._first_stand_in is not None:
             os.close(self._first_stand_in)
 
@@ -74,6 +84,9 @@ class Trace:
         name = self._name(path)
         if name is None:
             return real(path, mode)
+        if name == EXPANDED:
+            self._expanded_file = memory_file()
+            return cast(int, libc.fdopen(os.dup(self._expanded_file), mode))
         if not mode.startswith(b"r"):
             return real(os.fsencode(self._request.view.locate(name)), mode)
         text = self._text(name)
@@ -97,6 +110,9 @@ class Trace:
         name = self._name(path)
         if name is None:
             return real(path)
+        if name == EXPANDED:
+            # NVRTC writes only to a regular file, and any one shows that.
+            return real(os.fsencode(__file__))
         location = self._request.view.locate(name)
         status = real(os.fsencode(location))
         if name in self.texts:

@@ -48,21 +48,16 @@ class Compilers:
 
     def _answer(self, request: AnyRequest) -> Reply:
         match request:
-            case protocol.NvccCompile() | protocol.CheckNvcc():
+            case protocol.CheckNvcc():
                 from batchjit_workers.nvcc import compiler as nvcc
 
-                if isinstance(request, protocol.CheckNvcc):
-                    return nvcc.check(request)
-                return nvcc.compile_plain(request)
-            case Compile(prefix=protocol.Prefix() as prefix):
-                try:
-                    if prefix.create:
-                        return precompiled.create(request, prefix)
-                    return precompiled.use(request, prefix)
-                finally:
-                    self.heap.wipe()
+                return nvcc.check(request)
             case Compile():
-                return compiler.compile_plain(request)
+                if request.members:
+                    from batchjit_workers.merge.compile import compile_merged
+
+                    return compile_merged(request, self._compile)
+                return self._compile(request)
             case protocol.Pack():
                 return fatbin.pack(self._fatbin, request)
             case protocol.Link():
@@ -78,6 +73,19 @@ class Compilers:
                 return Reply(not found, diagnostics=tuple(found))
             case protocol.Probe():
                 return Reply(True, abilities=self._probe())
+
+    def _compile(self, request: Compile) -> Reply:
+        if isinstance(request, protocol.NvccCompile):
+            from batchjit_workers.nvcc import compiler as nvcc
+
+            return nvcc.compile_plain(request)
+        if not request.prefix:
+            return compiler.compile_plain(request)
+        try:
+            through = precompiled.create if request.prefix.create else precompiled.use
+            return through(request, request.prefix)
+        finally:
+            self.heap.wipe()
 
     def _probe(self) -> protocol.Abilities:
         archs = nvidia.supported_archs()

@@ -11,7 +11,7 @@ import msgspec
 
 from batchjit_workers import contents, linker, logs, protocol
 from batchjit_workers.compiler import Run, reads_clock
-from batchjit_workers.files import job_folder
+from batchjit_workers.files import job_folder, read_file
 from batchjit_workers.nvcc import names, preprocessor, programs, steps
 from batchjit_workers.protocol import CheckNvcc, Contents, Diagnostic, NvccCompile, Reply
 
@@ -93,14 +93,18 @@ class _Compilation:
             ok=self._ok(),
             data=data,
             contents=self._contents(data, log, lowered) if self._ok() else Contents(),
-            # cicc may have run twice.
-            diagnostics=tuple(dict.fromkeys(logs.diagnostics(_REPORTED.sub("", log)))),
+            diagnostics=logs.diagnostics(_REPORTED.sub("", log)),
             reads=seen.reads,
             volatile=seen.unsteady or any(map(reads_clock, spoken)),
             seconds=time.perf_counter() - started,
             peak_bytes=max(each.peak_bytes for each in self._ended),
+            expanded=preprocessed if request.expand else b"",
+            ptx=self._ptx() if request.members and request.output != "ltoir" else b"",
         )
-        return Run(reply, log, seen.texts, False, 0, False, preprocessed)
+        return Run(reply, log, seen.texts, False, 0, False)
+
+    def _ptx(self) -> bytes:
+        return read_file(steps.output_of(self._filled(self._steps.translate))) or b""
 
     def _ok(self) -> bool:
         return all(each.ok for each in self._ended)
@@ -141,6 +145,8 @@ class _Compilation:
             output.write_bytes(names.removed(ptx))
         else:
             file.write_bytes(names.on_the_host(preprocessed))
+            # The second run says it all again.
+            self._ended[-1] = self._ended[-1]._replace(log="")
             self._step(command)
         return lowered
 

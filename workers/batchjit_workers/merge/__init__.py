@@ -1,0 +1,22 @@
+"""Compile many variants as one program, where each is known to mean what it means alone.
+
+The headers are parsed once, and each variant's text follows in a namespace of its own:
+
+    #include <cub/block/block_reduce.cuh>       // shared, with the varying macros trapped
+    namespace batchjit_v0_ {                    // THREADS is 128
+    extern "C++" __global__ void sum(int* p) { ... }
+    }
+    namespace batchjit_v1_ { ... }              // THREADS is 256
+
+A namespace can change which function a call finds, and the variants could meet through macros,
+pragmas and variables. So each part here proves one thing, and raises `Declined` where it cannot:
+
+    split.py         which text is shared and which is each variant's own
+    program.py       the program, with guards that the compiler itself checks
+    declarations.py  what the own text declares, as the compiler expanded it
+    lookup.py        that no header could find, or miss, one of those names
+    image.py         that the finished code shares nothing between variants
+    warnings.py      whose each warning is
+
+`compile.py` puts them in order. The parent builds a declined group's variants one by one.
+"""

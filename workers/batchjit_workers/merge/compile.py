@@ -1,0 +1,229 @@
+"""Compile a group of variants as one program, or say why not."""
+
+import contextlib
+import re
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from batchjit_workers import linker, nvidia, trap
+from batchjit_workers.merge import image, lookup, program, warnings
+from batchjit_workers.merge.declarations import Declarations
+from batchjit_workers.merge.files import Files
+from batchjit_workers.merge.lexing import WORD, Declined, masked
+from batchjit_workers.merge.split import Split
+from batchjit_workers.protocol import (
+    Compile,
+    Contents,
+    Diagnostic,
+    PchReport,
+    Reply,
+    namespace_of,
+)
+
+_OF_THE_INPUT = re.compile("ptxas|Command-line|cannot be read")
+_PROBE = re.compile(r"<name (\S+)>")
+
+
+class _NoVerdict(Exception):
+    """The last reply goes back as it is. If that came through a PCH, the parent asks again."""
+
+
+def compile_merged(request: Compile, compile_one: Callable[[Compile], Reply]) -> Reply:
+    """A declined group is a result too: it has no image, and is cached like any other."""
+    return _Merging(request, compile_one).reply()
+
+
+class _Merging:
+    def __init__(self, request: Compile, compile_one: Callable[[Compile], Reply]) -> None:
+        self._request, self._compile_one = request, compile_one
+        self._files = Files(request)
+        self._replies: list[Reply] = []
+
+    def reply(self) -> Reply:
+        request = self._request
+        try:
+            varying = [name for name, value in request.macros if value == trap.OURS + name]
+            reply = self._in_namespaces(varying) if varying else self._in_one()
+        except _NoVerdict:
+            return replace(self._replies[-1], expanded=b"", ptx=b"")
+        except Declined as why:
+            if request.prefix and request.prefix.create:
+                return Reply(ok=False, pch=PchReport("refused"))
+            reason = Diagnostic("remark", why.reason, *self._place_of(why))
+            used = PchReport("used") if request.prefix else None
+            reply = Reply(True, contents=Contents(declined=reason), pch=used)
+        lists = [self._files.reads, *(each.reads for each in self._replies)]
+        seen = {pair for reads in lists for pair in reads.items()}
+        reads = {name: state for each in lists for name, state in each.items()}
+        return replace(
+            reply,
+            reads=reads,
+            volatile=len(seen) > len(reads) or any(each.volatile for each in self._replies),
+            seconds=sum(each.seconds for each in self._replies),
+            expanded=b"",
+            ptx=b"",
+        )
+
+    def _place_of(self, why: Declined) -> tuple[str, int]:
+        request, files = self._request, self._files
+        read = [name for reply in self._replies[-1:] for name in self._headers(reply)]
+        users = (name for name in read if not files.is_toolkits(name))
+        for name in (*users, request.name) if why.sign else ():
+            text = request.text.decode("latin-1") if name == request.name else files.text(name)
+            if text and (found := re.search(why.sign, masked(text))):
+                return name, text.count("\n", 0, found.start()) + 1
+        return why.file or request.name, why.line
+
+    def _headers(self, reply: Reply) -> list[str]:
+        """Those that a compile read, or had from its PCH."""
+        held = self._request.prefix.headers if self._request.prefix else ()
+        return [*held, *(name for name, state in reply.reads.items() if state)]
+
+    def _compile(self, text: bytes, expressions: dict[str, str], *, expand: bool) -> Reply:
+        request = replace(self._request, text=text, expressions=tuple(expressions), expand=expand)
+        reply = self._compile_one(request)
+        self._replies.append(reply)
+        # A fault of the machine's says nothing of the group.
+        explained = any(
+            each.file or _OF_THE_INPUT.search(each.message) for each in reply.diagnostics
+        )
+        if request.prefix and request.prefix.create:
+            raise _NoVerdict
+        if not reply.ok and (request.prefix or not explained):
+            raise _NoVerdict
+        return reply
+
+    def _in_one(self) -> Reply:
+        """Variants that differ only in their listed kernels need no rewriting."""
+        members = self._request.members
+        listed = {each: each for member in members for each in member.expressions}
+        reply = self._compile(self._request.text, listed, expand=False)
+        _check_compiled(reply, Declarations())
+        lowered = {
+            f"{number} {each}": reply.contents.lowered[each]
+            for number, member in enumerate(members)
+            for each in member.expressions
+        }
+        said = warnings.attributed(reply.diagnostics, (), len(members), tuple)
+        return self._finished(reply, lowered, said)
+
+    def _in_namespaces(self, varying: list[str]) -> Reply:
+        request, files = self._request, self._files
+        files.check_search()
+        split = Split(
+            request.name, request.text.decode("latin-1"), _tainted(request, varying), files
+        )
+        merged = program.Program(split, request.members, varying)
+        if request.prefix and max(request.prefix.ends, default=0) > len(split.head):
+            step = sum(end <= len(split.head) for end in request.prefix.ends)
+            report = PchReport("dependent", step, reads=files.reads)
+            self._replies.append(Reply(ok=False, pch=report))
+            raise _NoVerdict
+        expressions = merged.expressions()
+
+        # The probes need the names before the compile that tells them, so they start as a guess.
+        guessed = Declarations()
+        with contextlib.suppress(Declined):
+            guessed.add("".join(own.piece.text for own in split.own if not own.piece.word), "")
+        reply = self._compile(
+            merged.text(after=program.name_probes(guessed)), expressions, expand=True
+        )
+        try:
+            declared = self._declared(reply)
+        except Declined:
+            if reply.ok or not any(program.GUARD in each.message for each in reply.diagnostics):
+                raise
+            declared = guessed
+        enough = declared.names.keys() <= guessed.names.keys() and declared.used == guessed.used
+        if not enough or (not reply.ok and declared.names.keys() != guessed.names.keys()):
+            text = merged.text(after=program.name_probes(declared))
+            reply = self._compile(text, expressions, expand=True)
+        _check_compiled(reply, declared)
+
+        shared = lookup.Shared(self._headers(reply), files, request.options)
+        passed = split.own[: max((each.passed for each in split.moved), default=0)]
+        early = {
+            name
+            for _, piece in passed
+            if piece.word in ("define", "undef")
+            for name in piece.words()[:1]
+        }
+        unseen = (early - set(varying) - split.guards) | merged.optional
+        shared.check_blind_to(unseen, nvidia.built_in_header() if unseen else "")
+        shared.check_own_types(declared, split)
+
+        if called := shared.could_call(declared.names.values()):
+            renamed = [each.text for each in called if each.text not in declared.members]
+            wires = program.tripwires(called, () if declared.defines_types else renamed)
+            if not self._compile(merged.text(before=wires), expressions, expand=True).ok:
+                name = called[0]
+                raise Declined(
+                    f"a header's template could call {' or '.join(f'`{n.text}`' for n in called)};"
+                    " rename the function, or move it to a header that depends on no matrix macro",
+                    name.file,
+                    name.line,
+                )
+
+        def tagged() -> tuple[Diagnostic, ...]:
+            return self._compile(merged.text(tagged=True), expressions, expand=True).diagnostics
+
+        own_files = {own.file for own in split.own}
+        said = warnings.attributed(reply.diagnostics, own_files, len(request.members), tagged)
+        lowered = {expressions[name]: symbol for name, symbol in reply.contents.lowered.items()}
+        return self._finished(reply, lowered, said)
+
+    def _declared(self, reply: Reply) -> Declarations:
+        declared, text, end = Declarations(), reply.expanded.decode("latin-1"), 0
+        for number in range(len(self._request.members)):
+            opening = f"namespace {namespace_of(number)} {{"
+            start = text.find(opening, end)
+            end = text.find(program.END, start)
+            if start < 0 or end < 0:
+                _check_compiled(reply, declared)
+                raise Declined("this compiler does not show its expanded text")
+            declared.add(text[start + len(opening) : end], self._request.name)
+        return declared
+
+    def _finished(self, reply: Reply, lowered: dict[str, str], said: list[Diagnostic]) -> Reply:
+        options = self._request.options
+        ptx = linker.ltoir_as_ptx(reply.data) if self._request.output == "ltoir" else reply.ptx
+        target = re.search(rb"^\.target sm_(\w+)", ptx, re.MULTILINE)
+        if not target:
+            raise Declined("the compiler gave no PTX to check")
+        optimized = "-G" not in options and "--device-debug" not in options
+        image.check(
+            ptx, f"compute_{target[1].decode()}", set(lowered.values()), optimized=optimized
+        )
+        found = replace(reply.contents, lowered=lowered)
+        return replace(reply, contents=found, diagnostics=tuple(said))
+
+
+def _tainted(request: Compile, varying: list[str]) -> set[str]:
+    """The macros that vary, and those of the options that lead to one."""
+    tainted = set(varying)
+    defines = [WORD.findall(each[2:]) for each in request.options if each.startswith("-D")]
+    for _ in defines:
+        tainted |= {words[0] for words in defines if tainted.intersection(words[1:])}
+    return tainted
+
+
+def _check_compiled(reply: Reply, declared: Declarations) -> None:
+    if reply.ok:
+        return
+    errors = [each for each in reply.diagnostics if each.severity == "error"]
+    first = errors[0] if errors else Diagnostic("error", "no reason")
+    probed = _PROBE.fullmatch(first.file)
+    if probed and (name := declared.names.get(probed[1])):
+        raise Declined(
+            f"the headers or the compiler have a `{name.text}` too, which a merged variant's would"
+            " hide; rename it, or move it to a header that depends on no matrix macro",
+            name.file,
+            name.line,
+        )
+    _, guarded, reason = first.message.partition(program.GUARD)
+    if "expected a file name" in first.message or "__has_include" in first.message:
+        reason = "this shared header expands a macro of the matrix; rename the macro"
+    elif not guarded:
+        reason = f"it does not compile when merged: {first.message}"
+    raise Declined(reason, first.file, first.line)

@@ -1,0 +1,148 @@
+"""Check the shared headers' text for ways in which they could notice that variants are merged."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from batchjit_workers.merge import lexing
+from batchjit_workers.merge.declarations import Declarations, Name
+from batchjit_workers.merge.files import Files
+from batchjit_workers.merge.lexing import Declined
+from batchjit_workers.merge.split import Split, mentioned
+
+# The language calls these without naming them.
+_IMPLICIT = ("begin", "end", "get")
+# With `defined` in a macro, a test could be of any name that pasting makes.
+_COMPUTED_TEST = re.compile(r"#\s*define\b.*\bdefined\b|\bdefined\s*[,)]")
+_EVENT = re.compile(
+    r"^[ \t]*#[ \t]*(?P<directive>\w*).*|(?P<namespace>\bnamespace\b[^;{]*\{)"
+    r'|(?P<linkage>\bextern\s*" *"\s*\{)|[{}]'
+    r"|(?<![\w.>:])(?P<call>operator\s*[^\s\w(]+|\w+)(?=\s*(?:<[^;{}()]*>\s*)?\((?!\s*\)))",
+    re.MULTILINE,
+)
+_NO_FUNCTION = re.compile(
+    r"__\w+|if|for|while|switch|return|sizeof|alignof|alignas|decltype|noexcept|static_assert"
+    r"|requires|[A-Z][A-Z\d_]+"
+)
+
+
+class Shared:
+    """The headers that were read above the first variant."""
+
+    def __init__(self, names: Iterable[str], files: Files, options: Iterable[str]) -> None:
+        self._files = files
+        self._texts = {name: files.text(name) or "" for name in names}
+        self._options = "\n".join(f"#define {each[2:]}" for each in options if each[:2] == "-D")
+
+    def check_blind_to(self, macros: set[str], built_in: str) -> None:
+        """These macros are not defined above the first variant as they are for some of them."""
+        if not macros:
+            return
+        for file, text in {**self._texts, "the compiler's own header": built_in}.items():
+            if name := mentioned(macros, text):
+                raise Declined(
+                    f"{file} mentions {name}, which differs from variant to variant or is defined"
+                    " below it; rename the macro, or give it a value in every variant",
+                    sign=rf"#\s*(?:define|undef)\s+{name}\b",
+                )
+        users = {n: t for n, t in self._texts.items() if not self._files.is_toolkits(n)}
+        for file, text in {**users, "`defines`": self._options}.items():
+            if "defined" in text and _COMPUTED_TEST.search(lexing.masked(text)):
+                raise Declined(
+                    f"a macro in {file} expands to `defined`, so it could test {min(macros)};"
+                    " give that a value in every variant"
+                )
+
+    def could_call(self, names: Iterable[Name]) -> list[Name]:
+        """The variant's functions whose name a header calls without a qualifier."""
+        return [
+            name
+            for name in names
+            if name.callable and (name.text in _IMPLICIT or self._calls(name.text, self._texts))
+        ]
+
+    def _calls(self, name: str, files: Iterable[str]) -> bool:
+        # The name comes first in the pattern, which makes the search many times faster.
+        alone = rf"{re.escape(name)}(?<![\w.>:]{re.escape(name)})\b"
+        # A macro of the user's might put the brackets after it.
+        return any(
+            re.search(
+                alone + r"\s*[(<]" if self._files.is_toolkits(file) else alone, self._texts[file]
+            )
+            for file in files
+        )
+
+    def check_own_types(self, declared: Declarations, split: Split) -> None:
+        """Alone, a variant's type is global, and leads a header's template to global functions.
+
+        That matters only for one which the template could not see anyway: one that is declared
+        after the name was called, or was declared in a namespace.
+        """
+        if not declared.defines_types:
+            return
+        toolkits = [name for name in self._texts if self._files.is_toolkits(name)]
+        met: set[str] = set()
+        for name, is_global, file, offset in self._events(split):
+            if not is_global:
+                met.add(name)
+            elif (
+                name in met
+                or (
+                    name not in declared.names
+                    and not name.startswith("operator")
+                    and self._calls(name, toolkits)
+                )
+                or self._is_generic_operator(name, file, offset)
+            ):
+                raise Declined(
+                    f"a header's template could reach the global `{name}` through a type that the"
+                    " source defines; put the function in a namespace, or the type in a header",
+                    file,
+                    self._texts[file].count("\n", 0, offset) + 1,
+                )
+        for file, text in self._texts.items():
+            telling = file not in toolkits and "__PRETTY_FUNCTION__" in text
+            for line in lexing.masked(text).split("\n") if telling else ():
+                if "__PRETTY_FUNCTION__" in line and not re.search("assert|printf", line):
+                    raise Declined("__PRETTY_FUNCTION__ could show a variant's namespace", file)
+
+    def _is_generic_operator(self, name: str, file: str, offset: int) -> bool:
+        before = self._texts[file][max(offset - 400, 0) : offset]
+        return name.startswith("operator") and "template" in re.split("[;}]", before)[-1]
+
+    def _events(self, split: Split) -> Iterator[tuple[str, bool, str, int]]:
+        """Each name before a bracket in the user's shared headers, and whether it is global."""
+        seen: set[str] = set()
+        spans = [span for name in split.shared for span in self._files.closure(name, seen)]
+        # A header that only a macro names comes last, where it is most likely to be late.
+        walked = {name for name, _, _ in spans}
+        unwalked = (n for n in self._texts if n not in walked and not self._files.is_toolkits(n))
+        spans += [(name, 0, len(self._texts[name])) for name in unwalked]
+        codes: dict[str, str] = {}
+        # For each file: whether each open brace hides its names, and those at each open #if.
+        states: dict[str, tuple[list[bool], list[list[bool]]]] = {}
+        for file, start, end in spans:
+            if file not in self._texts:
+                continue
+            if file not in codes:
+                codes[file], states[file] = lexing.masked(self._texts[file]), ([], [])
+            braces, saved = states[file]
+            for event in _EVENT.finditer(codes[file], start, end):
+                word, name = event["directive"], event["call"]
+                if word is not None:
+                    if word.startswith("if"):
+                        saved.append(braces.copy())
+                    elif word.startswith("el") and saved:
+                        braces[:] = saved[-1]
+                    elif word == "endif" and saved:
+                        saved.pop()
+                    elif word == "define":
+                        calls = re.findall(r"(\w+)\s*\(", event[0])[1:]
+                        yield from ((each, False, file, 0) for each in calls)
+                elif name:
+                    if not _NO_FUNCTION.fullmatch(name):
+                        yield name.replace(" ", ""), not any(braces), file, event.start()
+                elif event[0] == "}":
+                    del braces[-1:]
+                else:
+                    inline = codes[file][: event.start()][-12:].rstrip().endswith("inline")
+                    braces.append(not event["linkage"] and not (inline and event["namespace"]))

@@ -1,0 +1,149 @@
+"""Write the merged program, with the guards that the preprocessor and the compiler can check."""
+
+import re
+from collections.abc import Iterable
+
+from batchjit_workers import trap
+from batchjit_workers.merge.declarations import Declarations, Name
+from batchjit_workers.merge.split import Own, Split
+from batchjit_workers.protocol import Member, namespace_of
+
+GUARD = "batchjit declines: "
+END = 'static_assert(1, "batchjit: end of a variant");'
+# As long as `extern "C"`, so that columns and quoted lines stay as they are.
+EXTERN_C = "batchjit_C"
+_HAD = "batchjit_had_"
+_LINKAGE = re.compile(r'\bextern\s*"C"')
+
+
+def _at(file: str, line: int) -> str:
+    name = file.encode(errors="surrogateescape").decode("latin-1")
+    return '#line {} "{}"\n'.format(line, re.sub(r'(["\\])', r"\\\1", name))
+
+
+def _fails(condition: str, reason: str, file: str, line: int) -> str:
+    return f"{condition}\n{_at(file, line)}#error {GUARD}{reason}\n#endif\n"
+
+
+def _with_cpp_linkage(own: Own) -> str:
+    """C names ignore namespaces, so every variant's kernel would have the same one."""
+    text, code = own.piece.text, own.piece.code
+
+    def replaced(found: re.Match[str]) -> str:
+        if not code.startswith("extern", found.start()):
+            return found[0]
+        joined = re.match(r"[\w$]", text[found.end() :])
+        return EXTERN_C + found[0][len("extern ") : -len('"C"')] + (" " if joined else "")
+
+    return _LINKAGE.sub(replaced, text)
+
+
+class Program:
+    def __init__(self, split: Split, members: tuple[Member, ...], varying: list[str]) -> None:
+        self._split, self._members, self._varying = split, members, varying
+        # Defined in some variants only.
+        self.optional = {
+            name for name in varying if not all(name in dict(each.macros) for each in members)
+        }
+        changes = (own.piece for own in split.own if own.piece.word in ("define", "undef"))
+        self._macros = sorted({name for piece in changes for name in piece.words()[:1]})
+
+    def expressions(self) -> dict[str, str]:
+        """For each name to ask the compiler for: the variant's number, and what it listed."""
+        return {
+            f"{namespace_of(number)}::batchjit_listed_{place}": f"{number} {expression}"
+            for number, member in enumerate(self._members)
+            for place, expression in enumerate(member.expressions)
+        }
+
+    def own_text(self, tag: str = "") -> str:
+        """`tag` is added to the file names, to tell whose a warning is."""
+        parts = []
+        for own in self._split.own:
+            file, piece = own
+            name = "".join(piece.words()[:1])
+            if piece.word in ("define", "undef") and name not in self.optional:
+                reason = f"{name} is defined above the variants, and cannot change; rename it"
+                parts.append(_fails(f"#ifdef {_HAD}{name}", reason, file, piece.line))
+            parts += [_at(file + tag, piece.line), _with_cpp_linkage(own), "\n\n"]
+        return "".join(parts)
+
+    def text(self, *, before: str = "", after: str = "", tagged: bool = False) -> bytes:
+        parts = [self._split.head, *self._moved(), f'#define {EXTERN_C} extern "C++"\n']
+        parts += [f"#ifdef {name}\n#define {_HAD}{name}\n#endif\n" for name in self._macros]
+        parts += [
+            _fails(f"#ifdef {guard}", f"the guard {guard} is defined already", "", 1)
+            for guard in sorted(self._split.guards)
+        ]
+        parts.append(before)
+        own = self.own_text()
+        for number, member in enumerate(self._members):
+            values = dict(member.macros)
+            for name in self._varying:
+                if name in self.optional:
+                    parts.append(f"#undef {name}\n")
+                    parts += [f"#define {name} {values[name]}\n"] if name in values else []
+                else:
+                    parts.append(trap.release(name, values[name]))
+            parts.append(f"#pragma nv_diagnostic push\nnamespace {namespace_of(number)} {{\n")
+            parts.append(self.own_text(f"<variant {number}>") if tagged else own)
+            parts.append(f"{END}\n{_at('__nv_name_map', 1)}")
+            for place, expression in enumerate(member.expressions):
+                spelled = expression.encode().decode("latin-1")
+                parts.append(f"constexpr auto batchjit_listed_{place} = {spelled};\n")
+            parts.append("}\n#pragma nv_diagnostic pop\n")
+            parts += [f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros]
+        return "".join([*parts, after]).encode("latin-1")
+
+    def _moved(self) -> Iterable[str]:
+        """A header that is moved up must not make a macro of a word in the text that it passes."""
+        for number, moved in enumerate(self._split.moved):
+            passed = self._split.own[: moved.passed]
+            words = sorted({word for own in passed for word in own.piece.words()} - {"defined"})
+            was = f"batchjit_was{number}_"
+            yield from (f"#ifdef {word}\n#define {was}{word}\n#endif\n" for word in words)
+            yield _at(moved.file, moved.line) + moved.text
+            for word in words:
+                reason = f"this header defines {word}, which stands above it; include it first"
+                condition = f"#if defined({word}) != defined({was}{word})"
+                yield _fails(condition, reason, moved.file, moved.line)
+
+
+def name_probes(declared: Declarations) -> str:
+    """Text that compiles only if no header has any of these names where the variant could see it.
+
+    A class template can share its name with nothing else, so declaring one fails if the name is
+    global, and using it fails if a using-directive brings in another.
+    """
+    parts = ["struct batchjit_tag;\n"]
+    for name in declared.names.values():
+        parts.append(f"#undef {name.text}\n{_probe_at(name)}")
+        parts.append(f"template <batchjit_tag*> struct {name.text};\n")
+    parts.append(f"namespace batchjit_probe {{\n{_at('', 1)}")
+    parts += [f"using namespace {each};\n" for each in declared.used]
+    for number, name in enumerate(declared.names.values()):
+        parts.append(f"{_probe_at(name)}using t{number} = {name.text}<nullptr>;\n")
+    return "".join([*parts, "}\n"])
+
+
+def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
+    """Global functions that fail the compile if a call so much as considers them.
+
+    Alone, the variant's function would be global, and a header's template could find it.
+    """
+    parts = [
+        "template <class... A> struct batchjit_trip {"
+        f' static_assert(sizeof...(A) > 999, "{GUARD}"); using type = void; }};\n'
+    ]
+    for name in names:
+        for head in ("class... T", "long long V, long long... W"):
+            parts.append(
+                f"{_probe_at(name)}template <{head}, class... A>"
+                f" __host__ __device__ typename batchjit_trip<A...>::type {name.text}(A&&...);\n"
+            )
+    # The variant's own calls would consider them too.
+    return "".join([*parts, *(f"#define {each} batchjit_own_{each}\n" for each in renamed)])
+
+
+def _probe_at(name: Name) -> str:
+    return _at(f"<name {name.text}>", 1)

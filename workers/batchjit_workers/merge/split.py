@@ -1,0 +1,250 @@
+"""Split a source into the text that all variants share and the text that each has for itself.
+
+The shared text is the source's leading directives, as long as none mentions a macro that varies.
+A later include of a header that depends on nothing is moved up to join them. Any other header of
+the user's is copied into the variant's own text.
+
+These are guesses from the text. If one is wrong, a trap or a guard in `program.py` fails.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from batchjit_workers.merge import lexing
+from batchjit_workers.merge.files import INCLUDE, Files, Header
+from batchjit_workers.merge.lexing import WORD, Declined, Piece
+
+_MAX_OWN_BYTES = 4 << 20
+_MAX_DEPTH = 64
+_IN_THE_HEAD = {"define", "undef", "include", "pragma", "error", "warning", "#"}
+_OPENS, _TURNS = ("if", "ifdef", "ifndef"), ("elif", "elifdef", "elifndef", "else")
+# These add overloads for built-in types, which earlier code of the variant's must not see.
+_OVERLOADING = re.compile(r"(?:cmath|math\.h|cstdlib|stdlib\.h|complex)$")
+_CALL = re.compile(r"\b(?!sizeof|alignof|alignas|static_assert|decltype)\w+\s*\(")
+
+
+class Own(NamedTuple):
+    file: str
+    piece: Piece
+
+
+class Moved(NamedTuple):
+    """An include that was moved up, with the conditions around it."""
+
+    text: str
+    file: str
+    line: int
+    # How many of the own pieces it has passed.
+    passed: int
+
+
+class _Block(NamedTuple):
+    """An open conditional, with its directives so far. An include guard has none."""
+
+    directives: list[Piece]
+
+
+class Split:
+    def __init__(self, name: str, text: str, varying: Iterable[str], files: Files) -> None:
+        self.moved: list[Moved] = []
+        self.own: list[Own] = []
+        # The user's headers that are shared, in order.
+        self.shared = files.pre_included()
+        # The include guards of the headers that were copied.
+        self.guards: set[str] = set()
+        self._source, self._files = name, files
+        # The macros that may differ between variants, or between the shared and the own text.
+        self._tainted = set(varying)
+        self._blocks: list[_Block] = []
+        self._included: set[str] = set()
+        self._open: list[str] = []
+        self._bytes = self._braces = 0
+        self._has_code = self._has_calls = False
+
+        lexing.check_plain(text, name)
+        every = list(lexing.pieces(text))
+        count = self._head_length(every)
+        self.head = text[: every[count - 1].end] if count else ""
+        self._take_head(every[:count])
+        self._take(name, every[count:])
+
+    def _mentions(self, header: Header) -> bool:
+        names = {name for name, _, _ in self._files.closure(header.name, set())}
+        return any(mentioned(self._tainted, self._files.text(name) or "") for name in names)
+
+    def _head_length(self, every: list[Piece]) -> int:
+        length = depth = 0
+        includes = False
+        for number, piece in enumerate(every):
+            include = INCLUDE.match(piece.text) if piece.word == "include" else None
+            header = include and self._files.find(include, self._source)
+            if (
+                piece.word not in (*_IN_THE_HEAD, *_OPENS, *_TURNS, "endif")
+                or not piece.text.endswith("\n")
+                or (piece.word == "include" and not include)
+                or (self._mentions(header) if header else False)
+                or (not include and self._tainted.intersection(piece.words()))
+            ):
+                break
+            depth += (piece.word in _OPENS) - (piece.word == "endif")
+            includes |= bool(include)
+            if includes and not depth:
+                length, includes = number + 1, False
+        return length
+
+    def _take_head(self, head: list[Piece]) -> None:
+        depth = 0
+        for piece in head:
+            depth += (piece.word in _OPENS) - (piece.word == "endif")
+            if include := INCLUDE.match(piece.text):
+                self._share(include, self._files.find(include, self._source), surely=not depth)
+
+    def _share(self, include: re.Match[str], header: Header | None, *, surely: bool) -> None:
+        if header:
+            self.shared.append(header.name)
+        if surely:
+            self._included.add(os.path.normpath(header.name) if header else include[0].strip())
+
+    def _take(self, file: str, every: list[Piece]) -> None:
+        guard = guard_of(every) if file != self._source else None
+        self.guards.update([guard] if guard else [])
+        for piece in every:
+            if piece.word in _OPENS:
+                self._blocks.append(_Block([] if guard and piece is every[0] else [piece]))
+            elif piece.word in _TURNS and self._blocks:
+                self._blocks[-1].directives.append(piece)
+            elif piece.word == "endif" and self._blocks:
+                self._blocks.pop()
+            elif piece.word in ("define", "undef"):
+                self._tainted.update(piece.words()[:1])
+            elif piece.word == "include":
+                self._include(file, piece)
+                continue
+            elif piece.word == "pragma" and piece.words() == ["once"] and file != self._source:
+                continue
+            elif piece.word not in ("", *_IN_THE_HEAD):
+                raise Declined(f"#{piece.word} cannot stand in a variant's text", file, piece.line)
+            elif not piece.word:
+                self._has_code = True
+                self._has_calls |= bool(_CALL.search(piece.code))
+                self._braces += piece.code.count("{") - piece.code.count("}")
+            if "__COUNTER__" in piece.code or "__INCLUDE_LEVEL__" in piece.code:
+                raise Declined(
+                    "this counts differently when merged; use __LINE__", file, piece.line
+                )
+            elsewhere = os.path.dirname(file) != os.path.dirname(self._source)
+            if elsewhere and re.search(r"__has_include\s*\(\s*[^<\s]", piece.code):
+                raise Declined("__has_include looks beside this header; use <>", file, piece.line)
+            self.own.append(Own(file, piece))
+
+    def _include(self, file: str, piece: Piece) -> None:
+        include = INCLUDE.match(piece.text)
+        if not include:
+            raise Declined("a macro names this header; spell its name out", file, piece.line)
+        header = self._files.find(include, file)
+        conditions = [each for block in self._blocks for each in block.directives]
+        varies = any(self._tainted.intersection(each.words()) for each in conditions)
+        movable = not varies and not self._braces
+        if not header:
+            if include[0].strip() in self._included and "assert" not in include[0]:
+                return
+            too_late = self._has_calls and _OVERLOADING.search(include[1] or include[2])
+            if not movable or too_late or self._files.find(include, self._source):
+                raise Declined(
+                    "this header cannot be shared from here; include it at the top of the source,"
+                    " whatever the variant",
+                    file,
+                    piece.line,
+                )
+        elif self._is_in(header):
+            return
+        elif not (
+            movable
+            and not self._has_code
+            and self._files.find(include, self._source) == header
+            and not self._mentions(header)
+        ):
+            self._copy(header, file, piece.line)
+            return
+        closing = "#endif\n" * sum(bool(block.directives) for block in self._blocks)
+        text = "".join(each.text for each in conditions) + include[0] + "\n" + closing
+        self.moved.append(Moved(text, file, piece.line, len(self.own)))
+        self._share(include, header, surely=not conditions)
+
+    def _is_in(self, header: Header) -> bool:
+        """Whether the header has a guard, and has surely been read already."""
+        every = list(lexing.pieces(self._files.text(header.name) or ""))
+        if not (guard_of(every) or _once(every)):
+            return False
+        known = {*self._included, *self._open}
+        for name in self._included.intersection(map(os.path.normpath, self.shared)):
+            known |= self._surely_below(name, set())
+        return os.path.normpath(header.name) in known
+
+    def _surely_below(self, name: str, seen: set[str]) -> set[str]:
+        every = list(lexing.pieces(self._files.text(name) or ""))
+        depth = -1 if guard_of(every) else 0
+        for piece in every:
+            depth += (piece.word in _OPENS) - (piece.word == "endif")
+            include = not depth and INCLUDE.match(piece.text)
+            header = include and self._files.find(include, name)
+            if header and (key := os.path.normpath(header.name)) not in seen:
+                seen.add(key)
+                self._surely_below(header.name, seen)
+        return seen
+
+    def _copy(self, header: Header, includer: str, line: int) -> None:
+        name, key = header.name, os.path.normpath(header.name)
+        text = self._files.text(name) or ""
+        self._bytes += len(text)
+        if self._bytes > _MAX_OWN_BYTES or len(self._open) > _MAX_DEPTH:
+            raise Declined("too much text depends on the variant", includer, line)
+        seen: set[str] = set()
+        for each in self.shared:
+            list(self._files.closure(each, seen))
+        if not header.certain or (key in seen and _once(list(lexing.pieces(text)))):
+            raise Declined(f"{name} is both shared and the variant's own", includer, line)
+        lexing.check_plain(text, name)
+        every = list(lexing.pieces(text))
+        if _once(every) and not guard_of(every):
+            macro = f"batchjit_once_{key.encode(errors='replace').hex()}"
+            first, second, last = lexing.pieces(f"#ifndef {macro}\n#define {macro}\n#endif\n")
+            every = [first, second, *every, last]
+        surely = not any(block.directives for block in self._blocks)
+        self._open.append(key)
+        self._take(name, every)
+        self._open.pop()
+        self._included.update([key] if surely else [])
+
+
+def _once(every: list[Piece]) -> bool:
+    return bool(every) and every[0].word == "pragma" and every[0].words() == ["once"]
+
+
+def guard_of(every: list[Piece]) -> str | None:
+    """The macro of an include guard around the whole of a header."""
+    if [each.word for each in every[:2]] != ["ifndef", "define"]:
+        return None
+    depth = 0
+    for piece in every[:-1]:
+        depth += (piece.word in _OPENS) - (piece.word == "endif")
+        if not depth or (depth == 1 and piece.word in _TURNS):
+            return None
+    tested, defined = (each.words()[:1] for each in every[:2])
+    return tested[0] if tested and tested == defined and every[-1].word == "endif" else None
+
+
+def mentioned(names: Iterable[str], text: str) -> str | None:
+    """One of the names, if the text has it as an identifier."""
+    spliced = text.replace("\\\n", "")
+    present = [name for name in names if name in spliced]
+    if not present or not re.search(rf"\b(?:{'|'.join(map(re.escape, present))})\b", spliced):
+        return None
+    try:
+        lexing.check_plain(text, "")
+        spliced = lexing.masked(text)
+    except Declined:
+        pass  # Then a comment counts too.
+    return min(set(WORD.findall(spliced)).intersection(present), default=None)

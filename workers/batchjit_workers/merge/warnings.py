@@ -1,0 +1,55 @@
+"""Give each warning of a merged compile to the variants that would draw it alone."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Container
+
+from msgspec.structs import replace
+
+from batchjit_workers.merge.lexing import Declined
+from batchjit_workers.merge.program import EXTERN_C
+from batchjit_workers.protocol import Diagnostic, variant_in, without_namespace
+
+_TAG = re.compile(r"<variant (\d+)>")
+
+
+def attributed(
+    said: tuple[Diagnostic, ...],
+    own_files: Container[str],
+    count: int,
+    tagged: Callable[[], tuple[Diagnostic, ...]],
+) -> list[Diagnostic]:
+    """`tagged` compiles again, with each variant's number in the names of its files."""
+    found: list[Diagnostic] = []
+    tagged = functools.cache(tagged)
+    variants: list[int | None]
+    for each, times in Counter(said).items():
+        named, plain = variant_in(each.message + each.detail), _as_alone(each)
+        if each.file not in own_files:
+            # The compiler says it once, however many variants need that instantiation.
+            variants = [] if "detected during" in each.detail else [named] * times
+        elif named is not None:
+            variants = [named] * times
+        elif times == count:
+            variants = [*range(count)]
+        else:
+            alike = (other for other in tagged() if _as_alone(other) == plain)
+            variants = [int(n) for other in alike for n in _TAG.findall(other.file)]
+        if len(variants) != times:
+            raise Declined(
+                "merging could not give this warning to the right variants; fix or suppress it:"
+                f" {plain.message}",
+                each.file,
+                each.line,
+            )
+        found += [replace(plain, variant=variant) for variant in variants]
+    return found
+
+
+def _as_alone(diagnostic: Diagnostic) -> Diagnostic:
+    file, message, detail = (
+        _TAG.sub("", without_namespace(text)).replace(EXTERN_C, 'extern "C"')
+        for text in (diagnostic.file, diagnostic.message, diagnostic.detail)
+    )
+    return replace(diagnostic, file=file, message=message, detail=detail)
