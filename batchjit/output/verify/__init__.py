@@ -1,0 +1,76 @@
+"""`verify`: compare a build with one that took no shortcut, kernel by kernel."""
+
+import functools
+from collections.abc import Iterator
+
+from batchjit.cache.results import Results
+from batchjit.events import Diagnostic, label
+from batchjit.output.index import Entry, Image
+from batchjit.output.verify.cubin import Cubin
+from batchjit.output.verify.ptx import Ptx
+from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.pack import PackJob
+
+Described = list[tuple[PackJob, Entry]]
+
+_FIX = "build with --no-merge, --no-pch or --no-cache to see which is at fault, and report it"
+
+
+def differences(
+    built: Described, results: Results, plain: Described, plain_results: Results
+) -> list[Diagnostic]:
+    # The variants of a group come one after another, so few images need be open at once.
+    @functools.lru_cache(maxsize=64)
+    def opened(maker: Job, holder: Results, kind: str) -> Cubin | Ptx:
+        return (Cubin if kind == "sm" else Ptx)(holder.data(maker))
+
+    def compared(
+        job: PackJob, ours: Entry, other: PackJob, theirs: Entry
+    ) -> Iterator[tuple[str, str]]:
+        for number, arch in enumerate(job.archs):
+            a, b = job.needs[number], other.needs[number]
+            if results.known[a].digest == plain_results.known[b].digest:
+                continue
+            found = []
+            if arch.kind != "lto":
+                sides = opened(a, results, arch.kind), opened(b, plain_results, arch.kind)
+                found = list(_of_image(ours, theirs, number, *sides))
+            # Only merging may change the bytes.
+            for what in found or ([] if job.variants else ["its bytes differ"]):
+                yield str(arch), what
+
+    return [
+        job.problem(
+            f"{label(ours.name, ours.variant, arch)} is not what a plain compile gives: {what};"
+            f" {_FIX}",
+            job.module.node,
+            arch,
+            variant=ours.variant,
+        )
+        for (job, ours), (other, theirs) in zip(built, plain, strict=True)
+        for arch, what in compared(job, ours, other, theirs)
+    ]
+
+
+def _of_image(
+    ours: Entry, theirs: Entry, number: int, a: Cubin | Ptx, b: Cubin | Ptx
+) -> Iterator[str]:
+    image, other = ours.images[number], theirs.images[number]
+    for name in ours.kernels | theirs.kernels:
+        first, second = (
+            a.describe(_symbol(ours, image, name)),
+            b.describe(_symbol(theirs, other, name)),
+        )
+        if first is None or second is None:
+            if first != second:
+                yield f"`{name}` is {'missing' if first is None else 'extra'}"
+        elif first.code != second.code:
+            yield f"the code of `{name}` differs"
+        elif first.data != second.data:
+            yield f"the initialized data of `{name}` differs"
+        elif (image.resources or {}).get(name) != (other.resources or {}).get(name):
+            yield f"the resources of `{name}` differ"
+
+
+def _symbol(entry: Entry, image: Image, name: str) -> str:
+    return image.kernels.get(name) or entry.kernels.get(name, "")
