@@ -30,6 +30,7 @@ class BuildOptions(TypedDict, total=False):
     profile: str | None
     cuda: str | int | None
     no_pch: bool
+    no_merge: bool
     pch_heap: str | int | None
     max_memory: str | int | None
     timeout: float | None

@@ -23,10 +23,14 @@ class Subject(Event, frozen=True):
     variant: dict[str, str]
     arch: str | None
     source: str | None
+    # All the variants of a merged job, of which `variant` is the first. Otherwise empty.
+    variants: tuple[dict[str, str], ...]
 
     def title(self) -> str:
         source = f" ({self.source})" if self.source else ""
-        return f"{self.kind} {label(self.module, self.variant, self.arch)}{source}"
+        more = f" and {len(self.variants) - 1} more" if self.variants else ""
+        arch = f" {self.arch}" if self.arch else ""
+        return f"{self.kind} {label(self.module, self.variant)}{more}{arch}{source}"
 
 
 class Start(Event, frozen=True, tag="start"):

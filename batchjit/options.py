@@ -136,6 +136,7 @@ class Options(msgspec.Struct, frozen=True):
     cache_size: Annotated[int, Flag(None, "SIZE", _size, "BATCHJIT_CACHE_SIZE")] = 5 * GIB
     no_cache: Annotated[bool, Flag("neither read nor write any cache")] = False
     no_pch: Annotated[bool, Flag("use no precompiled headers")] = False
+    no_merge: Annotated[bool, Flag("ignore `merge`, and give each variant its own fatbin")] = False
     pch_heap: Annotated[
         int | None, Flag("the starting size of the PCH heap (default: 1GiB)", "SIZE", _size)
     ] = None

@@ -1,16 +1,18 @@
 """One pass from a manifest to the output folder. `run` is the outline of a build."""
 
 import contextlib
+import functools
 
 import msgspec
 
+from batchjit.events import Diagnostic
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
 from batchjit.output import depfile, describe, folder, index, limits, ownership
-from batchjit.output.index import Index
+from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
 from batchjit.plan import planner, supports
-from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.planner import Plan
 from batchjit.run.batch import Batch
 from batchjit.run.control import Control
@@ -31,7 +33,10 @@ class Pipeline:
         batch: Batch,
         progress: Progress,
         control: Control,
+        *,
+        verifying: bool = False,
     ) -> None:
+        self._verifying = verifying
         self._manifest, self._options, self._toolchain = manifest, options, toolchain
         self._snapshot, self._progress, self._control = snapshot, progress, control
         self.batch = batch
@@ -48,33 +53,47 @@ class Pipeline:
         ownership.check_named(options, snapshot)
         progress.check(supports.check(plan.fatbins, toolchain))
         if options.shard:
-            self.batch.run(self._shard(plan, *options.shard), wanted={})
+            self.batch.run(self._shard(plan, *options.shard), present=lambda job: None)
             return
 
         with self._turn_at_the_folder():
             out = self._open_the_folder(plan)
-            present: dict[Job, str | None] = {job: out.digest_of(job.file) for job in plan.fatbins}
-            self.batch.run(plan, wanted=present)
+            present = functools.cache(out.digest_of)
+            fatbins = self.batch.run(plan, lambda job: present(job.file))
             # Only now are the headers known.
             ownership.check_named(options, snapshot)
             if options.dry_run:
                 return
 
-            entries, problems = describe.entries(plan.fatbins, results, progress.notice)
+            entries, problems = describe.entries(fatbins, results, progress.notice)
             versions = toolchain.versions()
             versions.update(("nvcc", show(each.version)) for each in plan.nvccs())
             self.index = describe.index_of(
-                manifest, options, versions, entries, out.earlier, progress.notice
+                manifest, options, versions, [e for _, e in entries], out.earlier, progress.notice
             )
             kept = (e for e in self.index.modules if e.name not in (options.module or [e.name]))
-            self.batch.warn_of_differences(plan, [s for e in kept for s in e.kernels.values()])
-            progress.check(problems + limits.check(plan.fatbins, entries))
+            self.batch.warn_of_differences(fatbins, [s for e in kept for s in e.kernels.values()])
+            progress.check(problems + limits.check(entries))
+            if self._verifying:
+                progress.check(self._differences_from_plain(entries))
 
-            self.index = publish(out, self.index, plan.fatbins, results, present, manifest.emit)
+            self.index = publish(out, self.index, fatbins, results, present, manifest.emit)
             if options.depfile:
                 libraries = msgspec.structs.astuple(toolchain.installation.libraries)
                 others = [manifest.path, *libraries, *(f for n in plan.nvccs() for f in n.files)]
                 depfile.write(options.depfile, options.depfile_target, snapshot, results, others)
+
+    def _differences_from_plain(self, built: list[tuple[PackJob, Entry]]) -> list[Diagnostic]:
+        from batchjit.output import verify
+
+        def unsaid(notice: str) -> None:
+            """The build itself has said it."""
+
+        options = msgspec.structs.replace(self._options, no_merge=True)
+        plan = planner.make(self._manifest, options, self._toolchain, self._snapshot, unsaid)
+        with contextlib.closing(self.batch.plain()) as batch:
+            plain, _ = describe.entries(batch.run(plan, lambda job: None), batch.results, unsaid)
+            return verify.differences(built, self.batch.results, plain, batch.results)
 
     def _shard(self, plan: Plan, number: int, count: int) -> Plan:
         from batchjit.run import shards

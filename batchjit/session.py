@@ -51,10 +51,12 @@ class Session:
         listener: events.Listener,
         *,
         lasting: bool = False,
+        verifying: bool = False,
     ) -> None:
         """A lasting session expects more builds, and edits in the middle of them."""
         self.manifest_path = load.find(manifest)
         self._options, self._listener, self._lasting = options, listener, lasting
+        self._verifying = verifying
         self._compilers: Compilers | None = None
         self._notices: set[str] = set()
         # Those of the latest pass, which `watch` follows from another thread.
@@ -129,10 +131,25 @@ class Session:
         view = aliases.view_of(manifest, found)
         snapshot = self.snapshot = Snapshot(view, options.out or manifest.out, self.snapshot.states)
         batch = Batch(
-            manifest.name, snapshot, compilers, store, self._remote, options, progress, control
+            manifest.name,
+            snapshot,
+            compilers,
+            store,
+            self._remote,
+            options,
+            progress,
+            control,
+            keeps_images=self._verifying,
         )
         self.pipeline = Pipeline(
-            manifest, options, compilers.toolchain, snapshot, batch, progress, control
+            manifest,
+            options,
+            compilers.toolchain,
+            snapshot,
+            batch,
+            progress,
+            control,
+            verifying=self._verifying,
         )
         with contextlib.closing(batch):
             self.pipeline.run()

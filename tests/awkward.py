@@ -122,8 +122,11 @@ extern "C" __global__ void k(int* out) {{
 """
 
 
-def library(seed):
-    """The files of one case, by name, and its part of a manifest."""
+def library(seed, *, merging=False):
+    """The files of one case, by name, and its part of a manifest.
+
+    For `merging`, the source has declarations and pragmas of its own too.
+    """
     draw, folder = random.Random(seed), f"c{seed}"
     files, head, count = {}, [], 0
 
@@ -133,21 +136,39 @@ def library(seed):
         count += "@" in text
         return text.replace("@", str(count))
 
-    for number in range(draw.randint(1, 3)):
+    for number in range(draw.randint(1, 2 if merging else 3)):
         parts = draw.choices([CONDITIONS, DECLARATIONS, PRAGMAS], k=draw.randint(1, 2))
         files[f"{folder}/inc/h{number}.h"] = "".join(map(piece, parts))
         head += [piece(CONDITIONS)] if draw.random() < 0.4 else []
         head.append(f'#include "h{number}.h"\n')
-    files[f"{folder}/inc/tools.h"] = TOOLS
+    own = []
+    if merging:
+        own = [
+            piece(each)
+            for each in draw.choices([CONDITIONS, DECLARATIONS, PRAGMAS], [3, 6, 1], k=2)
+        ]
+    if merging and draw.random() < 0.3:
+        shared, _, text = piece(["{}\0{}".format(*each) for each in LOOKUPS.values()]).partition(
+            "\0"
+        )
+        files[f"{folder}/inc/lookup.h"] = shared
+        head.insert(draw.randint(0, len(head)), '#include "lookup.h"\n')
+        own.append(text)
+    # Its macro that expands to `defined` would keep most groups from being merged.
+    plainer = merging and draw.random() < 0.8
+    tools = TOOLS.replace("defined(USE_##x)", "0") if plainer else TOOLS
+    files[f"{folder}/inc/tools.h"] = tools
     files[f"{folder}/a/beside.h"] = ""
     options = draw.choice(OPTIONS)
     if draw.random() < 0.1:
-        files[f"{folder}/first.h"] = TOOLS + piece(draw.choice([CONDITIONS, PRAGMAS]))
+        files[f"{folder}/first.h"] = tools + piece(draw.choice([CONDITIONS, PRAGMAS]))
         options = f"'--pre-include={folder}/first.h', {options}"
     stores = " ".join(f"out[{3 + each}] = V{each};" for each in range(1, count + 1))
-    body = BODY.format(late=draw.choice(["", "", "#pragma pack(pop)\n"]), stores=stores)
+    body = BODY.format(
+        late=draw.choice(["", "", "" if merging else "#pragma pack(pop)\n"]), stores=stores
+    )
     for name in draw.choice([["a/k", "b/longer"], ["a/k", "a/longer"]]):
-        lines = [HEAVY, '#include "tools.h"\n', *head]
+        lines = [HEAVY, '#include "tools.h"\n', *head, *own]
         files[f"{folder}/{name}.cu"] = "".join(draw.choice(BLANKS) + each for each in lines) + body
     texts, fast = draw.sample(TEXTS, 2), draw.choice(["true", "false"])
     module = f"""[modules.{folder}]
@@ -161,3 +182,26 @@ def library(seed):
         ]
     """
     return files, module
+
+
+_CALL = "template <class T> __device__ int call@(T t) { return hook@(t, 0); }\n"
+_FALLBACK = "template <class T> __device__ int hook@(T, long) { return 1; }\n"
+# What a namespace would change in silence: a header, the source's part, and the reason to decline.
+LOOKUPS = {
+    "hidden": ("inline __device__ int f@(int) { return 1; }\n", "__device__ int f@(double) { return N; }\n#define V@ f@(1)\n", "k.cu:2: the headers or the compiler have a `f` too"),
+    "hidden_by_a_macro": ("inline __device__ int fx@(int) { return 1; }\n#define MAKE@(s) __device__ int f##s(double) { return 5; }\n", "MAKE@(x@)\n#define V@ (fx@(1) + N)\n", "`fx` too"),
+    "hidden_in_a_block": ("inline __device__ int f@(int) { return 1; }\n", "namespace { inline namespace in { __device__ int f@(double) { return N; } } }\n#define V@ f@(1)\n", "`f` too"),
+    "second_declarator": ("inline __device__ int f@(int) { return 1; }\n", "__device__ int g@(), f@(double);\n__device__ int h@() { return f@(1) + N; }\n#define V@ h@()\n", "`f` too"),
+    "late_hook": ("struct Tag@ {};\n" + _FALLBACK + _CALL, "__device__ int hook@(Tag@, int) { return 2; }\n#define V@ (call@(Tag@()) + N)\n", "`hook` too"),
+    "library_hook": ("struct Tag@ {};\nnamespace lib@ {\n" + _FALLBACK + _CALL + "}\n", "__device__ int hook@(Tag@, int) { return 2; }\n#define V@ (lib@::call@(Tag@()) + N)\n", "could call `hook`"),
+    "one_variants_hook": ("struct Tag@ {};\nnamespace lib@ {\n" + _FALLBACK + _CALL + "}\n", "#if N > 1\n__device__ int hook@(Tag@, int) { return 2; }\n#endif\n#define V@ lib@::call@(Tag@())\n", "could call `hook`"),
+    "reopened": ("namespace lib@ { inline __device__ int f(int) { return 1; } }\n", "namespace lib@ { __device__ int f(double) { return N; } }\n#define V@ lib@::f(1)\n", "`lib` too"),
+    "directive": ("namespace lib@ { inline __device__ int f@(int) { return 1; } }\n", "using namespace lib@;\n__device__ int f@(double) { return N; }\n#define V@ f@(1)\n", "k.cu:3: the headers or the compiler have a `f` too"),
+    "local_directive": ("namespace lib@ { inline __device__ int f@(int) { return 1; } }\n", "__device__ int f@(double) { return N; }\n__device__ int g@() { namespace l = lib@; using namespace l; return f@(1); }\n#define V@ g@()\n", "`f` too"),
+    "own_directive": ("inline __device__ int f@(int) { return 1; }\n", "namespace own@ { __device__ int f@(double) { return N; } }\nusing namespace own@;\n#define V@ f@(1)\n", "`f` too"),
+    "using": ("inline __device__ int f@(int) { return 1; }\nnamespace lib@ { inline __device__ int f@(double) { return 2; } }\n", "using lib@::f@;\n#define V@ (f@(1) + N)\n", "`f` too"),
+    "own_type": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "struct Own@ {};\n#define V@ (call@(Own@()) + N)\n", "h.h:3: a header's template could reach the global `hook`"),
+    "own_lambda": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "#define V@ (call@([] {}) + N)\n", "could reach the global `hook`"),
+    "completed": ("struct S@;\ntemplate <class T> __device__ auto size@(T*, int) -> decltype(sizeof(T)) { return 1; }\n__device__ inline int size@(void*, long) { return 2; }\n#define V@ (size@((::S@*)0, 0) + NN@)\n", "struct S@ { int i; };\n#define NN@ N\n", "`S` too"),
+    "operator": ("struct A@ { __device__ operator int() const { return 1; } };\ninline __device__ int operator+(A@, A@) { return 7; }\nnamespace lib@ { struct B { __device__ operator int() const { return 1; } }; }\ninline __device__ int operator+(lib@::B, lib@::B) { return 7; }\n", "struct C@ {};\n__device__ int operator+(C@, C@) { return 0; }\n#define V@ (lib@::B() + lib@::B() + N)\n", "k.cu:3: a free operator"),
+}  # fmt: skip

@@ -155,7 +155,7 @@ class Project:
         with self.start(*arguments, **options) as process:
             stdout, stderr = process.communicate(timeout=300)
         assert "Traceback" not in stderr, stderr
-        assert process.returncode == status, stderr
+        assert status in (None, process.returncode), stderr
         return Run(process.returncode, stdout, stderr)
 
     def build(self, *flags, **options):
@@ -222,7 +222,7 @@ def run_jobs(project, *, lasting=False, **given):
         nowhere = Store(None, 0, pytest.fail)
         batch = Batch("test", snapshot, compilers, nowhere, None, chosen, progress, Control())
         with contextlib.suppress(BuildError):
-            batch.run(plan, {})
+            batch.run(plan, lambda job: None)
     said = [each for each in heard if isinstance(each, events.Diagnostic)]
     return {
         events.label(job.module.name, job.variant): (

@@ -114,7 +114,7 @@ def test_a_file_is_read_when_first_used_and_checked(out):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('"format": 1', '"format": 2'), "format 2, from a newer"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "format 3, from a newer"),
         (lambda text: text[:-20], "is not a batchjit index"),
         (lambda text: "[]", "is not a batchjit index"),
         (lambda text: text.replace('"hopper.fatbin"', '"../x"'), "is not a batchjit index"),

@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     for parser in (
         command("build", "build once"),
         command("watch", "build, then rebuild on change"),
+        command("verify", "build, and compare each kernel with a compile that takes no shortcut"),
     ):
         parser.add_argument("manifest", nargs="?", help="a file or folder (default: search upward)")
         for name, flag in _BUILD_FLAGS.items():
@@ -88,10 +89,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def _build(arguments: argparse.Namespace) -> int:
     terminal = Terminal(json=bool(arguments.json))
-    watching = arguments.command == "watch"
+    watching, verifying = arguments.command == "watch", arguments.command == "verify"
     try:
         chosen = options.resolve(vars(arguments))
-        session = Session(arguments.manifest, chosen, terminal, lasting=watching)
+        if verifying and (chosen.dry_run or chosen.shard):
+            raise ConfigError("verify needs a whole build; drop --dry-run and --shard")
+        session = Session(
+            arguments.manifest, chosen, terminal, lasting=watching, verifying=verifying
+        )
     except (ConfigError, OSError) as error:
         terminal(events.Diagnostic("error", str(explained(error))))
         terminal(events.Summary(False, 0, 0, 0, 0, events.PchSummary(), 0.0))
@@ -107,6 +112,8 @@ def _build(arguments: argparse.Namespace) -> int:
             Background(session.build).result()
         except BatchjitError as error:
             return 2 if isinstance(error, ConfigError) else 1
+    if verifying:
+        terminal.say("verified: every kernel is what a plain compile gives")
     return 0
 
 
@@ -161,7 +168,7 @@ def main() -> NoReturn:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    if arguments.command in ("build", "watch"):
+    if arguments.command in ("build", "watch", "verify"):
         return _build(arguments)
     status: int = importlib.import_module(f"batchjit.cli.{arguments.command}").run(arguments)
     return status

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     regressions = sum(change.regression for change in changes)
     verdict = "No changes in kernels, archs, resources or sizes."
     if changes:
-        before, after = (sum(entry.size for entry in each.modules) for each in (old, new))
+        before, after = (sum(each.sizes().values()) for each in (old, new))
         verdict = (
             f"{counted(len(changes), 'change')}, {counted(regressions, 'regression')}."
             f" Total size: {show_size(before)} to {show_size(after)} ({after - before:+,} B)."

@@ -64,8 +64,10 @@ def _event(entry: Entry, fatbin: Fatbin) -> dict[str, object]:
 
 
 def _lines(built: Index, fatbins: list[Fatbin]) -> Iterator[str]:
-    size = show_size(sum(entry.size for entry in built.modules))
-    count = counted(len(built.modules), "fatbin")
+    files = built.sizes()
+    size, count = show_size(sum(files.values())), counted(len(files), "fatbin")
+    if len(files) < len(built.modules):
+        count = f"{counted(len(built.modules), 'variant')} in {count}"
     nvcc = f" and nvcc {built.toolchain['nvcc']}" if "nvcc" in built.toolchain else ""
     yield f"{built.name}: {count}, {size}, built with NVRTC {built.toolchain.get('nvrtc')}{nvcc}"
     pairs = zip(built.modules, fatbins, strict=True)

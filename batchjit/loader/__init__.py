@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_FORMAT = 1
+_FORMAT = 2
 _STAGED = ".batchjit-staged-*"
 _PUBLISH_SECONDS = 5
 # NVIDIA promises no binary compatibility to or from these.
@@ -50,7 +50,8 @@ class Library:
         self._path = place if place.is_file() or place.suffix == ".json" else place / "index.json"
         self._lock = threading.Lock()
         self._entries = _read_index(self._path)
-        self._by_file: dict[str, Module] = {}
+        self._by_variant: dict[object, Module] = {}
+        self._fatbins: dict[tuple[str, str], _Fatbin] = {}
         self._by_request: dict[object, Module] = {}
 
     def modules(self) -> list[str]:
@@ -68,21 +69,22 @@ class Library:
         with self._lock:
             if request not in self._by_request:
                 entry = _select(self._entries, name, wanted)
-                if entry["file"] not in self._by_file:
-                    self._by_file[entry["file"]] = self._open(entry)
-                self._by_request[request] = self._by_file[entry["file"]]
+                if _identity(entry) not in self._by_variant:
+                    self._by_variant[_identity(entry)] = self._open(entry)
+                self._by_request[request] = self._by_variant[_identity(entry)]
             return self._by_request[request]
 
     def reload(self) -> bool:
         """Read the index again, and say whether anything changed. Modules in hand stay the same."""
         with self._lock:
             earlier, self._entries = self._entries, _read_index(self._path)
-            now = {entry["file"]: entry for each in self._entries.values() for entry in each}
+            now = {_identity(entry): entry for each in self._entries.values() for entry in each}
             # A module may come from a build in between, even if the two indexes are equal.
-            kept = {f: m for f, m in self._by_file.items() if now.get(f) == m._entry}
-            if earlier == self._entries and len(kept) == len(self._by_file):
+            kept = {key: m for key, m in self._by_variant.items() if now.get(key) == m._entry}
+            if earlier == self._entries and len(kept) == len(self._by_variant):
                 return False
-            self._by_file, self._by_request = kept, {}
+            self._by_variant, self._by_request = kept, {}
+            self._fatbins = {_file(m._entry): m._fatbin for m in kept.values()}
             return True
 
     def _open(self, entry: dict[str, Any]) -> Module:
@@ -91,10 +93,13 @@ class Library:
         deadline = time.monotonic() + _PUBLISH_SECONDS
         while True:
             path = self._path.parent / entry["file"]
+            if _file(entry) in self._fatbins:
+                return Module(path, entry, self._fatbins[_file(entry)])
             try:
                 data = path.read_bytes()
                 if hashlib.sha256(data).hexdigest() == entry["sha256"]:
-                    return Module(path, entry, data)
+                    self._fatbins[_file(entry)] = _Fatbin(data)
+                    continue
                 problem = f"does not match its checksum in {self._path.name}"
             except OSError as error:
                 problem = f"cannot be read ({error.strerror})"
@@ -107,18 +112,25 @@ class Library:
             entry = newest
 
 
-class Module:
-    """One fatbin, from `Library.module`. It never changes, whatever happens to its file."""
+class _Fatbin:
+    """A file's bytes and the driver's copy of them, which merged variants share."""
 
-    def __init__(self, path: Path, entry: dict[str, Any], data: bytes) -> None:
+    def __init__(self, data: bytes) -> None:
+        self.data, self.lock = data, threading.Lock()
+        self.code: Any = None
+
+
+class Module:
+    """One variant, from `Library.module`. It never changes, whatever happens to its file."""
+
+    def __init__(self, path: Path, entry: dict[str, Any], data: bytes | _Fatbin) -> None:
+        self._fatbin = data if isinstance(data, _Fatbin) else _Fatbin(data)
         self.name: str = entry["name"]
         self.variant: dict[str, str] = dict(entry["variant"])
         self.kernels: tuple[str, ...] = tuple(entry["kernels"])
-        self.path, self.data = path, data
+        self.path, self.data = path, self._fatbin.data
         self._entry = entry
         self._spellings = {_squeezed(name): name for name in self.kernels}
-        self._lock = threading.Lock()
-        self._code: Any = None
         self._loaded: dict[tuple[str, int], Any] = {}
         self._launchers: dict[str, Any] = {}
 
@@ -233,15 +245,15 @@ class Module:
     ) -> Any:
         from cuda.core import ObjectCode
 
-        with self._lock:
+        with self._fatbin.lock:
             try:
                 # One CUlibrary serves every device and context.
-                if self._code is None:
+                if self._fatbin.code is None:
                     code = ObjectCode.from_fatbin(self.data)
                     _ = code.handle  # This loads it. A failed load is not kept.
-                    self._code = code
+                    self._fatbin.code = code
                 for symbol in symbols:
-                    status, found = fetch(self._code, symbol)
+                    status, found = fetch(self._fatbin.code, symbol)
                     if not status:
                         return found
                 said = status.name
@@ -294,6 +306,14 @@ def _read_index(path: Path) -> dict[str, list[dict[str, Any]]]:
     except (ValueError, LookupError, TypeError, RecursionError):
         raise LoadError(f"{path} is not a batchjit index; build or install it again") from None
     return entries
+
+
+def _identity(entry: dict[str, Any]) -> object:
+    return entry["name"], frozenset(entry["variant"].items())
+
+
+def _file(entry: dict[str, Any]) -> tuple[str, str]:
+    return entry["file"], entry["sha256"]
 
 
 def _entries_of(entries: dict[str, list[dict[str, Any]]], name: str) -> list[dict[str, Any]]:

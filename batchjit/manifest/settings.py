@@ -19,6 +19,7 @@ LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "fil
 # An option that includes a header before the source.
 PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
 
+_USUAL_GROUP, _LARGEST_GROUP = 32, 4096
 _MACRO = re.compile(rf"({IDENTIFIER.pattern})(\([\w\s,.]*\))?")
 
 
@@ -41,6 +42,8 @@ class Settings(msgspec.Struct, frozen=True):
     lto: bool = False
     base_arch: Arch | None = None
     pch: bool = True
+    # The most variants that share a compile and a fatbin.
+    merge: int = 1
     std_headers: bool = True
     compress: str | None = None
     # None lifts an inherited limit.
@@ -125,6 +128,16 @@ def _std(node: Node) -> str:
     return f"c++{word}"
 
 
+def _merge(node: Node) -> int:
+    if isinstance(node.value, bool):
+        return _USUAL_GROUP if node.value else 1
+    if type(node.value) is not int or not 1 <= node.value <= _LARGEST_GROUP:
+        node.fail(
+            f"expected true, false, or the most variants in a group, from 1 to {_LARGEST_GROUP}"
+        )
+    return node.value
+
+
 def _limits(node: Node) -> dict[str, int | None]:
     limits: dict[str, int | None] = {}
     for name, child in node.table(LIMITS).items():
@@ -165,6 +178,7 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "lto": Node.boolean,
     "base_arch": _base_arch,
     "pch": Node.boolean,
+    "merge": _merge,
     "std_headers": Node.boolean,
     "compress": lambda node: node.choice(["none", "speed", "balance", "size"]),
     "limits": _limits,

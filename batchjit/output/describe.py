@@ -8,7 +8,7 @@ from batchjit.cache.results import Results
 from batchjit.events import Diagnostic
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
-from batchjit.output import parameters
+from batchjit.output import members
 from batchjit.output.index import FORMAT, Entry, Image, Index
 from batchjit.plan.jobs.pack import PackJob
 from batchjit_workers.protocol import Contents, Parameter
@@ -16,13 +16,24 @@ from batchjit_workers.protocol import Contents, Parameter
 
 def entries(
     fatbins: list[PackJob], results: Results, notice: Callable[[str], None]
-) -> tuple[list[Entry], list[Diagnostic]]:
-    """An entry for each fatbin, and an error for each listed name that an image lacks."""
+) -> tuple[list[tuple[PackJob, Entry]], list[Diagnostic]]:
+    """An entry for each variant, and an error for each listed name that an image lacks."""
+    variants = [
+        (place, job, variant, held)
+        for job in fatbins
+        for place, variant, *held in zip(
+            job.places,
+            job.served(),
+            *(members.held_by(maker, results, len(job.places)) for maker in job.needs),
+            strict=True,
+        )
+    ]
     built, problems = [], []
-    for job in fatbins:
-        entry, missing = _entry(job, results)
-        built.append(entry)
-        problems += [job.problem(text, job.module.node.child("kernels")) for text in missing]
+    for _, job, variant, held in sorted(variants, key=lambda each: each[0]):
+        entry, missing = _entry(job, variant, held, results)
+        built.append((job, entry))
+        for text in missing:
+            problems.append(job.problem(text, job.module.node.child("kernels"), variant=variant))
         if any(image.relocatable for image in entry.images):
             notice(f"{entry.name} holds relocatable code, which needs linking before it can load")
         if not entry.kernels and any(arch.kind != "lto" for arch in job.archs):
@@ -53,17 +64,19 @@ def index_of(
             )
         order = {module.name: place for place, module in enumerate(manifest.modules)}
         built = sorted(built + kept, key=lambda entry: order.get(entry.name, len(order)))
-    return Index(FORMAT, manifest.name, versions, built)
+    shares_files = len({entry.file for entry in built}) < len(built)
+    return Index(FORMAT if shares_files else 1, manifest.name, versions, built)
 
 
-def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
+def _entry(
+    job: PackJob, variant: dict[str, str], held: list[members.Held], results: Results
+) -> tuple[Entry, list[str]]:
     """The entry, and a message for each listed name that an image lacks."""
     kernels: dict[str, str] = {}
     signatures: dict[str, tuple[Parameter, ...]] = {}
     images, problems = [], []
-    for arch, maker in zip(job.archs, job.needs, strict=True):
-        contents = results.known[maker].contents
-        names = _names(contents, maker.listed(results.known), job.expected)
+    for arch, (contents, listed, taken) in zip(job.archs, held, strict=True):
+        names = _names(contents, listed, job.expected)
         # LTO-IR is not listed when another image can say what it holds.
         if arch.kind != "lto":
             problems += [
@@ -77,7 +90,6 @@ def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
             for name, symbol in names.items()
             if kernels.setdefault(name, symbol) != symbol
         }
-        taken = parameters.of(maker, results)
         different = {
             name: taken[symbol]
             for name, symbol in names.items()
@@ -98,7 +110,7 @@ def _entry(job: PackJob, results: Results) -> tuple[Entry, list[str]]:
     result = results.known[job]
     entry = Entry(
         name=job.module.name,
-        variant=job.variant,
+        variant=variant,
         file=job.file,
         sha256=result.digest,
         size=result.size,

@@ -1,4 +1,4 @@
-"""`index.json`: what an output folder holds. Later releases must keep reading format 1."""
+"""`index.json`: what an output folder holds. Later releases must keep reading every format."""
 
 import os
 import re
@@ -10,7 +10,9 @@ from batchjit_workers.files import read_file
 from batchjit_workers.protocol import Parameter, Resources
 
 FILE = "index.json"
-FORMAT = 1
+# The newest format. It differs from 1 only in that entries share files, which the loader of
+# format 1 would take for one variant. So an index without merged variants is still written as 1.
+FORMAT = 2
 # How every index starts, less its white space and the library's name.
 _START = b'{"format":1,"name":"","toolchain":{'
 
@@ -29,7 +31,7 @@ class Image(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One variant of a module: one fatbin."""
+    """One variant of a module. Merged variants have the same file."""
 
     name: str
     variant: dict[str, str]
@@ -52,6 +54,10 @@ class Index(msgspec.Struct, frozen=True, omit_defaults=True):
     modules: list[Entry]
     # What `emit` wrote.
     files: list[str] = []
+
+    def sizes(self) -> dict[str, int]:
+        """By fatbin, so that a total counts a shared one once."""
+        return {entry.file: entry.size for entry in self.modules}
 
     def listed(self) -> set[str]:
         """The files that belong to the build, other than the index."""

@@ -7,8 +7,7 @@ from batchjit.output.index import Entry
 from batchjit.plan.jobs.pack import PackJob
 
 
-def check(fatbins: list[PackJob], entries: list[Entry]) -> list[Diagnostic]:
-    pairs = zip(fatbins, entries, strict=True)
+def check(pairs: list[tuple[PackJob, Entry]]) -> list[Diagnostic]:
     limited = ((job, entry) for job, entry in pairs if job.module.settings.limits)
     return [problem for job, entry in limited for problem in _breaches(job, entry)]
 
@@ -29,12 +28,14 @@ def _breaches(job: PackJob, entry: Entry) -> list[Diagnostic]:
             f" over the limit of {limits[name]}",
             nodes[f"limits.{name}"],
             arch,
+            variant=entry.variant,
         )
         for subject, arch, name, value in figures
         if value > limits.get(name, value)
     ]
     return problems + [
-        job.problem(text, nodes["limits"], severity="warning") for text in _blind(job, limits)
+        job.problem(text, nodes["limits"], severity="warning", variant=entry.variant)
+        for text in _blind(job, limits)
     ]
 
 

@@ -9,7 +9,6 @@ from batchjit.cache.results import Results
 from batchjit.output import index
 from batchjit.output.folder import Folder
 from batchjit.output.index import Entry, Index
-from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
 from batchjit_workers.files import clean_text, digest
 
@@ -19,14 +18,14 @@ def publish(
     built: Index,
     fatbins: list[PackJob],
     results: Results,
-    present: dict[Job, str | None],
+    present: Callable[[str], str | None],
     emit: tuple[str, ...],
 ) -> Index:
-    """`present` has the digest of each fatbin that is there now. Returns the index as written."""
+    """`present` gives the digest of a fatbin that is there now. Returns the index as written."""
     files: dict[str, Callable[[], bytes]] = {
         job.file: functools.partial(results.data, job)
         for job in fatbins
-        if present[job] != results.known[job].digest
+        if present(job.file) != results.known[job].digest
     }
     texts = {
         job.code_file: clean_text(job.module.code.value.encode())

@@ -6,17 +6,18 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from batchjit.manifest.load import Module
-from batchjit.plan import flags, variants
+from batchjit.plan import flags, merging, variants
 from batchjit.plan.jobs.base import Job, Prebuilt, Recipe, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
 from batchjit.plan.jobs.nvcc import NvccJob
 from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.merging import Wanted
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
 from batchjit_workers.files import clean_text, digest
-from batchjit_workers.protocol import IMAGE_KINDS
+from batchjit_workers.protocol import IMAGE_KINDS, Member
 
 J = TypeVar("J", bound=Job)
 
@@ -43,7 +44,7 @@ class ModulePlanner:
         snapshot: Snapshot,
         notice: Callable[[str], None],
     ) -> None:
-        self._planned, self._module = planned, module
+        self._planned, self._module, self._notice = planned, module, notice
         self._targets, self._toolchain, self._snapshot = tuple(targets), toolchain, snapshot
         self._flags = flags.of(module, toolchain, snapshot, notice)
         self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
@@ -60,13 +61,14 @@ class ModulePlanner:
                     " without a suffix, and no higher than the lowest of `archs`"
                 )
 
-    def _new(self, kind: type[J], variant: variants.Variant, **fields: Any) -> J:
-        jobs = self._planned.jobs
-        job = kind(id=len(jobs), module=self._module, variant=variant.texts, **fields)
+    def _new(self, kind: type[J], group: list[Wanted], **fields: Any) -> J:
+        jobs, texts = self._planned.jobs, tuple(each.variant.texts for each in group)
+        merged = texts if len(texts) > 1 else ()
+        job = kind(id=len(jobs), module=self._module, variant=texts[0], variants=merged, **fields)
         jobs.append(job)
         return job
 
-    def add(self, variant: variants.Variant) -> PackJob:
+    def wanted(self, variant: variants.Variant, place: int, file: str) -> Wanted:
         module = self._module
         names = variant.sources + ([self._inline] if self._inline else [])
         compiled = [name for name in names if not variants.link_kind(name)]
@@ -78,11 +80,30 @@ class ModulePlanner:
             for key, value in sorted((defaults | variant.values).items())
             if key in module.macros and value is not False
         )
+        return Wanted(variant, place, file, names, macros, listed)
+
+    def most_merged(self, every: list[Wanted]) -> int:
+        most, relocatable = self._module.settings.merge, self._flags.relocatable
+        if most == 1 or len(every) == 1:
+            return 1
+        if why := merging.obstacle(self._module, every, self._targets, relocatable=relocatable):
+            self._notice(f"{self._module.name} is not merged: {why}")
+            return 1
+        return most
+
+    def apart(self, group: list[Wanted]) -> list[PackJob]:
+        return [self._fatbin([each], each.macros, each.file) for each in group]
+
+    def merged(self, group: list[Wanted], trapped: list[str], file: str) -> PackJob:
+        return self._fatbin(group, merging.macros_above(group, trapped), file)
+
+    def _fatbin(self, group: list[Wanted], macros: merging.Macros, file: str) -> PackJob:
+        module, settings, names = self._module, self._module.settings, group[0].names
+        compiled = [name for name in names if not variants.link_kind(name)]
 
         def compile_for(name: str, arch: Arch, relocatable: bool) -> CompileJob:
-            return self._compile(variant, name, arch, relocatable, macros, listed.get(name, ()))
+            return self._compile(group, name, arch, relocatable, macros)
 
-        settings = module.settings
         alone = len(names) == len(compiled) == 1 and not self._libraries
         images: list[Job] = []
         for arch in self._targets:
@@ -92,7 +113,7 @@ class ModulePlanner:
                 images.append(compile_for(names[0], arch, False))
                 continue
             if finished := self._finished(arch, names):
-                images.append(self._link(variant, arch, (finished,)))
+                images.append(self._link(group, arch, (finished,)))
                 continue
             self._check_linkable(arch, names)
             # nvJitLink gives PTX only from LTO-IR.
@@ -104,7 +125,7 @@ class ModulePlanner:
                 else compile_for(name, parsed, True)
                 for name in names
             ]
-            images.append(self._link(variant, arch, (*inputs, *self._libraries)))
+            images.append(self._link(group, arch, (*inputs, *self._libraries)))
         if settings.link_options and not any(job.kind == "link" for job in images):
             own = module.node.value.get("link_options")
             if own:
@@ -112,19 +133,19 @@ class ModulePlanner:
                     "this module has one source and is not linked; remove it, or set `lto = true`"
                 )
 
-        stem = variants.file_stem(module.name, variant.texts)
         default = "balance" if self._toolchain.installation.major > 12 else "speed"
         return self._new(
             PackJob,
-            variant,
+            group,
             needs=tuple(images),
             compiler=self._toolchain.identity,
             archs=self._targets,
             compress=settings.compress or default,
             ptxas_options=self._flags.driver if self._has_ptx else "",
             relocatable=self._flags.relocatable,
-            file=f"{stem}.fatbin",
-            expected=listed.get(None, ()),
+            file=file,
+            places=tuple(each.place for each in group),
+            expected=group[0].listed.get(None, ()),
             code_file=self._inline if self._flags.debug else None,
         )
 
@@ -155,12 +176,11 @@ class ModulePlanner:
 
     def _compile(
         self,
-        variant: variants.Variant,
+        group: list[Wanted],
         name: str,
         arch: Arch,
         relocatable: bool,
-        macros: tuple[tuple[str, str], ...],
-        expressions: tuple[str, ...],
+        macros: merging.Macros,
     ) -> CompileJob:
         if (arch, relocatable) not in self._options:
             mode = ["-dlto"] if arch.kind == "lto" else ["-rdc=true"] if relocatable else []
@@ -168,6 +188,7 @@ class ModulePlanner:
             self._options[arch, relocatable] = (f"-arch={target}", *mode, *self._flags.compile)
         text, text_digest = self._text(name)
         nvcc = self._flags.nvcc
+        members = tuple(Member(each.macros, each.listed.get(name, ())) for each in group)
         recipe = Recipe(
             compiler=(nvcc or self._toolchain).identity,
             source=name,
@@ -175,7 +196,8 @@ class ModulePlanner:
             output=IMAGE_KINDS[arch.kind],
             options=self._options[arch, relocatable],
             macros=macros,
-            expressions=expressions,
+            expressions=() if members[1:] else members[0].expressions,
+            members=members if members[1:] else (),
             stand_ins=self._flags.stand_ins,
             list_ltoir_kernels=self._only_ltoir,
             folder=os.path.realpath(self._snapshot.view.root) if self._flags.real_paths else None,
@@ -185,18 +207,18 @@ class ModulePlanner:
         if key not in compiles:
             kind, own = (NvccJob, {"nvcc": nvcc}) if nvcc else (CompileJob, {})
             compiles[key] = self._new(
-                kind, variant, arch=arch, recipe=recipe, recipe_key=key, text=text, **own
+                kind, group, arch=arch, recipe=recipe, recipe_key=key, text=text, **own
             )
         return compiles[key]
 
     def _link(
-        self, variant: variants.Variant, arch: Arch, inputs: tuple[CompileJob | Prebuilt, ...]
+        self, group: list[Wanted], arch: Arch, inputs: tuple[CompileJob | Prebuilt, ...]
     ) -> LinkJob:
         key, links = (arch, inputs, self._flags.link), self._planned.links
         if key not in links:
             links[key] = self._new(
                 LinkJob,
-                variant,
+                group,
                 arch=arch,
                 needs=tuple(each for each in inputs if not isinstance(each, Prebuilt)),
                 compiler=self._toolchain.identity,

@@ -1,5 +1,7 @@
 """Turn a manifest into jobs. This reads sources, and runs nothing."""
 
+import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable
 
@@ -8,8 +10,8 @@ import msgspec
 from batchjit.errors import ConfigError, suggest
 from batchjit.manifest.load import Manifest, Module
 from batchjit.options import Options
-from batchjit.plan import variants
-from batchjit.plan.jobs.base import Job
+from batchjit.plan import merging, variants
+from batchjit.plan.jobs.base import Job, Known
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.nvcc import NvccJob
 from batchjit.plan.jobs.pack import PackJob
@@ -30,6 +32,21 @@ class Plan(msgspec.Struct, frozen=True):
     fatbins: list[PackJob]
     # The modules that this build answers for, built or skipped.
     modules: list[Module]
+    # For each merged fatbin: what plans its variants one by one, should merging be declined.
+    fallbacks: dict[PackJob, Callable[[], list[PackJob]]] = {}
+
+    def unmerged(self, known: Known) -> "Plan | None":
+        """The further jobs for the groups that were declined, if there are any."""
+        declined = (plan for job, plan in self.fallbacks.items() if job.declined(known))
+        fatbins = [job for plan in declined for job in plan()]
+        needed: set[Job] = set()
+        waiting: list[Job] = list(fatbins)
+        while waiting:
+            needed.add(job := waiting.pop())
+            waiting += job.needs
+        jobs = sorted(needed, key=lambda job: job.id)
+        compiles = [job for job in jobs if isinstance(job, CompileJob)]
+        return Plan(jobs, compiles, fatbins, self.modules) if jobs else None
 
     def nvccs(self) -> set[IdentifiedNvcc]:
         """The one nvcc, with each host compiler that it is given."""
@@ -63,18 +80,32 @@ def make(
         tally.add(module, sources, targets)
         planner = ModulePlanner(planned, module, targets, toolchain, snapshot, notice)
         planners.append((planner, module, sources))
-    fatbins = []
-    for planner, module, sources in planners:
-        for variant in variants.expand(module, sources):
-            fatbins.append(planner.add(variant))
-
+    expanded = [
+        (planner, module, list(variants.expand(module, sources)))
+        for planner, module, sources in planners
+    ]
+    stems = [[variants.file_stem(m.name, each.texts) for each in every] for _, m, every in expanded]
     # Names that differ only in case would be one file once unpacked on some systems.
-    uses = Counter(job.file.lower() for job in fatbins)
+    uses = Counter(stem.lower() for each in stems for stem in each)
     alike = Counter(name.lower() for name in by_name)
-    for job in fatbins:
-        if uses[job.file.lower()] > 1 or alike[job.module.name.lower()] > 1:
-            job.file = variants.file_stem(job.module.name, job.variant, clashes=True) + ".fatbin"
-    return Plan(planned.jobs, list(planned.compiles.values()), fatbins, modules)
+    fatbins, places = [], itertools.count()
+    fallbacks: dict[PackJob, Callable[[], list[PackJob]]] = {}
+    for (planner, module, every), own_stems in zip(expanded, stems, strict=True):
+        clashes, wanted = alike[module.name.lower()] > 1, []
+        for variant, stem in zip(every, own_stems, strict=True):
+            if clashes or uses[stem.lower()] > 1:
+                stem = variants.file_stem(module.name, variant.texts, clashes=True)
+            wanted.append(planner.wanted(variant, next(places), f"{stem}.fatbin"))
+        most = 1 if options.no_merge else planner.most_merged(wanted)
+        trapped = merging.varying(wanted) if most > 1 else []
+        for number, group in enumerate(merging.groups(wanted, most), 1):
+            if len(group) == 1:
+                fatbins += planner.apart(group)
+                continue
+            file = f"{variants.file_stem(module.name, {}, clashes=clashes)}.{number}.fatbin"
+            fatbins.append(planner.merged(group, trapped, file))
+            fallbacks[fatbins[-1]] = functools.partial(planner.apart, group)
+    return Plan(planned.jobs.copy(), list(planned.compiles.values()), fatbins, modules, fallbacks)
 
 
 def _archs(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:

@@ -39,7 +39,7 @@ def _data(build: Outcome, index: Index | None) -> dict[str, object]:
         "state": state,
         "summary": msgspec.to_builtins(build.summary),
         "toolchain": index.toolchain if index else {},
-        "sizes": [entry.size for entry in index.modules] if index else [],
+        "sizes": list(index.sizes().values()) if index else [],
         "messages": _messages(build),
         "jobs": jobs,
         "critical": [job.id for job in build.critical_path()],

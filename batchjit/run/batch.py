@@ -5,7 +5,10 @@ Nothing here knows of an output folder.
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from batchjit import events
 from batchjit.cache.history import History
@@ -13,6 +16,7 @@ from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.options import Options
 from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.planner import Plan
 from batchjit.run import unlike_nvcc
 from batchjit.run.compilers import Compilers
@@ -38,7 +42,11 @@ class Batch:
         options: Options,
         progress: Progress,
         control: Control,
+        *,
+        keeps_images: bool = False,
     ) -> None:
+        """With `keeps_images`, the bytes of each fatbin's images are fetched too."""
+        self._keeps_images = keeps_images
         self.results = Results(store, snapshot)
         self.history = History(store, library)
         self._library, self._snapshot, self._compilers = library, snapshot, compilers
@@ -47,30 +55,59 @@ class Batch:
         explain = self._explain if options.explain else None
         self._narrator = Narrator(progress, snapshot.view, compilers.toolchain, explain)
 
-    def run(self, plan: Plan, wanted: dict[Job, str | None]) -> None:
+    def run(self, plan: Plan, present: Callable[[PackJob], str | None]) -> list[PackJob]:
         """Bring the plan's jobs into `results`, or under --dry-run only list what is missing.
 
-        `wanted` has the jobs whose bytes will be read, unless they have the digest given there.
+        A fatbin's bytes are fetched unless `present` gives their digest. Returns the fatbins, with
+        those of its variants in place of each group that could not be merged.
         Raises BuildError if a job fails, and Outdated if an input changed meanwhile.
         """
+        known = self.results.known
+        self._round(plan, present, first=True)
+        further = plan.unmerged(known)
+        if not further:
+            self._progress.raise_if_failed("job")
+            return plan.fatbins
+        if self._options.keep_going or not self._progress.failed:
+            self._round(further, present, first=False)
+        self._progress.raise_if_failed("job")
+        # Only now is it known that the fault lay in merging, and not in the source.
+        for job in plan.fallbacks:
+            if why := job.declined(known):
+                self._narrator.declined(job, why)
+        return [job for job in (*plan.fatbins, *further.fatbins) if not job.declined(known)]
+
+    def _round(self, plan: Plan, present: Callable[[PackJob], str | None], *, first: bool) -> None:
+        wanted: dict[Job, str | None] = {job: present(job) for job in plan.fatbins}
+        if self._keeps_images:
+            wanted |= dict.fromkeys(image for job in plan.fatbins for image in job.needs)
+        known, told = self.results.known, set(self.results.known)
         pending = self.results.resolve(plan.jobs, wanted)
-        for job, result in self.results.known.items():
-            self._narrator.cached(job, result)
-        self._progress.emit(events.Start(self._library, len(pending)))
+        for job in plan.jobs:
+            if job in known and job not in told and not job.declined(known):
+                self._narrator.cached(job, known[job])
+        if first or pending:
+            self._progress.emit(events.Start(self._library, len(pending)))
         if self._options.dry_run:
             self._list(pending)
             return
         if pending or self._remote:
             self._check_steady(self._execute(plan, pending))
-        elif any(self.results.known[job].digest != digest for job, digest in wanted.items()):
+        elif any(known[job].size and known[job].digest != held for job, held in wanted.items()):
             # The hits are other results than last time, and --explain compares with the last.
             self.history.save(self.results)
-        self._progress.raise_if_failed("job")
         self._control.check()
 
-    def warn_of_differences(self, plan: Plan, kept: list[str]) -> None:
+    def plain(self) -> "Batch":
+        """A batch on the same files and compilers that takes no shortcut, and keeps nothing."""
+        options = replace(self._options, no_pch=True, explain=False)
+        store, progress = Store(None, 0, self._progress.notice), self._progress.aside()
+        given = self._library, self._snapshot, self._compilers, store, None, options, progress
+        return Batch(*given, self._control, keeps_images=True)
+
+    def warn_of_differences(self, fatbins: list[PackJob], kept: list[str]) -> None:
         """Say where nvcc would give something else. `kept` has the other modules' symbols."""
-        for job, warning in unlike_nvcc.warnings(plan.fatbins, self.results, self._snapshot, kept):
+        for job, warning in unlike_nvcc.warnings(fatbins, self.results, self._snapshot, kept):
             self._narrator.warn(job, warning)
 
     def names_read(self, job: Job) -> set[str] | None:

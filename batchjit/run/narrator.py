@@ -1,7 +1,9 @@
 """Say of each job why it runs and what its compiler said, in the user's own terms."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from batchjit import events
 from batchjit.plan.jobs.base import Job, Result
@@ -29,7 +31,8 @@ class Narrator:
     def cached(self, job: Job, result: Result) -> None:
         if result.diagnostics:
             self._progress.report(self._placed(job, result.diagnostics))
-        self._progress.cached(job)
+        if not result.contents.declined:
+            self._progress.cached(job)
 
     def ran(self, job: Job, reply: Reply, worker: str, started: float, pch: PchUse | None) -> None:
         diagnostics = reply.diagnostics
@@ -39,9 +42,22 @@ class Narrator:
         self._progress.ran(job, reply, worker, started, pch)
 
     def warn(self, job: Job, diagnostic: Diagnostic) -> None:
-        self._progress.report(self._placed(job, [diagnostic]))
+        self._progress.report(self._placed(job, [replace(diagnostic, variant=0)]))
 
-    def _placed(self, job: Job, said: Iterable[Diagnostic]) -> Iterator[events.Diagnostic]:
+    def declined(self, job: Job, why: Diagnostic) -> None:
+        file, line = self._place(job, why.file, why.line)
+        place = events.Diagnostic("remark", "", file, line).place()
+        reason = f"{place}: {why.message}" if place else why.message
+        self._progress.notice(f"{job.module.name} is not merged: {reason}")
+
+    def _placed(self, job: Job, said: Sequence[Diagnostic]) -> Iterator[events.Diagnostic]:
+        for number, variant in enumerate(job.served()):
+            own = (each for each in said if each.variant in (None, number))
+            yield from self._of_variant(job, variant, own)
+
+    def _of_variant(
+        self, job: Job, variant: dict[str, str], said: Iterable[Diagnostic]
+    ) -> Iterator[events.Diagnostic]:
         for each in said:
             file, line = self._place(job, each.file, each.line)
             yield events.Diagnostic(
@@ -52,7 +68,7 @@ class Narrator:
                 detail=each.detail,
                 hint=job.hint(each, self._toolchain),
                 module=job.module.name,
-                variant=job.variant,
+                variant=variant,
                 arch=str(job.arch) if job.arch else None,
                 job=job.id,
             )

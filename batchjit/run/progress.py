@@ -50,6 +50,17 @@ class Progress:
         else:
             self.emit(events.Notice(message))
 
+    def aside(self) -> "Progress":
+        """For a second build of the same jobs, which adds nothing to the counts or the warnings."""
+
+        def hear(event: events.Event) -> None:
+            if isinstance(event, events.Diagnostic):
+                self.report([event] if event.severity == "error" else [])
+            elif not isinstance(event, events.Notice):
+                self._listener(event)
+
+        return Progress(hear)
+
     def restart(self, changed: str) -> None:
         self.emit(events.Restart(changed))
         self.failed, self._first_error = 0, None
@@ -75,15 +86,17 @@ class Progress:
         # A build that starts over finds its own results in the cache.
         if job.recipe and job.key({}) not in self._counted:
             self._counted.add(job.key({}))
-            self._cached += 1
+            self._cached += len(job.served())
         self.emit(events.JobDone(*job.subject(), "cached", tuple(each.id for each in job.needs)))
 
     def ran(self, job: Job, reply: Reply, worker: str, started: float, pch: PchUse | None) -> None:
+        # A declined group's variants are counted when they are built one by one.
+        count = 0 if reply.contents.declined else len(job.served())
         if job.recipe:
             self._counted.add(job.key({}))
-            self._compiled += 1
+            self._compiled += count
         if job.kind == "link":
-            self._linked += 1
+            self._linked += count
         if not reply.ok:
             self.failed += 1
         self.emit(

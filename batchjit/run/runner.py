@@ -62,6 +62,10 @@ class Runner:
 
     async def _look_up(self, job: Job) -> bool:
         results, remote = self._results, self._remote
+        if job.declined(results.known):
+            # There is no image to link or pack, and the plan has a way to do without.
+            await self._off_loop(self._record, job, Reply(True), [], False)
+            return True
         if not job.recipe and results.find(job) and await self._off_loop(results.hold, job):
             if remote:
                 remote.share(job, fresh=False)
@@ -93,12 +97,15 @@ class Runner:
         self._narrator.starting(job)
         started = time.monotonic()
         request, attempt = job.request(self._results, self._snapshot.view), Attempt()
+        # Merging must not make a build time out that would not without it.
+        timeout = self._timeout and self._timeout * len(job.served())
         try:
             if shortcut:
-                attempt = await shortcut(request, self._timeout, reconsider)
-            reply = attempt.reply or await self._ask(host, request, _LIVES - attempt.lost_workers)
+                attempt = await shortcut(request, timeout, reconsider)
+            lives = _LIVES - attempt.lost_workers
+            reply = job.judged(attempt.reply or await self._ask(host, request, timeout, lives))
         except TimeoutError:
-            reply = protocol.failure(f"timed out after {self._timeout:g} s; raise --timeout")
+            reply = protocol.failure(f"timed out after {timeout:g} s; raise --timeout")
         except WorkerDied as death:
             fix = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
             reply = protocol.failure(f"the worker died twice; the second {death}{fix}")
@@ -116,10 +123,10 @@ class Runner:
         self._narrator.ran(job, whole, f"{host.name}:{core}", started, attempt.pch)
         return reply.ok
 
-    async def _ask(self, host: Host, request: Request, lives: int) -> Reply:
+    async def _ask(self, host: Host, request: Request, timeout: float | None, lives: int) -> Reply:
         while True:
             try:
-                return await host.run(request, self._timeout)
+                return await host.run(request, timeout)
             except WorkerDied:
                 lives -= 1
                 if not lives:

@@ -40,7 +40,9 @@ def select(plan: Plan, snapshot: Snapshot, shard: int, count: int) -> Plan:
         for job in plan.jobs
         if job in chosen or (job.needs and not job.trivial and chosen.issuperset(job.needs))
     ]
-    return Plan(jobs, [job for job in plan.compiles if job in chosen], [], plan.modules)
+    return Plan(
+        jobs, [job for job in plan.compiles if job in chosen], [], plan.modules, plan.fallbacks
+    )
 
 
 def _cost(jobs: list[CompileJob]) -> float:

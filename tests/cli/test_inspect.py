@@ -64,7 +64,7 @@ def test_a_missing_or_damaged_index_is_a_clear_error(built):
     good = json.dumps(built.index())
     for text, expected in [
         (good[:50], "is not a batchjit index"),
-        (good.replace('"format": 1', '"format": 2'), "upgrade batchjit"),
+        (good.replace('"format": 1', '"format": 3'), "upgrade batchjit"),
         (good.replace('"sm_90a"', '"all"'), "`all` is not an arch"),
         (good.replace('"8.0"', '"eight"'), "`ptx_version` is not a version"),
         (good.replace('"nvrtc"', '"other"'), "`toolchain.nvrtc` is not a version"),

@@ -28,7 +28,7 @@ def test_jobs_run_with_no_output_folder_and_the_compilers_outlive_them(project):
             plan = planner.make(manifest, chosen, compilers.toolchain, snapshot, pytest.fail)
             batch = Batch("test", snapshot, compilers, store, None, chosen, progress, Control())
             with contextlib.closing(batch):
-                batch.run(plan, dict.fromkeys(plan.fatbins))
+                batch.run(plan, lambda job: None)
                 assert b"%d" % value in batch.results.data(plan.fatbins[0])
             assert (progress.pch.created, progress.pch.used) == (created, 1)
     assert not (project.root / "build").exists()

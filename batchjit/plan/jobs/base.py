@@ -12,7 +12,16 @@ from batchjit.toolchain.compatibility import Version
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Contents, Diagnostic, ImageKind, InputKind, Request, View
+from batchjit_workers.protocol import (
+    Contents,
+    Diagnostic,
+    ImageKind,
+    InputKind,
+    Member,
+    Reply,
+    Request,
+    View,
+)
 
 # Raise this whenever the same recipe would give another result, or one read differently.
 KEY_VERSION = 1
@@ -25,7 +34,7 @@ def key_of(*fields: object) -> str:
     return digest(msgspec.msgpack.encode((KEY_VERSION, *fields)))
 
 
-class Recipe(msgspec.Struct, frozen=True):
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that decides a compile, but for its headers. Keys and --explain both come from it."""
 
     compiler: str
@@ -39,6 +48,8 @@ class Recipe(msgspec.Struct, frozen=True):
     list_ltoir_kernels: bool
     # The project's folder, where it reaches the output.
     folder: str | None
+    # The variants of a merged compile. `macros` are then those above the first of them.
+    members: tuple[Member, ...] = ()
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -73,6 +84,8 @@ class Trial(NamedTuple):
     request: Request
 
 
+_Variant = dict[str, str]
+_Subject = tuple[int, events.JobKind, str, _Variant, str | None, str | None, tuple[_Variant, ...]]
 Known = Mapping["Job", Result]
 
 
@@ -96,6 +109,8 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     # The first variant that needs the job.
     module: Module
     variant: dict[str, str]
+    # For a job of a merged group: all its variants, in order.
+    variants: tuple[dict[str, str], ...] = ()
     arch: Arch | None = None
     needs: tuple["Job", ...] = ()
     # A job that compiles a source has these two. It needs no other job, and reads headers.
@@ -114,9 +129,26 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
         """A guess from the plan alone, for use until the job has been measured."""
         raise NotImplementedError
 
+    def served(self) -> tuple[dict[str, str], ...]:
+        return self.variants or (self.variant,)
+
+    def declined(self, known: Known) -> Diagnostic | None:
+        """Why its group cannot be merged, if this job or one that it needs has found that."""
+        if not self.variants:
+            return None
+        own = known[self].contents.declined if self in known else None
+        return own or next(filter(None, (job.declined(known) for job in self.needs)), None)
+
+    def judged(self, reply: Reply) -> Reply:
+        """The worker's reply, as it is to count."""
+        return reply
+
     def measured_as(self) -> str:
         """Equal for jobs that need about the same memory. Empty: the estimate always serves."""
-        return self.recipe.source if self.recipe else ""
+        return f"{self.recipe.source}{self._group_size()}" if self.recipe else ""
+
+    def _group_size(self) -> str:
+        return f" x{len(self.variants)}" if self.variants else ""
 
     def trusts(self, result: Result) -> bool:
         """Whether a stored result is right, even if an earlier release made it."""
@@ -152,11 +184,11 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
         """Whether the errors after this one only follow from it, and would hide its hint."""
         return False
 
-    def subject(self) -> tuple[int, events.JobKind, str, dict[str, str], str | None, str | None]:
+    def subject(self) -> _Subject:
         """The leading fields of an event about this job."""
         source = self.recipe.source if self.recipe else None
         arch = str(self.arch) if self.arch else None
-        return self.id, self.kind, self.module.name, self.variant, arch, source
+        return self.id, self.kind, self.module.name, self.variant, arch, source, self.variants
 
     def problem(
         self,
@@ -164,6 +196,7 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
         node: Node,
         arch: str | None = None,
         severity: Literal["error", "warning"] = "error",
+        variant: dict[str, str] | None = None,
     ) -> events.Diagnostic:
         """What a check has to say of this job, placed at a key of the manifest."""
         return events.Diagnostic(
@@ -172,7 +205,7 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
             file=node.file,
             line=node.line() or None,
             module=self.module.name,
-            variant=self.variant,
+            variant=self.variant if variant is None else variant,
             arch=arch,
             job=self.id,
         )

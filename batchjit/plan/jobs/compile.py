@@ -40,10 +40,16 @@ class CompileJob(Job, eq=False, kw_only=True):
             real_paths=recipe.folder is not None,
             stand_ins=recipe.stand_ins,
             list_ltoir_kernels=recipe.list_ltoir_kernels,
+            members=recipe.members,
         )
 
     def estimate(self) -> Estimate:
-        return _WITH_HEADERS if b"include" in self.text else _WITHOUT_HEADERS
+        return self._scaled(_WITH_HEADERS if b"include" in self.text else _WITHOUT_HEADERS)
+
+    def _scaled(self, alone: Estimate) -> Estimate:
+        """A merged variant adds only its own code generation."""
+        count = len(self.variants)
+        return Estimate(alone.seconds * (1 + count / 16), alone.memory + count * 4 * MIB)
 
     def trusts(self, result: Result) -> bool:
         # Before rules 1, a PCH could change the code, and LTO-IR named the scratch folder.

@@ -8,7 +8,7 @@ from batchjit.plan.jobs.compile import CompileJob
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by, show
 from batchjit.toolchain.installation import Toolchain, install_command
-from batchjit_workers.protocol import CheckLink, Link, LinkInput, View
+from batchjit_workers.protocol import CheckLink, Contents, Diagnostic, Link, LinkInput, Reply, View
 
 _JOINING = Estimate(0.2, 256 * MIB)
 # As much as a compile, until the module's first link tells the truth.
@@ -68,7 +68,14 @@ class LinkJob(Job, eq=False, kw_only=True):
         return _JOINING if only_cubins else _GENERATING_CODE
 
     def measured_as(self) -> str:
-        return f"link {self.module.name} {self.arch.kind if self.arch else ''}"
+        return f"link {self.module.name} {self.arch.kind if self.arch else ''}{self._group_size()}"
+
+    def judged(self, reply: Reply) -> Reply:
+        # Only the variants' own links can say which of them a message is about.
+        if self.variants and reply.diagnostics and not reply.volatile:
+            why = Diagnostic("remark", f"its link says: {reply.diagnostics[0].message}")
+            return Reply(True, contents=Contents(declined=why), seconds=reply.seconds)
+        return reply
 
     def trusts(self, result: Result) -> bool:
         # Before rules 1, an undefined variable was reported, and the link kept all the same.

@@ -21,10 +21,10 @@ class NvccJob(CompileJob, eq=False, kw_only=True):
 
     def estimate(self) -> Estimate:
         # Every source gets the runtime's headers. Longer ones tend to take longer, so start first.
-        return Estimate(1.0 + len(self.text) / 10_000, 768 * MIB)
+        return self._scaled(Estimate(1.0 + len(self.text) / 10_000, 768 * MIB))
 
     def measured_as(self) -> str:
-        return f"nvcc {self.recipe.source}"
+        return f"nvcc {super().measured_as()}"
 
     def travels(self) -> bool:
         # A cluster's nodes have neither this host compiler nor its headers.

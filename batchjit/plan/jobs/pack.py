@@ -20,6 +20,8 @@ class PackJob(Job, eq=False, kw_only=True):
     ptxas_options: str
     relocatable: bool
     file: str
+    # Where the entries of its variants stand in the index.
+    places: tuple[int, ...]
     # Listed names that no C++ source could be asked for, so the image must have them by name.
     expected: tuple[str, ...] = ()
     code_file: str | None = None

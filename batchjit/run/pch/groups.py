@@ -11,14 +11,13 @@ from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.pch import scan
 from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.text import KIB
+from batchjit_workers import trap
 from batchjit_workers.protocol import PchReport, Reads
 
 # A longer prefix gets a PCH of its own with this many jobs; what is left over needs only two.
 _SHARES = (4, 2)
 # Less header text than this parses faster than a PCH loads.
 _LIGHT_BYTES = 32 * KIB
-# Values that read the same in a #define as in a -D. Any other stays in the options.
-_TRAPPABLE = re.compile(r'(?:[-\w .,:<>()\[\]+*&|^~%!=]|/(?![/*])|(?<!\w)"[-\w .,:]*")+', re.ASCII)
 # Names that a macro would spell in just this way, so that a header's use of one can be seen.
 _PLAIN_NAME = re.compile(r"[-\w./+ ]+", re.ASCII)
 
@@ -92,7 +91,7 @@ class Group:
 
 
 def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
-    return tuple(macro for macro in job.recipe.macros if not _TRAPPABLE.fullmatch(macro[1]))
+    return tuple(macro for macro in job.recipe.macros if not trap.can_give(macro[1]))
 
 
 def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:

@@ -197,6 +197,9 @@ class Sharing:
                 spent = Attempt(seconds=creation.seconds, peak_bytes=creation.peak_bytes)
                 if not creation.ok:
                     return spent
+            if request.members:
+                held = tuple(name for name, state in pch.report.reads.items() if state)
+                prefix = replace(prefix, headers=held)
             try:
                 reply = await pch.host.run(replace(request, prefix=prefix), timeout)
             except WorkerDied:
@@ -217,7 +220,9 @@ class Sharing:
         # The PCH stood in for its headers' warnings, and for the names that they asked for.
         whole = replace(
             reply,
-            diagnostics=pch.report.diagnostics + reply.diagnostics,
+            diagnostics=()
+            if reply.contents.declined
+            else pch.report.diagnostics + reply.diagnostics,
             reads=family.siblings(group.depth) | reply.reads,
         )
         use = PchUse(way is Way.CREATE, self._creators.get(pch), pch.report.heap_needed)

@@ -1,0 +1,130 @@
+"""Groups follow from the manifest, and everything after the compile still speaks of variants."""
+
+import subprocess
+
+import pytest
+
+import batchjit
+from support import HALF, READABLE, needs, storing
+
+HEAD = READABLE.replace("compute_80", "sm_80") + "merge = true\n"
+FIVE = "[modules.k]\nsources = 'k.cu'\nmatrix.N = [1, 2, 3, 4, 5]\n"
+SHARED = "__shared__ volatile int s[N]; s[*out] = 1"
+
+
+@pytest.mark.parametrize(
+    ("merge", "sizes"), [("true", [5]), ("4", [2, 3]), ("2", [1, 2, 2]), ("false", [1] * 5)]
+)
+def test_groups_are_few_and_even(planned, merge, sizes):
+    plan = planned(FIVE + f"merge = {merge}")
+    assert [len(job.served()) for job in plan.fatbins] == sizes
+    assert len(planned(None, no_merge=True).fatbins) == 5
+
+
+@pytest.mark.parametrize("value", ["0", "'yes'", "1.5", "100000"])
+def test_a_bad_group_size_is_refused(planned, value):
+    with pytest.raises(batchjit.ConfigError, match=r"modules\.k\.merge: expected true, false"):
+        planned(FIVE + f"merge = {value}")
+
+
+def test_each_source_has_groups_of_its_own_and_the_index_keeps_its_order(project):
+    for name in "ab":
+        project.write(f"{name}.cu", storing("N"))
+    project.manifest("[modules.k]\nsources = '*.cu'\neach_source = true\nmatrix.N = [1, 2]", HEAD)
+    run = project.build()
+    entries = [(*each["variant"].values(), each["file"]) for each in project.index()["modules"]]
+    assert entries == [
+        ("a", "1", "k.1.fatbin"),
+        ("b", "1", "k.2.fatbin"),
+        ("a", "2", "k.1.fatbin"),
+        ("b", "2", "k.2.fatbin"),
+    ]
+    assert (run.compiled, project.index()["format"]) == (4, 2)
+    assert project.build().summary["cached"] == 4
+    project.build("--no-merge")
+    assert (project.index()["format"], len(list(project.out.glob("*.fatbin")))) == (1, 4)
+
+
+@pytest.mark.slow
+def test_the_bytes_are_the_same_however_they_were_made(project):
+    project.write("k.cu", HALF + storing("N"))
+    project.manifest(FIVE.replace("5]", "5, 6, 7, 8]") + "merge = 2", HEAD)
+    assert project.build("-j", "1").pch == {
+        "created": 1,
+        "used": 4,
+        "resized": 0,
+        "heap_bytes": 1 << 30,
+    }
+    assert project.outputs() == project.clean_build()[0]
+
+
+@pytest.mark.slow
+def test_a_header_decides_anew_whether_a_group_is_merged(project):
+    project.write(
+        "k.cu", '#include "h.h"\n__device__ int f(double) { return N; }\n' + storing("f(1)")
+    )
+    project.manifest(FIVE, HEAD)
+    for header, files, compiled in (
+        ("", 1, 5),
+        ("__device__ int f(int) { return 9; }", 5, 5),
+        ("", 1, 0),
+    ):
+        project.write("h.h", header)
+        assert project.build().compiled == compiled
+        assert len(list(project.out.glob("*.fatbin"))) == files
+        again = project.build()
+        assert [each["jobs"] for each in again.events("start")] == [0]
+        assert (again.summary["cached"], "is not merged" in again.stderr) == (5, files > 1)
+
+
+@pytest.mark.slow
+def test_shards_leave_nothing_to_compile(project):
+    project.write("k.cu", "#if N > 3\n#pragma pack(1)\n#endif\n" + storing("N"))
+    project.manifest(FIVE + "merge = 3", HEAD)
+    for shard in ("1/2", "2/2"):
+        project.build("--shard", shard)
+    assert project.build().compiled == 0
+
+
+def test_limits_name_the_variant(project):
+    project.write("k.cu", storing(f"0; {SHARED}"))
+    project.manifest(FIVE + "limits.static_shared_bytes = 12", HEAD)
+    errors = project.build(status=1).events("diagnostic")
+    assert [each["variant"] for each in errors] == [{"N": "4"}, {"N": "5"}]
+
+
+def test_the_loader_inspect_and_diff_speak_of_variants(project):
+    project.write("k.cu", storing(f"0; {SHARED}"))
+    project.manifest(FIVE, HEAD)
+    project.build("--no-merge", "--out", "plain")
+    project.build()
+    library = batchjit.load(project.out)
+    one, two = library.module("k", N=1), library.module("k", N=2)
+    assert (one.variant, two.variant, one.data is two.data) == ({"N": "1"}, {"N": "2"}, True)
+    assert one.symbol("k") != two.symbol("k")
+    assert (library.reload(), library.module("k", N=2)) == (False, two)
+    assert "5 variants in 1 fatbin" in project.run("inspect").stderr
+    rows = project.run("diff", "plain", project.out, "--fail-on-regression").stderr.splitlines()
+    assert [each.split()[1] for each in rows[1:-1]] == ["file_bytes"] * 5
+    total = len(one.data) - sum(each.stat().st_size for each in project.root.glob("plain/*.fatbin"))
+    assert f"({total:+,} B)" in rows[-1]
+
+
+@needs("gcc")
+def test_c_holds_a_groups_file_once(project):
+    project.write("k.cu", storing("N"))
+    project.manifest(FIVE, "emit = 'c'\n" + HEAD)
+    project.write(
+        "main.c",
+        """#include <string.h>
+        #include "test.h"
+        int main(void) {
+          const test_module *a = test_find("k", "N=1"), *b = test_find("k", "N=2");
+          return a->data != b->data || !strcmp(test_symbol(a, "k"), test_symbol(b, "k"));
+        }""",
+    )
+    project.build()
+    subprocess.run(
+        ["gcc", f"-I{project.out}", "main.c", project.out / "test.c"], cwd=project.root, check=True
+    )
+    assert subprocess.run(project.root / "a.out").returncode == 0

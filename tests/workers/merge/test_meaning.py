@@ -1,0 +1,173 @@
+"""A merged variant means what it means alone, or else it is not merged and the build says why."""
+
+import re
+
+import pytest
+
+from awkward import LOOKUPS
+from support import HALF, needs, storing
+
+HEAD = 'name = "test"\n[defaults]\narchs = "80 compute_80"\ncompress = "none"\nmerge = true\n'
+MATRIX = "matrix.N = [1, 2, 3]"
+
+
+def verified(project, cases, head=HEAD):
+    """Build a module for each case. Returns why each was not merged, or None if it was."""
+    modules = []
+    for name, (header, source, *settings) in cases.items():
+        project.write(f"{name}/h.h", header)
+        project.write(f"{name}/k.cu", '#include "h.h"\n' + source)
+        modules.append(
+            f"[modules.{name}]\nsources = '{name}/k.cu'\n{''.join(settings) or MATRIX}\n"
+        )
+    project.manifest("".join(modules), head)
+    notices = [each["message"] for each in project.run("verify", "--json").events("notice")]
+    reasons = dict(each.split(" is not merged: ") for each in notices if "not merged" in each)
+    for name in cases:
+        files = [each["file"] for each in project.index()["modules"] if each["name"] == name]
+        assert len(set(files)) == (len(files) if name in reasons else 1), name
+    return {name: reasons.get(name) for name in cases}
+
+
+def stores(text):
+    return text.replace("@", "") + storing("V")
+
+
+# A header, the rest of the source, and what the reason must say.
+SILENT_CHANGES = {
+    **{name: (header.replace("@", ""), stores(own), why) for name, (header, own, why) in LOOKUPS.items()},
+    "swap": (
+        "#include <vector_types.h>\n#include <cuda/std/utility>\n",
+        "__device__ void swap(float2& a, float2& b) { a.x = N; }\n"
+        "__device__ int f(int* p) { cuda::std::pair<float2, int> a{}, b{}; a.swap(b); return a.first.x; }\n"
+        + storing("f(out)"),
+        "k.cu:2: a header's template could call `swap`",
+    ),
+    "built_in": ("", "__device__ int min(char a, short b) { return N; }\n" + storing("min(1, 2)"), "`min` too"),
+    "pointers": (
+        "",
+        "__device__ int a() { return N; }\n__device__ int b() { return 2; }\n"
+        + storing("(*out ? a : b)() + ((int (**)())out)[1]()"),
+        "function pointer",
+    ),
+    "pack": ("", "struct S { char c; int i; };\n" + storing("sizeof(S) + N") + "#pragma pack(1)\n", "k.cu:4: this pragma"),
+    "variable": ("__device__ int calls;\n", storing("calls += N"), "h.h:1: the variants would share the variable `calls`"),
+    "array": ("__device__ int calls[12];\n", storing("calls[*out] += N"), "share the variable `calls`"),
+    "local_static": ("inline __device__ int next() { static int n; return ++n; }\n", storing("next() + N"), "share the variable"),
+    "constant": ("", "__constant__ int c[N];\n" + storing("c[*out]"), "`c` is __constant__"),
+    "alignment": ("", "extern __shared__ __align__(8 << N) int s[];\n" + storing("s[*out]"), "differ in alignment"),
+    "noinline": ("__device__ __noinline__ inline int f(int x, int y) { return x / y; }\n", storing("f(*out, N)"), "not inlined"),
+    "pretty": ("", storing("sizeof(__PRETTY_FUNCTION__) + N"), "__PRETTY_FUNCTION__ would show"),
+    "specialized": ("template <class> struct T {};\n", "template <> struct T<int> { enum { v = N }; };\n" + storing("T<int>::v"), "k.cu:2: "),
+    "changed_macro": ("#define A 1\n", "constexpr int a = A;\n#undef A\n#define A 2\n" + storing("a + N"), "k.cu:3: A is defined above"),
+    "pasted": ("#define CAT(a, b) a##b\nconstexpr int v = CAT(N, T);\n", storing("v"), "h.h:2: this shared header expands", "matrix.NT = [1, 2]"),
+    "pasted_test": (
+        "#define HAS(x) defined(USE_##x)\n#if HAS(A)\n#define V 1\n#else\n#define V 2\n#endif\n",
+        storing("V"), "expands to `defined`", "matrix.USE_A = [true, false]",
+    ),
+    "ndebug": ("", storing("(assert(*out), 1)"), "mentions NDEBUG", "matrix.NDEBUG = [true, false]"),
+    "late_include": ("", "#if N > 1\n" + HALF + "#endif\n" + storing("N"), "k.cu:3: this header cannot be shared"),
+    "block_extern": ("__device__ int v = 5;\n", "__device__ int f() { extern __device__ int v; return v; }\n" + storing("f() + N"), "extern inside"),
+    "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
+    "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
+    "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
+}  # fmt: skip
+
+ORDINARY = {
+    "helpers": (
+        HALF + "inline __device__ int index() { return threadIdx.x; }\n",
+        "static __device__ __forceinline__ float square(__half x) { return float(x) * float(x); }\n"
+        "namespace { constexpr int A = N, B = A < 2 ? 1 : 2; enum { C = B, D }; }\n"
+        "namespace own { struct P { int x; }; __device__ P operator+(P a, P b) { return {a.x + b.x}; } }\n"
+        "template <class T, int M = (N > 1)> struct alignas(8) Box { T t[M + 1]; __device__ T get() const; };\n"
+        "template <class T, int M> __device__ T Box<T, M>::get() const { return t[0]; }\n"
+        "typedef struct { int i; } Plain; using Alias = Box<Plain>;\n"
+        + storing("square(*out) + D + (own::P{A} + own::P{index()}).x + Alias{}.get().i + [&] { return *out; }()"),
+    ),
+    "macros": ("", "#ifndef TILE\n#define TILE (4 * N)\n#endif\n#define SQ(x) \\\n ((x) * (x))\n" + storing("SQ(TILE) + __LINE__") + "#undef SQ\n"),
+    "optional": (HALF, "#ifndef FAST\n#define FAST 0\n#endif\n" + storing("FAST * N"), MATRIX + "\nmatrix.FAST = [true, false]"),
+    "guarded": (
+        "#ifndef H_H\n#define H_H\n" + HALF + "constexpr int W = N * 2;\ninline __device__ int w() { return W + __LINE__ + sizeof(__FILE__); }\n#endif\n",
+        '#include "h.h"\n#include <stdint.h>\n' + storing("w() + sizeof(int64_t) + sizeof(__FILE__)"),
+    ),
+    "once": ("#pragma once\n#ifndef __CUDACC_RTC__\n#include <vector>\n#endif\nconstexpr int W = N;\n", '#include "h.h"\n' + storing("W")),
+    "variables": ("", "__device__ int table[2] = {N, 7};\n" + storing('table[*out] + printf("%d", N) + (assert(*out), 0)'), MATRIX + "\nkernels = '&table'"),
+    "directive": ("namespace lib { inline __device__ int f() { return 1; } }\n", "namespace l = lib;\nusing namespace l;\n" + storing("f() + N")),
+    "named_as_a_member": (
+        "template <class T> struct Cell { __device__ T load(int) { return 1; } };\n#include <vector_types.h>\n",
+        "__device__ int load(const int2* p) { return p->x + N; }\n" + storing("load((int2*)out)"),
+    ),
+    "made_by_a_macro": ("#define KERNEL(name) __global__ void name(int* out)\n", "KERNEL(first) { *out = N; }\nextern \"C\" { KERNEL(second) { *out = -N; } }\n"),
+    "templates": ("template <int I> __global__ void shared(int* p) { *p = I; }\n", "struct S {};\ntemplate <class T> __global__ void own(T* p) { p[N] = T(); }\n", MATRIX + "\nkernels = ['shared<N>', 'own<S>', 'own<int>']"),
+    "only_listed": ("", "template <int I> __global__ void t(int* p) { *p = I; }\n" + storing(0), MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
+    "base_arch": ("", storing("N"), MATRIX + "\nbase_arch = 75"),
+    "debug": ("", storing("N"), MATRIX + "\ndebug = 'full'"),
+}  # fmt: skip
+
+
+@pytest.mark.slow
+def test_what_could_change_its_meaning_is_not_merged(project):
+    cases = {
+        name: (header, source, *rest) for name, (header, source, _, *rest) in SILENT_CHANGES.items()
+    }
+    for name, reason in verified(project, cases).items():
+        assert SILENT_CHANGES[name][2] in (reason or ""), name
+
+
+@pytest.mark.slow
+def test_ordinary_sources_are_merged(project):
+    assert verified(project, ORDINARY) == dict.fromkeys(ORDINARY)
+    merged = project.index()["modules"]
+    project.build("--no-merge")
+    for ours, theirs in zip(merged, project.index()["modules"], strict=True):
+        assert ours["variant"] == theirs["variant"]
+        assert ours["kernels"].keys() == theirs["kernels"].keys()
+        assert ours["parameters"] == theirs["parameters"]
+
+
+@pytest.mark.slow
+@needs("g++")
+def test_nvcc_follows_the_same_rule(project):
+    cases = {name: ORDINARY[name] for name in ("guarded", "templates")}
+    cases["launch"] = (
+        "",
+        "template <int I> __global__ void t(int* p) { *p = I; }\nvoid run() { t<N><<<1, 1>>>(0); }\n",
+    )
+    cases |= {name: SILENT_CHANGES[name][:2] for name in ("hidden", "late_hook")}
+    reasons = verified(project, cases, HEAD.replace("80 compute_80", "80") + "compiler = 'nvcc'\n")
+    assert [name for name, reason in reasons.items() if reason] == ["hidden", "late_hook"]
+    assert project.entry("launch", N=2)["kernels"].keys() == {"t<2>"}
+
+
+def said(run):
+    fields = ("severity", "file", "line", "message", "detail")
+    return sorted((e["variant"]["N"], *map(e.get, fields)) for e in run.events("diagnostic"))
+
+
+@pytest.mark.slow
+def test_warnings_are_each_variants_own(project):
+    project.write("h.h", "inline __device__ void shared() { int in_header; }\n")
+    project.write(
+        "k.cu",
+        '#include "h.h"\nstatic __device__ void never() {}\n#if N > 1\n__device__ void f() { int some; }\n#endif\n'
+        + storing("N; int all"),
+    )
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\narchs = 80\n{MATRIX}", HEAD)
+    merged = project.build()
+    assert project.index()["format"] == 2
+    assert said(merged) == said(project.build()) == said(project.build("--no-merge"))
+    assert [each[0] for each in said(merged) if '"some"' in each[4]] == ["2", "3"]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ['static_assert(N == 2, "no");', "__shared__ volatile int s[N == 2 ? 1 : 99999]; s[*out] = 1;"],
+)
+def test_errors_are_those_of_the_plain_build(project, fault):
+    project.write("k.cu", storing(f"N; {fault}"))
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\narchs = 80\n{MATRIX}", HEAD)
+    merged = project.build("--keep-going", status=1)
+    assert said(merged) == said(project.build("--keep-going", "--no-merge", status=1))
+    assert [each[0] for each in said(merged)] == ["1", "3"]
+    assert merged.events("notice") == []
+    assert not re.search("batchjit_", merged.stderr)
