@@ -17,7 +17,17 @@ from batchjit.toolchain.installation import parse_cuda
 from batchjit_workers.files import read_file
 
 _TOP_LEVEL = ["name", "out", "cuda", "emit", "defaults", "modules", "profiles"]
-_MODULE = ["sources", "each_source", "code", "kernels", "matrix", "exclude", "macros", "libraries"]
+_MODULE = [
+    "sources",
+    "each_source",
+    "code",
+    "kernels",
+    "matrix",
+    "exclude",
+    "where",
+    "macros",
+    "libraries",
+]
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
 
@@ -177,7 +187,7 @@ def _module(name: str, node: Node, defaults: Settings, profile: dict[str, Node])
 def _kernel(node: Node, module_keys: list[str]) -> Kernel:
     fields = {"name": node}
     if isinstance(node.value, dict):
-        fields = node.table(["name", "matrix", "exclude", "source"])
+        fields = node.table(["name", "matrix", "exclude", "where", "source"])
         if "name" not in fields:
             node.fail('`name` is missing; write { name = "kernel<{T}>", matrix = { T = [...] } }')
     matrix = Matrix(fields, module_keys)

@@ -1,25 +1,30 @@
-"""Matrices: axes that multiply, values that vary together, and rows that exclude."""
+"""Matrices: axes that multiply, values that vary together, and what rules some out."""
 
 import functools
 import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from batchjit.errors import suggest
 from batchjit.manifest.document import Node, Value, text_of
+
+if TYPE_CHECKING:
+    from batchjit.manifest.conditions import Condition
 
 Values = dict[str, Value]
 # For each key, the values that it may take. A row stands for all their combinations.
 Row = dict[str, list[Value]]
 
+_MAX_CONDITIONS = 100
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PLACEHOLDER = re.compile(rf"\{{({IDENTIFIER.pattern})\}}")
 
 
 class Matrix:
     def __init__(self, fields: Mapping[str, Node], outer_keys: Collection[str] = ()) -> None:
-        """Read `matrix` and `exclude`. An exclude row may also name one of `outer_keys`."""
+        """Read `matrix`, `exclude` and `where`. The last two may also name `outer_keys`."""
         self._axes: list[list[Row]] = []
         given: dict[str, dict[str, None]] = {}
         for name, node in fields["matrix"].table().items() if "matrix" in fields else ():
@@ -43,6 +48,8 @@ class Matrix:
                 for row in (fields["exclude"].items() if "exclude" in fields else ())
             ]
         )
+        self.conditions = _conditions(fields["where"], known) if "where" in fields else []
+        self._outer_keys = set(outer_keys)
 
     def size(self) -> int:
         """The number of combinations before any is excluded, found without expanding them."""
@@ -51,7 +58,10 @@ class Matrix:
         )
 
     def expand(self, outer: Values) -> Iterator[Values]:
-        """Each combination that is not excluded, joined to the outer values."""
+        """Each combination that is not ruled out, joined to the outer values."""
+        # With `each_source`, the key `source` gets its value later, and `unmet` is asked then.
+        late = self._outer_keys.intersection(["source"]).difference(outer)
+        conditions = [each for each in self.conditions if late.isdisjoint(each.keys)]
         axes = [
             [
                 dict(zip(row, values, strict=True))
@@ -64,11 +74,26 @@ class Matrix:
             values = dict(outer)
             for part in parts:
                 values.update(part)
-            if not self.excludes(values):
+            if not self.excludes(values) and all(each.holds(values) for each in conditions):
                 yield values
 
     def excludes(self, values: Values) -> bool:
         return self._excluded.match(values)
+
+    def unmet(self, values: Mapping[str, Value]) -> str | None:
+        """The first condition of `where` that these values break. The matrix need not list them.
+
+        Raises ConfigError if a condition has no answer for them.
+        """
+        return next((each.text for each in self.conditions if not each.holds(values)), None)
+
+
+def _conditions(node: Node, known: Collection[str]) -> list["Condition"]:
+    from batchjit.manifest.conditions import Condition
+
+    if len(items := node.items()) > _MAX_CONDITIONS:
+        node.fail(f"has more than {_MAX_CONDITIONS} conditions; list single rows in `exclude`")
+    return [Condition(item, known) for item in items]
 
 
 class _Exclusions:

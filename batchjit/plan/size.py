@@ -3,6 +3,7 @@
 from collections import Counter
 
 from batchjit.manifest.load import Module
+from batchjit.manifest.matrix import Matrix
 from batchjit.plan.variants import Sources, link_kind
 from batchjit_workers.arch import Arch
 
@@ -13,6 +14,7 @@ LIMITS = {
     "inputs of images": 1_000_000,
     "kernel names": 1_000_000,
     "matrix values": 10_000_000,
+    "steps of `where`": 20_000_000,
 }
 
 
@@ -25,6 +27,10 @@ class Tally:
         # What all combinations share is multiplied out, so a huge matrix is never expanded.
         shared = _one_combination(module, sources.shared(), targets)
         size = module.matrix.size()
+        if module.matrix.conditions:
+            # A tuning space is mostly ruled out, so only what is left of it counts further.
+            self._count(module, {"steps of `where`": size * _steps(module.matrix)})
+            size = sum(1 for _ in module.matrix.expand({}))
         self._count(module, {what: count * size for what, count in shared.items()})
         if sources.vary():
             for values in module.matrix.expand({}):
@@ -51,10 +57,19 @@ def _one_combination(module: Module, names: list[str], targets: list[Arch]) -> d
         parses = len({arch if arch.kind == "lto" else None for arch in targets})
     kernels = [(each.matrix.size(), len(each.matrix.keys)) for each in module.kernels]
     keys = len(module.matrix.keys)
+    steps = sum(each.matrix.size() * _steps(each.matrix) for each in module.kernels)
+    steps += _steps(module.matrix) if module.each_source else 0
     return {
         "compiles": compiled * parses,
         "images": variants * len(targets),
         "inputs of images": inputs * len(targets),
         "kernel names": variants * sum(size for size, _ in kernels),
         "matrix values": variants * (keys + sum(size * own for size, own in kernels)),
+        "steps of `where`": variants * steps,
     }
+
+
+def _steps(matrix: Matrix) -> int:
+    """What it takes to make one combination and test it."""
+    terms = sum(each.terms for each in matrix.conditions)
+    return terms and terms + len(matrix.keys)

@@ -115,7 +115,8 @@ class Sources:
 
 def expand(module: Module, sources: Sources) -> Iterator[Variant]:
     seen: set[tuple[tuple[str, str], ...]] = set()
-    for values in module.matrix.expand({}):
+    matrix = module.matrix
+    for values in matrix.expand({}):
         names = sources.of(values)
         choices = [(values, names)]
         if module.each_source:
@@ -123,9 +124,12 @@ def expand(module: Module, sources: Sources) -> Iterator[Variant]:
         for chosen, own in choices:
             texts = {key: text_of(value) for key, value in chosen.items()}
             identity = tuple(sorted(texts.items()))
-            if identity not in seen and not (module.each_source and module.matrix.excludes(chosen)):
+            ruled_out = module.each_source and (matrix.excludes(chosen) or matrix.unmet(chosen))
+            if identity not in seen and not ruled_out:
                 seen.add(identity)
                 yield Variant(chosen, texts, own)
+    if not seen and matrix.conditions:
+        module.node.child("where").fail("no variant meets all of these; loosen a condition")
     if not seen:
         module.node.fail("`exclude` drops every variant; remove a row from it")
 
