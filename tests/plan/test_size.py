@@ -28,7 +28,7 @@ def test_a_build_past_a_limit_is_refused_unplanned(project, planned, monkeypatch
     for number in range(50):
         project.write(f"src/{number}.cu", "")
         project.write(f"src/{number}.ptx", "")
-    monkeypatch.setattr(planner._Planner, "add", lambda *_: pytest.fail("a job was made"))
+    monkeypatch.setattr(planner.ModulePlanner, "wanted", lambda *_: pytest.fail("a job was made"))
     text, what = WAYS[way]
     with pytest.raises(batchjit.ConfigError, match=rf"modules.\w: .* limit of [\d,]+ {what},"):
         planned("[defaults]\narchs = 80\n[modules.k]\n" + text)
