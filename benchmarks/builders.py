@@ -1,7 +1,9 @@
 """batchjit and its peers, each set up to build a workload in a folder of its own."""
 
+import dataclasses
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -48,6 +50,8 @@ class Batchjit(Builder):
     def build(self, *flags, events=True, **options):
         command = self.command("build", *flags, *["--json"] * events)
         figures, stdout = measure.run(command, self.folder, self.env, **options)
+        fatbins = (self.folder / "build/kernels").glob("*.fatbin")
+        figures["fatbin_kib"] = sum(path.stat().st_size for path in fatbins) / 1024
         if events:
             *log, summary = map(json.loads, stdout.splitlines())
             inside = sum(event.get("compiler_seconds", 0) for event in log)
@@ -57,6 +61,12 @@ class Batchjit(Builder):
 
     def outputs(self):
         return {path.name: path.read_bytes() for path in (self.folder / "build/kernels").iterdir()}
+
+
+class Merged(Batchjit):
+    def __init__(self, workload, folder, env):
+        settings = f"{workload.settings}\nmerge = {workload.merge}"
+        super().__init__(dataclasses.replace(workload, settings=settings), folder, env)
 
 
 class Nvcc(Builder):
@@ -74,7 +84,7 @@ class Nvcc(Builder):
             f"  command = {command} $flags {self.mode} $in -o $out",
         ]
         for number, job in enumerate(workload.compiles()):
-            macros = " ".join(f"-D{name}={value}" for name, value in job["macros"].items())
+            macros = shlex.join(f"-D{name}={value}" for name, value in job["macros"].items())
             lines += [
                 f"build build/{number}.o: cuda {job['source']}",
                 f"  flags = -arch={job['arch']} {macros}",

@@ -1,6 +1,8 @@
 """The cases. Each yields rows: a label, and its figures."""
 
+import dataclasses
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -8,36 +10,55 @@ import time
 
 import measure
 import workloads
-from builders import CORES, Batchjit, Ccache, Nvcc, Pool, PoolWithPch
+from batchjit_workers.elf import Elf
+from batchjit_workers.entries import entries
+from builders import CORES, Batchjit, Ccache, Merged, Nvcc, Pool, PoolWithPch
 from workloads import Workload
 
+# A run that takes longer than this is not repeated.
+_LONG_SECONDS = 45
 
-def against_peers(bench, workload, toolchains=None):
-    """Cold builds, taking turns. A slow peer that is well behind another gets only one run."""
-    entrants = {f"nvcc {bench.nvcc}": bench.make(Nvcc, workload)}
-    for version, env in (toolchains or bench.toolchains).items():
-        entrants[f"batchjit {version}"] = bench.make(Batchjit, workload, env)
-        entrants[f"pool {version}"] = bench.make(Pool, workload, env)
-        entrants[f"pool+pch {version}"] = bench.make(PoolWithPch, workload, env)
+
+def against_peers(bench, workload, version=None, stride=1):
+    """Cold builds, taking turns. With a `stride`, the peers first race on a sample."""
+    version = version or bench.version
+    env = bench.toolchains[version]
+    peers = {
+        f"nvcc {bench.nvcc}": Nvcc,
+        f"pool {version}": Pool,
+        f"pool+pch {version}": PoolWithPch,
+    }
+    if stride > 1:
+        sample, trial = dataclasses.replace(workload, stride=stride), {}
+        for name, kind in peers.items():
+            trial[name] = bench.make(kind, sample, env).cold()
+            yield f"{name}, 1 in {stride}", measure.median([trial[name]])
+        # A sample is too small to fill many cores, so its CPU time counts.
+        fastest = min(trial, key=lambda name: trial[name]["cpu_seconds"])
+        peers = {fastest: peers[fastest]}
+    kinds = {f"merged {version}": Merged, f"batchjit {version}": Batchjit, **peers}
+    entrants = {name: bench.make(kind, workload, env) for name, kind in kinds.items()}
     samples = {name: [builder.cold()] for name, builder in entrants.items()}
-    first = {name: runs[0]["seconds"] for name, runs in samples.items()}
-    repeated = {name for name in entrants if first[name] < 15 or name.startswith("batchjit")}
-    for version in toolchains or bench.toolchains:
-        peers = [f"nvcc {bench.nvcc}", f"pool {version}", f"pool+pch {version}"]
-        repeated |= {name for name in peers if first[name] <= 1.15 * min(map(first.get, peers))}
+    best = min(samples[name][0]["seconds"] for name in peers)
+    behind = [name for name in peers if samples[name][0]["seconds"] > 1.15 * best]
     for _ in range(bench.runs - 1):
-        for name in filter(repeated.__contains__, entrants):
-            samples[name].append(entrants[name].cold())
+        for name, runs in samples.items():
+            if name not in behind and runs[0]["seconds"] < _LONG_SECONDS:
+                runs.append(entrants[name].cold())
     for name, runs in samples.items():
         yield name, measure.median(runs)
 
 
 def mixed(bench):
-    yield from against_peers(bench, workloads.mixed())
+    yield from against_peers(bench, workloads.mixed(), stride=7 if CORES < 8 else 1)
+
+
+def large(bench):
+    yield from against_peers(bench, workloads.large(), stride=29)
 
 
 def header_free(bench):
-    yield from against_peers(bench, workloads.header_free(500))
+    yield from against_peers(bench, workloads.header_free(500), stride=7 if CORES < 8 else 1)
 
 
 def templates(bench):
@@ -46,12 +67,36 @@ def templates(bench):
 
 def cutlass(bench):
     # CUTLASS 4.2 does not compile with the CCCL of later releases.
-    yield from against_peers(bench, workloads.gemms(), {"13.0": bench.toolchains["13.0"]})
+    yield from against_peers(bench, _one_group_a_core(workloads.gemms()), "13.0")
 
 
 def cutlass_four_archs(bench):
     workload = workloads.gemms(("sm_80", "sm_86", "sm_89", "sm_90"))
-    yield from against_peers(bench, workload, {"13.0": bench.toolchains["13.0"]})
+    yield from against_peers(bench, _one_group_a_core(workload), "13.0")
+
+
+def _one_group_a_core(workload):
+    return dataclasses.replace(workload, merge=str(math.ceil(len(workload.compiles()) / CORES)))
+
+
+def same_code(bench):
+    """Not a timing: `verify` on every merged workload, with the count of distinct kernels."""
+    cases = {name: (getattr(workloads, name)(), {}) for name in ("mixed", "large", "templates")}
+    cases["header_free"] = workloads.header_free(500), {}
+    cases["cutlass"] = workloads.gemms(), bench.toolchains["13.0"]
+    for name, (workload, env) in cases.items():
+        builder = bench.make(Merged, workload, env)
+        figures, _ = measure.run(builder.command("verify"), builder.folder, env)
+        files = [data for name, data in builder.outputs().items() if name.endswith(".fatbin")]
+        cubins = [Elf(entry.image()) for data in files for entry in entries(data)]
+        code = [
+            cubin.read(section)
+            for cubin in cubins
+            for section in cubin.sections
+            if section.startswith(".text.") and "EmptyKernel" not in section
+        ]
+        counts = {"files": len(files), "kernels": len(code), "distinct": len(set(code))}
+        yield name, measure.median([figures | counts])
 
 
 def same_bytes(bench):
@@ -91,7 +136,10 @@ def warm(bench):
 def memory(bench):
     builder = bench.make(Batchjit, workloads.mixed())
     figures = builder.cold("--max-memory", "1G", "-j", "16", sample_seconds=0.02)
-    yield "--max-memory 1G -j 16", measure.median([figures])
+    yield "mixed, --max-memory 1G -j 16", measure.median([figures])
+    builder = bench.make(Merged, workloads.large())
+    figures = builder.cold("--max-memory", "2G", "-j", "16", sample_seconds=0.02)
+    yield "large, merged, --max-memory 2G -j 16", measure.median([figures])
 
 
 def pch(bench):
@@ -117,8 +165,21 @@ def watch(bench):
     module.matrix["METHOD"] = module.matrix["METHOD"][:1]
     builder = bench.make(Batchjit, Workload([module], ("sm_80",)))
     yield "cold build", measure.median([builder.cold() for _ in range(bench.runs)])
+    samples = _edits(builder, 200)
+    yield "edits 2 to 21", measure.median(samples[1:21])
+    yield "edits 181 to 200", measure.median(samples[-20:])
+
+
+def watch_merged(bench):
+    workload = Workload([workloads.reductions(range(64, 513, 64), ("float", "int"))], ("sm_80",))
+    for name, kind in (("merged", Merged), ("unmerged", Batchjit)):
+        yield f"an edit, 32 variants, {name}", measure.median(_edits(bench.make(kind, workload), 4))
+
+
+def _edits(builder, count):
+    """For each edit under `watch`: the time until it is published, and what is held then."""
     source, scratch = builder.folder / "reduce.cu", builder.folder / "scratch"
-    text = source.read_text()
+    text, compiles = source.read_text(), len(builder.workload.compiles())
     scratch.mkdir()
     command = ["env", f"TMPDIR={scratch}", *builder.command("watch", "--json")]
     samples = []
@@ -127,13 +188,13 @@ def watch(bench):
     ) as process:
         summaries = (e for e in map(json.loads, process.stdout) if e["event"] == "summary")
         next(summaries)
-        for edit in range(1, 201):
+        for edit in range(1, count + 1):
             started = time.perf_counter()
             (builder.folder / "saved").write_text(text.replace("own = 0", f"own = {edit}"))
             (builder.folder / "saved").replace(source)
             summary = next(summaries)
             seconds = time.perf_counter() - started
-            assert (summary["ok"], summary["compiled"]) == (True, 1)
+            assert (summary["ok"], summary["compiled"]) == (True, compiles)
             held = measure.total_resident([process.pid, *measure.descendants(process.pid)])
             disk = sum(path.stat().st_size for path in scratch.rglob("*"))
             samples.append(
@@ -144,8 +205,7 @@ def watch(bench):
                 }
             )
         process.terminate()
-    yield "edits 2 to 21", measure.median(samples[1:21])
-    yield "edits 181 to 200", measure.median(samples[-20:])
+    return samples
 
 
 def remote(bench):
@@ -206,10 +266,10 @@ def has_s3():
 
 # For each case: what it needs, if anything, and the test for that.
 CASES = {
-    **dict.fromkeys([mixed, header_free, templates, cutlass], ("nvcc and ninja", has_nvcc)),
+    **dict.fromkeys([mixed, large, header_free, templates, cutlass], ("nvcc and ninja", has_nvcc)),
     cutlass_four_archs: ("eight cores, nvcc and ninja", lambda: CORES >= 8 and has_nvcc()),
     warm: ("nvcc, ninja and ccache", lambda: has_nvcc() and shutil.which("ccache")),
-    **dict.fromkeys([scale, memory, pch, base_arch, watch, same_bytes]),
+    **dict.fromkeys([scale, memory, pch, base_arch, watch, watch_merged, same_bytes, same_code]),
     remote: ("SeaweedFS", has_s3),
     dask: ("four cores", lambda: CORES >= 4),
     gpu: ("a GPU, nvcc and CuPy", has_gpu),

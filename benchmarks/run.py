@@ -18,14 +18,15 @@ sys.path.append(str(ROOT / "tests"))
 
 
 class Bench:
-    def __init__(self, folder, runs):
+    def __init__(self, folder, runs, version):
         self.folder, self.runs = folder, runs
         self._made = 0
         said = shutil.which("nvcc") and subprocess.check_output(["nvcc", "--version"], text=True)
         self.nvcc = re.search(r"release (\d+\.\d+)", said)[1] if said else None
-        # The default NVRTC, then the one that matches nvcc, and the one that CUTLASS needs.
+        # The default NVRTC, the one asked for, and the one that CUTLASS needs.
         self.toolchains = {installation({})["libraries"]["builtins"].rpartition(".so.")[2]: {}}
-        for version in (self.nvcc, "13.0"):
+        self.version = version or next(iter(self.toolchains))
+        for version in {self.version, "13.0"}:
             if version and (ROOT / ".toolchains" / version).is_dir():
                 self.toolchains.setdefault(
                     version, {"PYTHONPATH": str(ROOT / ".toolchains" / version)}
@@ -41,6 +42,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {' '.join(by_name)}")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--nvrtc", metavar="VERSION", help="for the builds against peers")
     parser.add_argument("--save", type=Path, metavar="FILE.json", help="add the figures to a file")
     arguments = parser.parse_args()
     for name in set(arguments.cases) - by_name.keys():
@@ -57,7 +59,7 @@ def main():
             print(f"{name}: skipped; it needs {needs}")
             continue
         with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-            bench = Bench(Path(folder), arguments.runs)
+            bench = Bench(Path(folder), arguments.runs, arguments.nvrtc)
             print(f"{name} (NVRTC {next(iter(bench.toolchains))} unless a row says otherwise)")
             results[name] = {}
             for label, figures in by_name[name](bench):

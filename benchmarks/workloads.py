@@ -26,9 +26,13 @@ class Workload:
     # For NVRTC alone: nvcc compiles host code too, and does not need them.
     options: tuple = ()
     settings: str = ""
+    # For the merged build.
+    merge: str = "true"
+    # The peers build only every so many of the compiles. For choosing among them.
+    stride: int = 1
 
     def compiles(self):
-        return [
+        every = [
             {
                 "source": module.source.name,
                 "macros": dict(zip(module.matrix, map(str, values), strict=True)),
@@ -39,6 +43,7 @@ class Workload:
             for arch in self.archs
             for values in itertools.product(*module.matrix.values())
         ]
+        return every[:: self.stride]
 
     def write(self, folder):
         folder.mkdir(parents=True)
@@ -87,6 +92,21 @@ def mixed(archs=("sm_80", "sm_90"), scale=1):
     for module in modules if scale > 1 else ():
         module.matrix["COPY_NUMBER"] = range(scale)
     return Workload(modules, archs)
+
+
+def large():
+    """260 variants of CUB and cooperative groups, no two with the same code, for two archs."""
+    threads, types = range(64, 513, 64), ["float", "double", "int", "long long"]
+    sorts = {"ELEM": ["float", "unsigned", "int"], "THREADS": [64, 128, 256]}
+    tiles = {"ELEM": types, "LANES": [4, 8, 16, 32], "COMBINE": ["plus", "less", "greater"]}
+    return Workload(
+        [
+            reductions(threads, [*types, "short"]),
+            Module(kernel("scan"), {"ELEM": types, "THREADS": threads, "PER_THREAD": [2, 4, 8]}),
+            Module(kernel("sort"), sorts | {"PER_THREAD": [2, 4, 6, 8]}),
+            Module(kernel("tiles"), tiles),
+        ]
+    )
 
 
 def header_free(count):
