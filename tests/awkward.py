@@ -164,13 +164,12 @@ def library(seed, *, merging=False):
         files[f"{folder}/first.h"] = tools + piece(draw.choice([CONDITIONS, PRAGMAS]))
         options = f"'--pre-include={folder}/first.h', {options}"
     stores = " ".join(f"out[{3 + each}] = V{each};" for each in range(1, count + 1))
-    body = BODY.format(
-        late=draw.choice(["", "", "" if merging else "#pragma pack(pop)\n"]), stores=stores
-    )
+    body = BODY.format(late="#pragma pack(pop)\n" if draw.random() < 0.05 else "", stores=stores)
     for name in draw.choice([["a/k", "b/longer"], ["a/k", "a/longer"]]):
         lines = [HEAVY, '#include "tools.h"\n', *head, *own]
         files[f"{folder}/{name}.cu"] = "".join(draw.choice(BLANKS) + each for each in lines) + body
-    texts, fast = draw.sample(TEXTS, 2), draw.choice(["true", "false"])
+    # The last two values cannot be put in a #define, which rules merging out.
+    texts, fast = draw.sample(TEXTS[:-2] if merging else TEXTS, 2), draw.choice(["true", "false"])
     module = f"""[modules.{folder}]
         sources = '{folder}/*/*.cu'
         each_source = true

@@ -143,6 +143,18 @@ def test_an_open_pragma_pack_is_kept(project, header, size):
     assert values(project) == [size] * 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["", "__device__ void external() {}\n"])
+@pytest.mark.parametrize("scope", ["static {}", "namespace {{ {} }}"])
+def test_static_symbols_are_named_after_their_own_source(project, first, scope):
+    function = scope.format("__device__ __noinline__ int f() { static int n; return ++n; }")
+    project.write("h.h", f"{HALF}{first}{function}\n")
+    for name in ("a", "bb"):
+        project.write(f"{name}.cu", '#include "h.h"\n' + storing("f() + NT"))
+    project.manifest(MATRIX.replace("'k.cu'", "'*.cu'\neach_source = true"))
+    assert build_both_ways(project).pch["used"] > 0
+
+
 def test_base_file_names_each_source(project):
     project.write("base.h", HALF + "constexpr int LENGTH = sizeof(__BASE_FILE__);\n")
     for name in ("a", "bb", "ccc"):

@@ -9,14 +9,16 @@ A PCH is kept only if all of this holds above the stop point:
   given in the options as a *trap*, which is an error wherever it is expanded, and gets its value
   below the stop point. It has to be in the options, since `--pre-include` comes before the source.
 - Every pragma is one of a few that are known to be harmless. An open `#pragma pack` is lost.
-- Nothing used the source's name or the clock.
+- Nothing used the clock or the source's name, be it a macro or the compiler itself.
 
 Whenever anything is unusual, the reply has no image, and the parent compiles the job plain.
 That is also why no injected text can show in an error.
 """
 
 import contextlib
+import mmap
 import os
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -112,9 +114,21 @@ def create(request: Compile, prefix: Prefix) -> Reply:
         report = replace(report, status="dependent", step=step)
     elif not (announced and stopped and sprung) or run.reply.volatile:
         report = replace(report, status="refused")
+    elif prefix.across_sources and _holds_module_name(request, prefix):
+        report = replace(report, status="private")
     else:
         report = replace(report, file_bytes=os.path.getsize(_path(prefix)))
     return Reply(ok=report.status == "created", pch=report, seconds=run.reply.seconds)
+
+
+def _holds_module_name(request: Compile, prefix: Prefix) -> bool:
+    """Static symbols carry a name for their source, such as `_4_k_cu_`.
+
+    The first definition with external linkage fixes that name, and it may be a header's.
+    """
+    name = re.sub(rb"\W", b"_", os.path.basename(request.name).encode())
+    with open(_path(prefix), "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pch:
+        return pch.find(b"_%d_%b_" % (len(name), name)) >= 0
 
 
 def _doubts(

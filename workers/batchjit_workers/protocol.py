@@ -115,6 +115,8 @@ class Prefix(Message, frozen=True):
     ends: tuple[int, ...]
     # The macros whose values differ in the group.
     trapped: tuple[str, ...]
+    # Whether other sources than the creator's will use it.
+    across_sources: bool = False
     # For a merged compile: the files that the PCH holds.
     headers: tuple[str, ...] = ()
 
@@ -246,8 +248,8 @@ class CheckLink(Request, frozen=True):
 
 
 class PchReport(Message, frozen=True):
-    # dependent: `step` cannot be shared.
-    status: Literal["created", "used", "exhausted", "dependent", "refused"]
+    # dependent: `step` cannot be shared. private: it could serve only its creator's source.
+    status: Literal["created", "used", "exhausted", "dependent", "private", "refused"]
     step: int = 0
     heap_needed: int = 0
     file_bytes: int = 0

@@ -87,7 +87,10 @@ class Group:
                     values.setdefault(name, set()).add(value)
         self.trapped = tuple(name for name in sorted(values) if len(values[name]) > 1)
         constant = [(name, *values[name]) for name in sorted(values) if name not in self.trapped]
-        self.key = key_of(families[0].prefix(depth), self.trapped, constant)
+        sources = {family.recipe.source for family in families}
+        self.across_sources = len(sources) > 1
+        only_for = None if self.across_sources else sources.pop()
+        self.key = key_of(families[0].prefix(depth), self.trapped, constant, only_for)
 
 
 def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
@@ -117,7 +120,7 @@ def form(
 ) -> list[Group]:
     """Give each family the longest prefix that enough jobs share. Some may get no group.
 
-    `verdict` says what went wrong when a group's PCH was tried, which shortens it.
+    `verdict` says what went wrong when a group's PCH was tried, which shortens or splits it.
     """
     candidates: dict[tuple[int, Hashable], list[Family]] = {}
     for family in members:
@@ -139,6 +142,10 @@ def form(
                 group = Group(free, depth)
                 if (report := verdict(group)) is None:
                     groups.append(group)
+                elif report.status == "private":
+                    for source in dict.fromkeys(family.recipe.source for family in free):
+                        own = [family for family in free if family.recipe.source == source]
+                        groups += form(own, verdict, singles=singles, limit=depth)
                 elif report.step >= 0:
                     groups += form(free, verdict, singles=singles, limit=report.step)
     return groups

@@ -187,6 +187,7 @@ class Sharing:
             create=False,
             ends=tuple(step.end for step in family.steps[: group.depth]),
             trapped=group.trapped,
+            across_sources=group.across_sources,
         )
         spent, sound = Attempt(), False
         try:
@@ -240,7 +241,7 @@ class Sharing:
             return replace(reply, ok=False)
         if report.status == "created":
             self._counts.created += 1
-        elif report.status == "dependent":
+        elif report.status in ("dependent", "private"):
             self._pool.verdicts[group.key] = report
             self._pool.delete(lambda each: each.key == group.key)
             self._form(group.families)

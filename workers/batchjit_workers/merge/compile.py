@@ -135,7 +135,7 @@ class _Merging:
             if reply.ok or not any(program.GUARD in each.message for each in reply.diagnostics):
                 raise
             declared = guessed
-        enough = declared.names.keys() <= guessed.names.keys() and declared.used == guessed.used
+        enough = declared.names.keys() <= guessed.names.keys() and declared.used() == guessed.used()
         if not enough or (not reply.ok and declared.names.keys() != guessed.names.keys()):
             text = merged.text(after=program.name_probes(declared))
             reply = self._compile(text, expressions, expand=True)

@@ -51,12 +51,17 @@ class Declarations:
     def __init__(self) -> None:
         self.names: dict[str, Name] = {}
         # The namespaces that a using-directive names anywhere, in order.
-        self.used: dict[str, None] = {}
+        self._used: dict[str, None] = {}
+        self._namespaces: set[str] = set()
         self.defines_types = False
         # The names that stand after a `.`, a `->` or a `::` somewhere.
         self.members: set[str] = set()
         self._text = self._file = ""
         self._aliases: dict[str, str] = {}
+
+    def used(self) -> list[str]:
+        """The headers' namespaces that a using-directive names."""
+        return [each for each in self._used if each.split("::")[0] not in self._namespaces]
 
     def add(self, text: str, file: str) -> None:
         """Read one variant's text, which starts in `file`."""
@@ -69,10 +74,8 @@ class Declarations:
         self._scope(tree, nested, named=False)
         for name, body in nested:
             # Its names matter only if a using-directive brings them out.
-            brought = any(name in each.split("::") for each in self.used)
+            brought = any(name in each.split("::") for each in self._used)
             self._scope(body, nested, named=not brought)
-        own = {name for name, _ in nested}
-        self.used = {each: None for each in self.used if each.split("::")[0] not in own}
 
     def _place(self, offset: int) -> tuple[str, int]:
         file, line, start = self._file, 1, 0
@@ -115,7 +118,7 @@ class Declarations:
                 path = "".join(each.text for each in statement)
                 if before == "using":
                     first, separator, rest = path.removeprefix("::").partition("::")
-                    self.used[self._aliases.get(first, first) + separator + rest] = None
+                    self._used[self._aliases.get(first, first) + separator + rest] = None
                 elif word == "namespace" and texts[number + 2] == "=":
                     first, separator, rest = path.partition("=")[2].partition("::")
                     self._aliases[after] = self._aliases.get(first, first) + separator + rest
@@ -151,6 +154,7 @@ class Declarations:
                 if len(words) > 2 and not named:
                     self._declare(statement[len(statement) - len(words) + 1], callable=False)
                 if len(words) > 2 and first.text != "inline":
+                    self._namespaces.update(words[1:-1:2])
                     nested += [(words[-2], last.inner), *((each, ()) for each in words[1:-2:2])]
                 else:
                     self._scope(last.inner, nested, named=named)

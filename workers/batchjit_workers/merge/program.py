@@ -72,7 +72,7 @@ class Program:
         parts = [self._split.head, *self._moved(), f'#define {EXTERN_C} extern "C++"\n']
         parts += [f"#ifdef {name}\n#define {_HAD}{name}\n#endif\n" for name in self._macros]
         parts += [
-            _fails(f"#ifdef {guard}", f"the guard {guard} is defined already", "", 1)
+            _fails(f"#ifdef {guard}", f"the guard {guard} is defined already", "<guard>", 1)
             for guard in sorted(self._split.guards)
         ]
         parts.append(before)
@@ -119,8 +119,8 @@ def name_probes(declared: Declarations) -> str:
     for name in declared.names.values():
         parts.append(f"#undef {name.text}\n{_probe_at(name)}")
         parts.append(f"template <batchjit_tag*> struct {name.text};\n")
-    parts.append(f"namespace batchjit_probe {{\n{_at('', 1)}")
-    parts += [f"using namespace {each};\n" for each in declared.used]
+    parts.append(f"namespace batchjit_probe {{\n{_at('<using>', 1)}")
+    parts += [f"using namespace {each};\n" for each in declared.used()]
     for number, name in enumerate(declared.names.values()):
         parts.append(f"{_probe_at(name)}using t{number} = {name.text}<nullptr>;\n")
     return "".join([*parts, "}\n"])
