@@ -11,7 +11,7 @@ from batchjit.options import Options
 from batchjit.output import depfile, describe, folder, index, limits, ownership
 from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
-from batchjit.plan import planner, supports
+from batchjit.plan import advice, planner, supports
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.planner import Plan
 from batchjit.run.batch import Batch
@@ -78,6 +78,8 @@ class Pipeline:
                 progress.check(self._differences_from_plain(entries))
 
             self.index = publish(out, self.index, fatbins, results, present, manifest.emit)
+            if tip := advice.on_merging(fatbins, self.batch.history.measured):
+                progress.notice(tip)
             if options.depfile:
                 libraries = msgspec.structs.astuple(toolchain.installation.libraries)
                 others = [manifest.path, *libraries, *(f for n in plan.nvccs() for f in n.files)]

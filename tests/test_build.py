@@ -20,20 +20,17 @@ def test_the_demo_holds_the_right_archs_and_symbols(new_project):
     demo = new_project("demo", CONFIGS / "demo")
     run = demo.build()
     assert run.compiled == 42
-    # The reduction and the scan have different macros, and still share a PCH for each arch.
-    assert run.pch["created"] == 6
+    assert (run.events("notice"), len(list(demo.out.glob("*.fatbin")))) == ([], 5)
     for entry in demo.index()["modules"]:
         path = demo.out / entry["file"]
         assert entry["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
         assert re.findall(r"(sm_\d+)\.cubin", cuobjdump("-lelf", path)) == ["sm_80", "sm_90"]
         assert re.findall(r"(sm_\d+)\.ptx", cuobjdump("-lptx", path)) == ["sm_90"]
         symbols = re.findall(r"Function (\S+):", cuobjdump("-res-usage", path))
-        assert sorted(symbols) == sorted([*entry["kernels"].values()] * 2)
+        group = (each for each in demo.index()["modules"] if each["file"] == entry["file"])
+        assert sorted(symbols) == sorted([*{s for e in group for s in e["kernels"].values()}] * 2)
     assert demo.entry("elementwise")["kernels"]["axpy<__half>"] == "_Z4axpyI6__halfEvfPKT_PS1_i"
-    assert (
-        demo.entry("stencil", RADIUS=1, ELEM="float")["file"]
-        == "stencil.ELEM-float.RADIUS-1.fatbin"
-    )
+    assert demo.entry("stencil", RADIUS=1, ELEM="float")["file"] == "stencil.1.fatbin"
 
 
 @pytest.mark.slow

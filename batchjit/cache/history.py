@@ -39,7 +39,8 @@ def _slot(job: Job, recipe: Recipe) -> str:
 class History:
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._key = store, key_of("history", name)
-        self._seconds: dict[Job, float] = {}
+        # The seconds of each job that this build ran.
+        self.measured: dict[Job, float] = {}
         self._peaks: dict[str, int] = {}
 
     @functools.cached_property
@@ -62,7 +63,7 @@ class History:
 
     def measure(self, job: Job, seconds: float, peak_bytes: int) -> None:
         if peak_bytes and (name := job.measured_as()):
-            self._seconds[job] = seconds
+            self.measured[job] = seconds
             self._peaks[name] = max(self._peaks.get(name, 0), peak_bytes)
 
     def save(self, results: Results, heap_needed: int = 0) -> None:
@@ -71,7 +72,7 @@ class History:
             if job.recipe:
                 slot = _slot(job, job.recipe)
                 before = compiles.pop(slot, None)
-                seconds = self._seconds.get(job, before.seconds if before else 0.0)
+                seconds = self.measured.get(job, before.seconds if before else 0.0)
                 compiles[slot] = Past(job.recipe, result.reads, seconds)
         self.record.compiles = dict(list(compiles.items())[-_MAX_REMEMBERED:])
         self.record.peak_bytes.update(self._peaks)

@@ -84,7 +84,7 @@ class ModulePlanner:
 
     def most_merged(self, every: list[Wanted]) -> int:
         most, relocatable = self._module.settings.merge, self._flags.relocatable
-        if most == 1 or len(every) == 1:
+        if most == 1 or len({tuple(each.names) for each in every}) == len(every):
             return 1
         if why := merging.obstacle(self._module, every, self._targets, relocatable=relocatable):
             self._notice(f"{self._module.name} is not merged: {why}")

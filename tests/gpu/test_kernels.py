@@ -1,5 +1,6 @@
 """The examples' kernels on a real GPU, against NumPy, and under the debugger."""
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import batchjit
+from plan.test_tuning import KERNEL
 from support import CONFIGS, needs_gpu
 
 pytestmark = needs_gpu
@@ -63,6 +65,50 @@ def test_kernels_that_only_launches_instantiate(tmp_path_factory, launch, random
     values = np.arange(300, dtype=np.float32)
     (halves,) = launch(norms, "divide", (2,), 256, values, np.int32(300), np.float32(2))
     assert (halves == values / 2).all()
+
+
+def test_merged_variants_keep_their_variables_apart(project, cupy):
+    project.write(
+        "k.cu",
+        "__device__ int total = N;\n"
+        'extern "C" __global__ void add(int* out) { static int calls; *out = (total += 10) + 1000 * ++calls; }\n'
+        "template <class T> __global__ void read(T* out) { *out = total; }\n",
+    )
+    project.manifest(
+        "[modules.k]\nsources = 'k.cu'\nmatrix.N = [1, 2]\nkernels = ['&total', 'read<int>']",
+        "name = 'test'\n[defaults]\narchs = 'native'\nmerge = true\n",
+    )
+    project.build()
+    library, out, seen = batchjit.load(project.out), cupy.zeros(1, "int32"), []
+    one, two = library.module("k", N=1), library.module("k", N=2)
+    for module, name in ((one, "add"), (one, "add"), (two, "add"), (one, "read<int>")):
+        module.launch(name, 1, 1, out)
+        seen.append(int(out[0]))
+    assert (one.path, seen) == (two.path, [1011, 2021, 1012, 21])
+    assert one.variable("&total") != two.variable("&total")
+
+
+def test_a_managed_variable_is_found(project, cupy):
+    project.write("k.cu", "__managed__ int count = 7;\n__global__ void k() { count += 1; }")
+    project.manifest("[modules.k]\nsources = 'k.cu'\narchs = 'native'\nkernels = '&count'")
+    project.build()
+    cupy.zeros(1)
+    module = batchjit.load(project.out).module("k")
+    module.launch("k", 1, 1)
+    cupy.cuda.Device().synchronize()
+    assert ctypes.c_int.from_address(module.variable("&count")[0]).value == 8
+
+
+def test_the_driver_heeds_a_ptx_images_options(project, cupy):
+    project.write("k.cu", KERNEL)
+    project.manifest(
+        "[modules.free]\nsources = 'k.cu'\n[modules.held]\nsources = 'k.cu'\noptions = '--maxrregcount=32'"
+    )
+    project.build()
+    cupy.zeros(1)
+    library = batchjit.load(project.out)
+    free, held = (library.module(name).kernel("k").attributes for name in ("free", "held"))
+    assert held.num_regs <= 32 < free.num_regs
 
 
 def test_reduce(demo, launch, random):

@@ -196,7 +196,7 @@ def test_the_plugin_keeps_a_custom_command_and_drops_old_variants(new_project):
     env = ONE_ARCH | {"PYTHONPATH": os.pathsep.join([str(project.root), *sys.path])}
     assert "own!" in call_backend(project, "setuptools", "wheel", env=env)
     first = contents(next((project.root / "dist").iterdir()))
-    assert "smoothing/kernels/average.RADIUS-1.fatbin" in first
+    assert "smoothing/kernels/average.1.fatbin" in first
 
     edit(project, "RADIUS = [1, 2]", "RADIUS = [2]")
     files = contents(

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import batchjit
+from batchjit.plan import advice
 from support import HALF, READABLE, needs, storing
 
 HEAD = READABLE.replace("compute_80", "sm_80") + "merge = true\n"
@@ -19,6 +20,24 @@ def test_groups_are_few_and_even(planned, merge, sizes):
     plan = planned(FIVE + f"merge = {merge}")
     assert [len(job.served()) for job in plan.fatbins] == sizes
     assert len(planned(None, no_merge=True).fatbins) == 5
+
+
+@pytest.mark.parametrize(
+    ("setting", "count", "seconds", "advised"),
+    [
+        ("", 8, 3, True),
+        ("", 8, 0.1, False),
+        ("", 4, 30, False),
+        ("merge = false", 8, 3, False),
+        ("code = '// A second source.'", 8, 3, False),
+    ],
+)
+def test_merging_is_advised_where_it_would_pay(planned, setting, count, seconds, advised):
+    plan = planned(
+        f"[modules.k]\nsources = 'k.cu'\narchs = 80\nmatrix.N = {[*range(count)]}\n{setting}"
+    )
+    assert bool(advice.on_merging(plan.fatbins, dict.fromkeys(plan.compiles, seconds))) == advised
+    assert advice.on_merging(plan.fatbins, {}) is None
 
 
 @pytest.mark.parametrize("value", ["0", "'yes'", "1.5", "100000"])

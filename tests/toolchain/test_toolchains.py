@@ -68,7 +68,10 @@ def test_the_examples_build(project, new_project, release):
     # The wheels of 12.6 have no libcudadevrt.a.
     linked = [f"--module={name}" for name in ("roots", "roots_everywhere", "assembly")]
     linked += ["--module=nested"] * (release != "12.6")
-    for name, flags in (("linked", linked), ("demo", ["--arch", "80", "--module", "scan"])):
+    for name, flags in (
+        ("linked", linked),
+        ("demo", ["--arch", "80", "--module", "scan", "--no-merge"]),
+    ):
         example = new_project(name, CONFIGS / name)
         run = example.build(*flags, env=project.env)
         version = example.index()["toolchain"]["nvrtc"]
