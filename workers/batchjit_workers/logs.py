@@ -25,7 +25,8 @@ def _severity(word: str) -> Literal["error", "warning", "remark"]:
 
 def diagnostics(log: str) -> tuple[Diagnostic, ...]:
     blocks: list[list[str]] = []
-    for line in log.split("\n"):
+    # NVRTC puts a NUL before what ptxas has to say of a failure.
+    for line in log.replace("\0", "").split("\n"):
         if not line.strip() or _NOISE.match(line):
             continue
         if blocks and (line[0].isspace() or re.match(r"\S.*?\(\d+\): note|Note #", line)):
@@ -38,6 +39,8 @@ def diagnostics(log: str) -> tuple[Diagnostic, ...]:
 def _diagnostic(head: str, detail: str) -> Diagnostic:
     if found := _LOCATED.fullmatch(head):
         file, line, severity, code, message = found.groups()
+        if head[: found.start(3)].lower().endswith("internal "):
+            message = f"internal error: {message}"
         return Diagnostic(_severity(severity), message, file, int(line), int(code or 0), detail)
     if found := _UNLOCATED.fullmatch(head):
         origin, severity, code, message = found.groups()
