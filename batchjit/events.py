@@ -61,7 +61,8 @@ class Explained(Subject, frozen=True, tag="explain"):
 
 
 class JobDone(Subject, frozen=True, tag="job"):
-    status: Literal["built", "cached", "failed"]
+    # rejected: it had errors, and its variant is optional.
+    status: Literal["built", "cached", "failed", "rejected"]
     # The ids of the jobs whose results this one takes.
     needs: tuple[int, ...] = ()
     worker: str | None = None
@@ -93,6 +94,15 @@ class Diagnostic(Event, frozen=True, tag="diagnostic"):
         file = self.file or ""
         name = shown(file) if file.startswith("/") else file
         return f"{name}:{self.line}" if name and self.line else name
+
+
+class LeftOut(Event, frozen=True, tag="left_out"):
+    """An optional variant that did not compile, or broke a limit."""
+
+    module: str
+    variant: dict[str, str]
+    arch: str | None
+    reason: str
 
 
 class Notice(Event, frozen=True, tag="notice"):

@@ -5,10 +5,10 @@ import functools
 
 import msgspec
 
-from batchjit.events import Diagnostic
+from batchjit.events import Diagnostic, LeftOut
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
-from batchjit.output import depfile, describe, folder, index, limits, ownership
+from batchjit.output import depfile, describe, folder, index, optional, ownership
 from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
 from batchjit.plan import advice, planner, supports
@@ -66,14 +66,20 @@ class Pipeline:
                 return
 
             entries, problems = describe.entries(fatbins, results, progress.notice)
+            sifted = optional.sift(fatbins, entries, results.known)
+            fatbins = list({job: None for job, _ in sifted.kept})
+            for each in sifted.left_out:
+                progress.emit(LeftOut(each.name, each.variant, each.arch, each.reason))
             versions = toolchain.versions()
             versions.update(("nvcc", show(each.version)) for each in plan.nvccs())
+            listed = [entry for _, entry in sifted.kept]
             self.index = describe.index_of(
-                manifest, options, versions, [e for _, e in entries], out.earlier, progress.notice
+                manifest, options, versions, listed, sifted.left_out, out.earlier, progress.notice
             )
             kept = (e for e in self.index.modules if e.name not in (options.module or [e.name]))
             self.batch.warn_of_differences(fatbins, [s for e in kept for s in e.kernels.values()])
-            progress.check(problems + limits.check(entries))
+            self.batch.report_errors(sifted.at_fault)
+            progress.check(problems + sifted.problems)
             if self._verifying:
                 progress.check(self._differences_from_plain(entries))
 

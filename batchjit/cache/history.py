@@ -123,6 +123,7 @@ def _differences(old: Recipe, new: Recipe) -> Iterator[Reason]:
     yield from compare("kernel", list(old.expressions), list(new.expressions))
     for field, subject in (
         ("stand_ins", "the setting std_headers"),
+        ("optional", "the setting optional"),
         ("list_ltoir_kernels", "the list of archs"),
         ("folder", "the folder that debug info records"),
     ):

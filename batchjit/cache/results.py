@@ -156,7 +156,7 @@ class Results:
         Bytes are read only where they will be used, so a build with nothing to do reads none.
         """
         for job in jobs:
-            if job.declined(self.known) and all(each in self.known for each in job.needs):
+            if job.has_no_image(self.known) and all(each in self.known for each in job.needs):
                 self.record(job, Reply(True), [], keep=False)
             elif job not in self.known and all(each in self.known for each in job.needs):
                 self.find(job)

@@ -57,10 +57,14 @@ def compare(old: Index, new: Index) -> Iterator[Change]:
         {(entry.name, frozenset(entry.variant.items())): entry for entry in each.modules}
         for each in (old, new)
     )
+    reasons = {(each.name, frozenset(each.variant.items())): each for each in new.left_out}
     for key, entry in (before | after).items():
         name = label(entry.name, entry.variant)
         if key in before and key in after:
             yield from _of_entry(name, before[key], entry)
+        elif gone := reasons.get(key):
+            arch = gone.arch or ""
+            yield Change(name, "", arch, "variant left out", new=gone.reason, regression=True)
         else:
             what = "variant" if entry.variant else "module"
             yield _came_or_went(name, "", "", what, gone=key in before)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import msgspec
 
 from batchjit.errors import ConfigError
+from batchjit.events import LeftOut, label
 from batchjit.manifest import load
 from batchjit.output import index
 from batchjit.output.index import Entry, Index
@@ -33,6 +34,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         for entry, fatbin in zip(built.modules, fatbins, strict=True):
             print(msgspec.json.encode(_event(entry, fatbin)).decode(), flush=True)
+        for each in built.left_out:
+            event = LeftOut(each.name, each.variant, each.arch, each.reason)
+            print(msgspec.json.encode(event).decode(), flush=True)
     else:
         print("\n".join(map(printable, _lines(built, fatbins))), file=sys.stderr)
     return 0
@@ -79,6 +83,9 @@ def _lines(built: Index, fatbins: list[Fatbin]) -> Iterator[str]:
         yield from (f"  {line}" for line in _loading(fatbin))
         for image in filter(lambda each: each.relocatable, entries[0].images):
             yield f"  {image.arch} is relocatable, and needs linking before it can load"
+    if built.left_out:
+        yield from ("", f"{counted(len(built.left_out), 'variant')} left out")
+        yield from (f"  {label(e.name, e.variant, e.arch)}: {e.reason}" for e in built.left_out)
 
 
 def _rows(entry: Entry) -> Iterator[Row]:

@@ -44,6 +44,8 @@ class Settings(msgspec.Struct, frozen=True):
     pch: bool = True
     # The most variants that share a compile and a fatbin.
     merge: int = 1
+    # Whether a variant that fails is left out.
+    optional: bool = False
     std_headers: bool = True
     compress: str | None = None
     # None lifts an inherited limit.
@@ -179,6 +181,7 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "base_arch": _base_arch,
     "pch": Node.boolean,
     "merge": _merge,
+    "optional": Node.boolean,
     "std_headers": Node.boolean,
     "compress": lambda node: node.choice(["none", "speed", "balance", "size"]),
     "limits": _limits,

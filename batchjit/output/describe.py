@@ -9,7 +9,7 @@ from batchjit.events import Diagnostic
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
 from batchjit.output import members
-from batchjit.output.index import FORMAT, Entry, Image, Index
+from batchjit.output.index import FORMAT, Entry, Image, Index, LeftOut
 from batchjit.plan.jobs.pack import PackJob
 from batchjit_workers.protocol import Contents, Parameter
 
@@ -17,10 +17,11 @@ from batchjit_workers.protocol import Contents, Parameter
 def entries(
     fatbins: list[PackJob], results: Results, notice: Callable[[str], None]
 ) -> tuple[list[tuple[PackJob, Entry]], list[Diagnostic]]:
-    """An entry for each variant, and an error for each listed name that an image lacks."""
+    """An entry for each variant that compiled, and an error for each name that an image lacks."""
     variants = [
         (place, job, variant, held)
         for job in fatbins
+        if not job.rejected(results.known)
         for place, variant, *held in zip(
             job.places,
             job.served(),
@@ -49,6 +50,7 @@ def index_of(
     options: Options,
     versions: dict[str, str],
     built: list[Entry],
+    left_out: list[LeftOut],
     earlier: Index | None,
     notice: Callable[[str], None],
 ) -> Index:
@@ -64,8 +66,10 @@ def index_of(
             )
         order = {module.name: place for place, module in enumerate(manifest.modules)}
         built = sorted(built + kept, key=lambda entry: order.get(entry.name, len(order)))
+        left_out = left_out + [each for each in earlier.left_out if each.name not in options.module]
+        left_out.sort(key=lambda each: order.get(each.name, len(order)))
     shares_files = len({entry.file for entry in built}) < len(built)
-    return Index(FORMAT if shares_files else 1, manifest.name, versions, built)
+    return Index(FORMAT if shares_files else 1, manifest.name, versions, built, left_out=left_out)
 
 
 def _entry(

@@ -47,6 +47,16 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     parameters: dict[str, tuple[Parameter, ...]] = {}
 
 
+class LeftOut(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An optional variant that did not compile, or broke a limit."""
+
+    name: str
+    variant: dict[str, str]
+    reason: str
+    # The first for which it failed. None for a limit on the whole file.
+    arch: str | None = None
+
+
 class Index(msgspec.Struct, frozen=True, omit_defaults=True):
     format: int
     name: str
@@ -54,6 +64,8 @@ class Index(msgspec.Struct, frozen=True, omit_defaults=True):
     modules: list[Entry]
     # What `emit` wrote.
     files: list[str] = []
+    # These stand apart, since a loader of the first release wants a file for each of `modules`.
+    left_out: list[LeftOut] = []
 
     def sizes(self) -> dict[str, int]:
         """By fatbin, so that a total counts a shared one once."""

@@ -7,12 +7,9 @@ from batchjit.output.index import Entry
 from batchjit.plan.jobs.pack import PackJob
 
 
-def check(pairs: list[tuple[PackJob, Entry]]) -> list[Diagnostic]:
-    limited = ((job, entry) for job, entry in pairs if job.module.settings.limits)
-    return [problem for job, entry in limited for problem in _breaches(job, entry)]
-
-
-def _breaches(job: PackJob, entry: Entry) -> list[Diagnostic]:
+def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
+    if not job.module.settings.limits:
+        return []
     limits = {name: top for name, top in job.module.settings.limits.items() if top is not None}
     nodes = job.module.settings.nodes
     figures: list[tuple[str, str | None, str, int]] = [(entry.file, None, "file_bytes", entry.size)]

@@ -201,6 +201,7 @@ class ModulePlanner:
             stand_ins=self._flags.stand_ins,
             list_ltoir_kernels=self._only_ltoir,
             folder=os.path.realpath(self._snapshot.view.root) if self._flags.real_paths else None,
+            optional=self._module.settings.optional,
         )
         key = key_of(CompileJob.kind, recipe)
         compiles = self._planned.compiles
@@ -214,7 +215,8 @@ class ModulePlanner:
     def _link(
         self, group: list[Wanted], arch: Arch, inputs: tuple[CompileJob | Prebuilt, ...]
     ) -> LinkJob:
-        key, links = (arch, inputs, self._flags.link), self._planned.links
+        key = arch, inputs, self._flags.link, self._module.settings.optional
+        links = self._planned.links
         if key not in links:
             links[key] = self._new(
                 LinkJob,

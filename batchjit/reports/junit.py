@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from batchjit.events import Diagnostic
+from batchjit.events import Diagnostic, label
 from batchjit.reports.outcome import Outcome, body
 from batchjit.reports.tables import printable
 
@@ -27,6 +27,9 @@ def render(build: Outcome) -> bytes:
         _attach(case(job.module, job.title(), job.seconds), said.pop((job.module, job.id), []))
     for planned in build.planned:
         SubElement(case(planned.module, planned.title()), "skipped", message="dry run")
+    for gone in build.left_out:
+        name = f"left out {label(gone.module, gone.variant, gone.arch)}"
+        SubElement(case(gone.module, name), "skipped", message=_legal(gone.reason))
     # What stopped the build before or between jobs.
     for (module, _), diagnostics in said.items():
         _attach(case(module, f"check {module}" if module else "build"), diagnostics)

@@ -11,6 +11,7 @@ class Outcome(NamedTuple):
     jobs: list[JobDone]
     planned: list[events.Planned]
     diagnostics: list[Diagnostic]
+    left_out: list[events.LeftOut]
     notices: list[str]
     summary: events.Summary
 
@@ -49,6 +50,7 @@ def of(log: list[events.Event]) -> Outcome:
         jobs=[each for each in valid if isinstance(each, JobDone)],
         planned=[each for each in valid if isinstance(each, events.Planned)],
         diagnostics=[each for each in valid if isinstance(each, Diagnostic)],
+        left_out=[each for each in valid if isinstance(each, events.LeftOut)],
         # Some notices are given only once, so a restart does not void them.
         notices=list(dict.fromkeys(e.message for e in log if isinstance(e, events.Notice))),
         summary=summary,

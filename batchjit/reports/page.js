@@ -214,6 +214,7 @@ table("#kernels", [
   ["Spill bytes", "number", count, (bytes) => bytes > 0], ["Stack bytes", "number", count],
   ["Shared bytes", "number", count], ["Fatbin", "number", size],
 ], data.kernels);
+table("#omitted", [["Module", "name"], ["Arch", ""], ["Reason", "name"]], data.left_out);
 table("#jobs", [
   ["Job", "name"], ["Result", "", String, (status) => status === "failed"], ["PCH", ""], ["Worker", ""],
   ["Start", "number", time], ["Time", "number", time], ["Peak memory", "number", size],

@@ -44,6 +44,7 @@ def _data(build: Outcome, index: Index | None) -> dict[str, object]:
         "jobs": jobs,
         "critical": [job.id for job in build.critical_path()],
         "kernels": _kernels(index) if index else [],
+        "left_out": [[label(e.module, e.variant), e.arch, e.reason] for e in build.left_out],
     }
 
 

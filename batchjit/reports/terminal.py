@@ -11,12 +11,14 @@ import msgspec
 
 from batchjit import events
 from batchjit.errors import BuildError
+from batchjit.reports.tables import printable
 from batchjit.text import counted
 
 if TYPE_CHECKING:
     import rich.progress
 
 _MAX_VARIANTS_LISTED = 8
+_MAX_LEFT_OUT = 3
 _MAX_SHOWN = 20
 _MAX_PLACES = 5
 _SECONDS_BETWEEN_LINES = 2.0
@@ -34,6 +36,7 @@ class Terminal:
 
     def _reset(self) -> None:
         self._alike: dict[tuple[object, ...], list[events.Diagnostic]] = {}
+        self._left_out: dict[str, list[events.LeftOut]] = {}
         self._done = self._total = self._planned = 0
         self._last_line = 0.0
 
@@ -62,11 +65,14 @@ class Terminal:
             case events.Diagnostic():
                 key = event.severity, event.file, event.line, event.message
                 self._alike.setdefault(key, []).append(event)
+            case events.LeftOut():
+                self._left_out.setdefault(event.module, []).append(event)
             case events.Start():
                 self._stop_bar()
                 self._done, self._total = 0, event.jobs
             case events.Restart():
                 self._alike.clear()
+                self._left_out.clear()
                 self._total = 0
                 self.say(f"note: {event.input} changed during the build; starting over")
             case events.Notice():
@@ -78,6 +84,8 @@ class Terminal:
                 self.say(f"{event.title()}: {'; '.join(each.text for each in event.reasons)}")
             case events.Summary():
                 self._stop_bar()
+                if not event.ok:
+                    self._left_out.clear()
                 self._show_diagnostics()
                 self._show_summary(event)
                 self._reset()
@@ -103,7 +111,7 @@ class Terminal:
             due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
             if due or self._total <= 100:
                 self._last_line = time.monotonic()
-                failed = " failed" if job.status == "failed" else ""
+                failed = "" if job.status == "built" else f" {job.status}"
                 self.say(f"[{self._done}/{self._total}] {job.title()}{failed}")
 
     def _stop_bar(self) -> None:
@@ -117,7 +125,8 @@ class Terminal:
         errors = [alike for alike in groups if alike[0].severity == "error"]
         hinted = set()
         # GitHub's runner would obey a quoted source line that looks like one of its commands.
-        token = groups and os.environ.get("GITHUB_ACTIONS") == "true" and os.urandom(8).hex()
+        quoting = groups or self._left_out
+        token = quoting and os.environ.get("GITHUB_ACTIONS") == "true" and os.urandom(8).hex()
         if token:
             self.say(f"::stop-commands::{token}")
         for some in (groups[: len(groups) - len(errors)], errors):
@@ -138,12 +147,22 @@ class Terminal:
                 self.say("\n".join(filter(None, lines)))
             if rest := len(some) - len(chosen):
                 self.say(f"... and {counted(rest, 'more ' + some[-1][0].severity)}; see --json")
+        self._show_left_out()
         if token:
             from batchjit.reports import github
 
             self.say(f"::{token}::")
             for line in github.annotations(groups):
                 self.say(line)
+
+    def _show_left_out(self) -> None:
+        for module, every in self._left_out.items():
+            self.say(f"note: {counted(len(every), 'variant')} of {module} left out:")
+            for each in every[:_MAX_LEFT_OUT]:
+                line = f"  {events.label(module, each.variant, each.arch)}: {each.reason}"
+                self.say(printable(line))
+            if rest := len(every[_MAX_LEFT_OUT:]):
+                self.say(f"  and {rest} more; `batchjit inspect` lists all")
 
     def _show_summary(self, summary: events.Summary) -> None:
         counts = [f"{summary.compiled} compiled"]

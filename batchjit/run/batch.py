@@ -59,23 +59,30 @@ class Batch:
         """Bring the plan's jobs into `results`, or under --dry-run only list what is missing.
 
         A fatbin's bytes are fetched unless `present` gives their digest. Returns the fatbins, with
-        those of its variants in place of each group that could not be merged.
+        those of its variants in place of each group that could not be merged. Those of optional
+        variants that did not compile are among them, and are `rejected`.
         Raises BuildError if a job fails, and Outdated if an input changed meanwhile.
         """
         known = self.results.known
         self._round(plan, present, first=True)
-        further = plan.unmerged(known)
-        if not further:
-            self._progress.raise_if_failed("job")
-            return plan.fatbins
-        if self._options.keep_going or not self._progress.failed:
-            self._round(further, present, first=False)
+        fatbins, alone = list(plan.fatbins), dict[PackJob, list[PackJob]]()
+        while (further := plan.unmerged(known)) and (
+            self._options.keep_going or not self._progress.failed
+        ):
+            self._round(plan := further, present, first=False)
+            fatbins += plan.fatbins
+            alone |= plan.alone
         self._progress.raise_if_failed("job")
         # Only now is it known that the fault lay in merging, and not in the source.
-        for job in plan.fallbacks:
-            if why := job.declined(known):
+        for job, apart in alone.items():
+            if (why := job.declined(known)) and not all(each.rejected(known) for each in apart):
                 self._narrator.declined(job, why)
-        return [job for job in (*plan.fatbins, *further.fatbins) if not job.declined(known)]
+        return [job for job in fatbins if not job.declined(known)] if alone else fatbins
+
+    def report_errors(self, rejected: list[Job]) -> None:
+        """Show the errors that `optional` has held back."""
+        for job in rejected:
+            self._narrator.rejected(job, self.results.known[job])
 
     def _round(self, plan: Plan, present: Callable[[PackJob], str | None], *, first: bool) -> None:
         wanted: dict[Job, str | None] = {job: present(job) for job in plan.fatbins}
@@ -84,7 +91,9 @@ class Batch:
         known, told = self.results.known, set(self.results.known)
         pending = self.results.resolve(plan.jobs, wanted)
         for job in plan.jobs:
-            if job in known and job not in told and not job.declined(known):
+            if job not in known or job in told or job.declined(known):
+                continue
+            if job.rejected(known) in (None, job):
                 self._narrator.cached(job, known[job])
         if first or pending:
             self._progress.emit(events.Start(self._library, len(pending)))

@@ -41,6 +41,9 @@ class Narrator:
         self._progress.report(self._placed(job, diagnostics))
         self._progress.ran(job, reply, worker, started, pch)
 
+    def rejected(self, job: Job, result: Result) -> None:
+        self._progress.report(self._placed(job, result.contents.rejected))
+
     def warn(self, job: Job, diagnostic: Diagnostic) -> None:
         self._progress.report(self._placed(job, [replace(diagnostic, variant=0)]))
 

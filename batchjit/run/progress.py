@@ -102,7 +102,7 @@ class Progress:
         self.emit(
             events.JobDone(
                 *job.subject(),
-                status="built" if reply.ok else "failed",
+                status="rejected" if reply.contents.rejected else "built" if reply.ok else "failed",
                 needs=tuple(each.id for each in job.needs),
                 worker=worker,
                 start=round(started - self._started, 4),

@@ -62,7 +62,7 @@ class Runner:
 
     async def _look_up(self, job: Job) -> bool:
         results, remote = self._results, self._remote
-        if job.declined(results.known):
+        if job.has_no_image(results.known):
             # There is no image to link or pack, and the plan has a way to do without.
             await self._off_loop(self._record, job, Reply(True), [], False)
             return True

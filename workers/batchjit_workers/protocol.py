@@ -103,6 +103,10 @@ class Contents(Message, frozen=True):
     unlinked: tuple[str, ...] = ()
     # Why a group could not be merged. Then there is no image.
     declined: Diagnostic | None = None
+    # The numbers of the variants that seem to be why.
+    suspects: tuple[int, ...] = ()
+    # All that an optional variant's failed compile or link said. Then there is no image.
+    rejected: tuple[Diagnostic, ...] = ()
 
 
 class Prefix(Message, frozen=True):
@@ -174,6 +178,8 @@ class Compile(Request, frozen=True):
     prefix: Prefix | None = None
     # The variants to merge. Their listed names are lowered under the keys "NUMBER EXPRESSION".
     members: tuple[Member, ...] = ()
+    # Whether a group with errors should name its suspects.
+    blame: bool = False
     # Whether the reply should have the text with its macros expanded.
     expand: bool = False
 

@@ -1,7 +1,7 @@
 """`verify`: compare a build with one that took no shortcut, kernel by kernel."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from batchjit.cache.results import Results
 from batchjit.events import Diagnostic, label
@@ -39,6 +39,16 @@ def differences(
             for what in found or ([] if job.variants else ["its bytes differ"]):
                 yield str(arch), what
 
+    def unlike(key: object) -> Iterable[tuple[str | None, str]]:
+        if key in ours_by_variant and key in plain_by_variant:
+            return compared(*ours_by_variant[key], *plain_by_variant[key])
+        return [(None, "only one of the two compiles")]
+
+    # `optional` may have left a variant out of either.
+    ours_by_variant, plain_by_variant = (
+        dict[object, tuple[PackJob, Entry]](((e.name, *e.variant.items()), (j, e)) for j, e in side)
+        for side in (built, plain)
+    )
     return [
         job.problem(
             f"{label(ours.name, ours.variant, arch)} is not what a plain compile gives: {what};"
@@ -47,8 +57,8 @@ def differences(
             arch,
             variant=ours.variant,
         )
-        for (job, ours), (other, theirs) in zip(built, plain, strict=True)
-        for arch, what in compared(job, ours, other, theirs)
+        for key, (job, ours) in (plain_by_variant | ours_by_variant).items()
+        for arch, what in unlike(key)
     ]
 
 

@@ -50,6 +50,8 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     folder: str | None
     # The variants of a merged compile. `macros` are then those above the first of them.
     members: tuple[Member, ...] = ()
+    # An optional compile's errors are stored like a result, where no other must find them.
+    optional: bool = False
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -138,6 +140,22 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
             return None
         own = known[self].contents.declined if self in known else None
         return own or next(filter(None, (job.declined(known) for job in self.needs)), None)
+
+    def rejected(self, known: Known) -> "Job | None":
+        """The job, this one or one that it needs, whose errors leave an optional variant out."""
+        if not self.module.settings.optional:
+            return None
+        if self in known and known[self].contents.rejected:
+            return self
+        return next(filter(None, (job.rejected(known) for job in self.needs)), None)
+
+    def has_no_image(self, known: Known) -> bool:
+        return bool(self.declined(known) or self.rejected(known))
+
+    def suspects(self, known: Known) -> set[int]:
+        """The numbers of the variants that seem to be why its group was declined."""
+        own = known[self].contents.suspects if self in known else ()
+        return set(own).union(*(job.suspects(known) for job in self.needs))
 
     def judged(self, reply: Reply) -> Reply:
         """The worker's reply, as it is to count."""

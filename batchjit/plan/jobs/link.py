@@ -3,6 +3,7 @@
 import re
 
 from batchjit.errors import ConfigError
+from batchjit.plan.jobs import rejection
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, Result, Trial, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.text import MIB
@@ -47,7 +48,8 @@ class LinkJob(Job, eq=False, kw_only=True):
         ]
         listed = self._listed_symbols(known)
         options = (*self._options(known), *self.files)
-        return key_of(self.kind, self.compiler, str(self.arch), options, inputs, listed)
+        kind = "optional link" if self.module.settings.optional else self.kind
+        return key_of(kind, self.compiler, str(self.arch), options, inputs, listed)
 
     def request(self, finished: Finished, view: View) -> Link:
         def given(each: CompileJob | Prebuilt) -> LinkInput:
@@ -71,11 +73,19 @@ class LinkJob(Job, eq=False, kw_only=True):
         return f"link {self.module.name} {self.arch.kind if self.arch else ''}{self._group_size()}"
 
     def judged(self, reply: Reply) -> Reply:
+        optional = self.module.settings.optional
         # Only the variants' own links can say which of them a message is about.
         if self.variants and reply.diagnostics and not reply.volatile:
             why = Diagnostic("remark", f"its link says: {reply.diagnostics[0].message}")
-            return Reply(True, contents=Contents(declined=why), seconds=reply.seconds)
-        return reply
+            found = Contents(declined=why, suspects=self._suspects(reply) if optional else ())
+            return Reply(True, contents=found, seconds=reply.seconds)
+        return rejection.as_result(reply) if optional and not self.variants else reply
+
+    def _suspects(self, reply: Reply) -> tuple[int, ...]:
+        from batchjit_workers.merge import blame
+
+        (source,) = self.needs
+        return blame.suspects(reply.diagnostics, source.recipe.members if source.recipe else ())
 
     def trusts(self, result: Result) -> bool:
         # Before rules 1, an undefined variable was reported, and the link kept all the same.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from batchjit_workers import linker, nvidia, trap
-from batchjit_workers.merge import image, lookup, program, warnings
+from batchjit_workers.merge import blame, image, lookup, program, warnings
 from batchjit_workers.merge.declarations import Declarations
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.lexing import WORD, Declined, masked
@@ -42,8 +42,8 @@ class _Merging:
 
     def reply(self) -> Reply:
         request = self._request
+        varying = [name for name, value in request.macros if value == trap.OURS + name]
         try:
-            varying = [name for name, value in request.macros if value == trap.OURS + name]
             reply = self._in_namespaces(varying) if varying else self._in_one()
         except _NoVerdict:
             return replace(self._replies[-1], expanded=b"", ptx=b"")
@@ -52,7 +52,8 @@ class _Merging:
                 return Reply(ok=False, pch=PchReport("refused"))
             reason = Diagnostic("remark", why.reason, *self._place_of(why))
             used = PchReport("used") if request.prefix else None
-            reply = Reply(True, contents=Contents(declined=reason), pch=used)
+            found = Contents(declined=reason, suspects=self._suspects(varying))
+            reply = Reply(True, contents=found, pch=used)
         lists = [self._files.reads, *(each.reads for each in self._replies)]
         seen = {pair for reads in lists for pair in reads.items()}
         reads = {name: state for each in lists for name, state in each.items()}
@@ -64,6 +65,22 @@ class _Merging:
             expanded=b"",
             ptx=b"",
         )
+
+    def _suspects(self, varying: list[str]) -> tuple[int, ...]:
+        request = self._request
+        if not request.blame or not self._replies or self._replies[-1].ok:
+            return ()
+        said = self._replies[-1].diagnostics
+        if any(program.GUARD in each.message for each in said):
+            return ()
+        if varying and any(each.severity == "error" and each.line for each in said):
+            text = request.text.decode("latin-1")
+            split = Split(request.name, text, _tainted(request, varying), self._files)
+            merged = program.Program(split, request.members, varying)
+            with contextlib.suppress(_NoVerdict):
+                self._compile(merged.text(tagged=True), merged.expressions(), expand=True)
+            said = self._replies[-1].diagnostics
+        return blame.suspects(said, request.members)
 
     def _place_of(self, why: Declined) -> tuple[str, int]:
         request, files = self._request, self._files
