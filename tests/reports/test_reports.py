@@ -121,7 +121,7 @@ def browser(running_browser):
 def job(number, seconds=1.0, status="built", module="m", **fields):
     fields = {"worker": "local:0" if status != "cached" else None, "seconds": seconds} | fields
     return events.JobDone(
-        number, "compile", module, {"N": f"{number}"}, None, None, status, **fields
+        number, "compile", module, {"N": f"{number}"}, None, None, (), status, **fields
     )
 
 
@@ -313,7 +313,7 @@ def test_annotations_put_errors_first_and_name_only_files_of_the_checkout(tmp_pa
 
 
 def test_junit_has_only_the_attributes_that_jenkins_allows():
-    skipped = events.Planned(1, "fatbin", "m", {}, None, None)
+    skipped = events.Planned(1, "fatbin", "m", {}, None, None, ())
     root = ElementTree.fromstring(junit.render(outcome.of([job(0), skipped, summary()])))
     assert root.attrib.keys() == {"name", "time", "tests", "failures", "errors"}
     assert [suite.attrib.keys() - root.attrib.keys() for suite in root] == [{"skipped"}]
