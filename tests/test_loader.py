@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import batchjit
-from batchjit import loader
+from batchjit.loader import _gpus, _index, _library
 from batchjit.output import folder as outputs
 from batchjit.output import index
 from batchjit.toolchain.compatibility import GPUS
@@ -132,7 +132,7 @@ def test_a_missing_folder_is_named(tmp_path):
 
 
 def test_the_loader_reads_the_format_that_builds_write():
-    assert loader._FORMAT == index.FORMAT
+    assert _index._FORMAT == index.FORMAT
 
 
 def test_reload_replaces_only_what_changed(project):
@@ -186,8 +186,8 @@ def test_a_reader_waits_for_the_index_of_a_build_that_is_publishing(out, monkeyp
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", replace_when_the_reader_waits)
-    monkeypatch.setattr(loader.time, "sleep", lambda _: waiting.set())
-    monkeypatch.setattr(loader, "_PUBLISH_SECONDS", 60)
+    monkeypatch.setattr(_library.time, "sleep", lambda _: waiting.set())
+    monkeypatch.setattr(_library, "_PUBLISH_SECONDS", 60)
     files = {"hopper.fatbin": lambda: data, "index.json": json.dumps(newer).encode}
     with ThreadPoolExecutor() as threads:
         outputs.replace_files(str(out), files, set())
@@ -208,13 +208,13 @@ def test_a_reader_waits_for_the_index_of_a_build_that_is_publishing(out, monkeyp
     ],
 )
 def test_which_gpus_an_image_fits(arch, gpus):
-    assert [gpu for gpu in (75, 80, 86, 90, 100, 103, 120) if loader._fits(arch, gpu)] == gpus
+    assert [gpu for gpu in (75, 80, 86, 90, 100, 103, 120) if _gpus.fits(arch, gpu)] == gpus
 
 
 def test_the_loaders_copy_of_the_rule_agrees_with_the_builds():
     for *fields, gpu in itertools.product(["sm", "compute", "lto"], GPUS, ["", "a", "f"], GPUS):
         arch = Arch(*fields)
-        assert loader._fits(str(arch), gpu) == arch.runs_on(gpu), (arch, gpu)
+        assert _gpus.fits(str(arch), gpu) == arch.runs_on(gpu), (arch, gpu)
 
 
 # Stands in for a machine with two different GPUs, under the real cuda.core. As the driver does, it

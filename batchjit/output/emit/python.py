@@ -6,7 +6,11 @@ from pathlib import Path
 _COPIES = {
     "_arrays.py": "_arrays.py",
     "_arguments.py": "_arguments.py",
+    "_gpus.py": "_gpus.py",
+    "_index.py": "_index.py",
     "_launch.py": "_launch.py",
+    "_module.py": "_module.py",
+    "_library.py": "_library.py",
     "_loader.py": "__init__.py",
 }
 NAMES = ["__init__.py", *_COPIES]
@@ -21,11 +25,11 @@ from ._loader import Library, LoadError, Module
 
 __all__ = ["LoadError", "Module", "module", "modules", "reload", "variants"]
 
-_library = Library(os.path.dirname(__file__))
-module = _library.module
-modules = _library.modules
-reload = _library.reload
-variants = _library.variants
+_built = Library(os.path.dirname(__file__))
+module = _built.module
+modules = _built.modules
+reload = _built.reload
+variants = _built.variants
 '''
 
 

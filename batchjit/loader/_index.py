@@ -1,0 +1,89 @@
+# From batchjit. A build replaces its copies of this file, so do not edit those.
+"""Read an index, and choose among its variants."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+_FORMAT = 2
+_ENTRY = {"name": str, "variant": dict, "file": str, "sha256": str, "kernels": dict, "images": list}
+
+
+class LoadError(RuntimeError):
+    """The folder is missing or damaged, or this machine cannot load what it holds."""
+
+
+def read_index(path: Path) -> dict[str, list[dict[str, Any]]]:
+    entries: dict[str, list[dict[str, Any]]] = {}
+    try:
+        index = json.loads(path.read_bytes())
+        if index["format"] > _FORMAT:
+            raise LoadError(
+                f"{path} has format {index['format']}, from a newer batchjit; upgrade batchjit"
+            )
+        for entry in index["modules"]:
+            typed = all(isinstance(entry[key], kind) for key, kind in _ENTRY.items())
+            if not typed or os.path.basename(entry["file"]) != entry["file"]:
+                raise ValueError
+            entries.setdefault(entry["name"], []).append(entry)
+    except OSError as error:
+        raise LoadError(
+            f"cannot read {path} ({error.strerror}); name a folder that `batchjit build` wrote"
+        ) from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise LoadError(f"{path} is not a batchjit index; build or install it again") from None
+    return entries
+
+
+def identity(entry: dict[str, Any]) -> object:
+    return entry["name"], frozenset(entry["variant"].items())
+
+
+def file_of(entry: dict[str, Any]) -> tuple[str, str]:
+    return entry["file"], entry["sha256"]
+
+
+def entries_of(entries: dict[str, list[dict[str, Any]]], name: str) -> list[dict[str, Any]]:
+    if name not in entries:
+        raise LookupError(f"there is no module `{name}`; {nearest(name, entries)}")
+    return entries[name]
+
+
+def select(
+    entries: dict[str, list[dict[str, Any]]], name: str, wanted: dict[str, str]
+) -> dict[str, Any]:
+    built = entries_of(entries, name)
+    fitting = [entry for entry in built if wanted.items() <= entry["variant"].items()]
+    fitting = [entry for entry in fitting if entry["variant"] == wanted] or fitting
+    if len(fitting) == 1:
+        return fitting[0]
+    ranked = sorted(fitting or built, key=lambda e: -len(wanted.items() & e["variant"].items()))
+    choices = _some(f"({shown(entry['variant'])})" for entry in ranked)
+    if fitting:
+        raise LookupError(f"{name}({shown(wanted)}) fits {len(fitting)} variants: {choices}")
+    fix = f"nearest: {choices}" if ranked[0]["variant"] else "it has no matrix, so give no keys"
+    raise LookupError(f"{name} has no variant ({shown(wanted)}); {fix}")
+
+
+def shown(variant: dict[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in variant.items())
+
+
+def squeezed(name: str) -> str:
+    return "".join(name.split()).removeprefix("&")
+
+
+def _some(texts: Iterable[str]) -> str:
+    every = list(texts)
+    return ", ".join(every[:6]) + (f" and {len(every) - 6} more" if every[6:] else "")
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    from difflib import SequenceMatcher
+
+    ranked = sorted(known, key=lambda each: -SequenceMatcher(None, name, each).ratio())
+    return "nearest: " + _some(f"`{each}`" for each in ranked) if ranked else "none was built"
