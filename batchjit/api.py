@@ -28,6 +28,7 @@ class BuildOptions(TypedDict, total=False):
     module: str | Sequence[str] | None
     arch: str | Sequence[str] | None
     profile: str | None
+    define: str | Sequence[str] | None
     cuda: str | int | None
     no_pch: bool
     no_merge: bool

@@ -120,6 +120,16 @@ class Options(msgspec.Struct, frozen=True):
     profile: Annotated[
         str | None, Flag("apply [profiles.NAME]", "NAME", str, "BATCHJIT_PROFILE")
     ] = None
+    define: Annotated[
+        tuple[str, ...],
+        Flag(
+            "define a macro, over the manifest's `defines`; repeatable",
+            "NAME[=VALUE]",
+            _words,
+            short="-D",
+            repeatable=True,
+        ),
+    ] = ()
     cuda: Annotated[
         str | None,
         Flag(

@@ -5,7 +5,7 @@ import pytest
 import batchjit
 from batchjit import options
 from batchjit.api import BuildOptions
-from support import ROOT
+from support import ROOT, storing
 
 K = "[modules.k]\nsources = 'k.cu'\n"
 
@@ -19,6 +19,8 @@ K = "[modules.k]\nsources = 'k.cu'\n"
         ({"report": "/"}, "--report: / is a folder"),
         ({"depfile_target": "x"}, "--depfile-target needs a depfile"),
         ({"depfile": "d", "depfile_target": "x\ny"}, "--depfile-target: write a name on one line"),
+        ({"define": ["A", "1B=2"]}, "--define: `1B` is not a macro name"),
+        ({"define": "A=1\n#error"}, "--define: a line break"),
         ({"timeout": "nan"}, "--timeout"),
         ({"cuda": 11}, "not a supported CUDA version"),
         ({"module": "kk"}, "did you mean `k`"),
@@ -50,3 +52,14 @@ def test_a_flag_wins_over_its_variable(monkeypatch):
     monkeypatch.setenv("BATCHJIT_JOBS", "many")
     with pytest.raises(batchjit.ConfigError, match="BATCHJIT_JOBS"):
         options.resolve({})
+
+
+def test_a_macro_on_the_command_line_wins_over_all_but_a_matrix(project):
+    project.write("k.cu", storing("A + B + F(C) + N"))
+    text = "defines = { A = 1, C = 5 }\noptions = ['-DB=2']\nmatrix.N = 1000\n"
+    project.manifest(K + text + "[profiles.p]\ndefines.A = 3")
+    flags = "--profile", "p", "-D", "A=7", "-DA=100", "-DB", "-D", "F(x)=(x * 2)"
+    run = project.build(*flags)
+    assert project.value("k") == 1111 and not run.events("diagnostic")
+    run = project.build(*flags, "-DN=0", "-DC=10")
+    assert project.value("k") == 1121 and "-D N does not replace the values" in run.stderr

@@ -20,6 +20,7 @@ LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "fil
 PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
 
 _USUAL_GROUP, _LARGEST_GROUP = 32, 4096
+_SETS_MACRO = re.compile(r"(?:-[DU]=?|--(?:un)?define-macro[= ])\s*(\w+)")
 _MACRO = re.compile(rf"({IDENTIFIER.pattern})(\([\w\s,.]*\))?")
 
 
@@ -75,6 +76,15 @@ class Settings(msgspec.Struct, frozen=True):
             changes[name] = new
         return msgspec.structs.replace(self, **changes)
 
+    def defining(self, macros: dict[str, tuple[str, Value]]) -> "Settings":
+        """With the macros of -D, in place of whatever `defines` and `options` say of them."""
+        options = tuple(
+            option
+            for option in self.options
+            if not (found := _SETS_MACRO.match(option)) or found[1] not in macros
+        )
+        return msgspec.structs.replace(self, defines=self.defines | macros, options=options)
+
 
 def _archs(node: Node) -> tuple[Choice, ...]:
     choices = tuple(choice for item in node.items() for choice in item.parsed(archs.parse))
@@ -106,21 +116,30 @@ def _include_dirs(node: Node) -> tuple[IncludeDir, ...]:
     return tuple(found)
 
 
+def _macro(head: str, value: Value) -> tuple[str, tuple[str, Value]]:
+    if not (found := _MACRO.fullmatch(head.strip())):
+        raise ValueError(f"`{head}` is not a macro name; write NAME, NAME=value or NAME(x)=value")
+    return found[1], (found[2] or "", value)
+
+
+def parse_define(text: str) -> tuple[str, tuple[str, Value]]:
+    """An item of `Settings.defines`, from what would follow -D."""
+    if re.search(r"[\0\r\n]", text):
+        raise ValueError("a line break or NUL cannot stand here; write the value on one line")
+    head, equals, value = text.partition("=")
+    return _macro(head, value.strip() if equals else True)
+
+
 def _defines(node: Node) -> dict[str, tuple[str, Value]]:
-    rows: list[tuple[Node, str, Value]] = []
-    if isinstance(node.value, dict):
-        rows = [(child, name, child.scalar()) for name, child in node.table().items()]
-    else:
-        for item in node.items():
-            name, equals, text = item.string().partition("=")
-            rows.append((item, name, text.strip() if equals else True))
-    defines = {}
-    for item, name, value in rows:
-        found = _MACRO.fullmatch(name.strip())
-        if not found:
-            item.fail(f"`{name}` is not a macro name; write NAME, NAME=value or NAME(x)=value")
-        defines[found[1]] = (found[2] or "", value)
-    return defines
+    def macro(item: Node) -> tuple[str, tuple[str, Value]]:
+        try:
+            if isinstance(node.value, dict):
+                return _macro(str(item.key[-1]), item.scalar())
+            return parse_define(item.string())
+        except ValueError as error:
+            item.fail(str(error))
+
+    return dict(map(macro, node.table().values() if isinstance(node.value, dict) else node.items()))
 
 
 def _std(node: Node) -> str:

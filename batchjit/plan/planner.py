@@ -9,6 +9,7 @@ import msgspec
 
 from batchjit.errors import ConfigError, suggest
 from batchjit.manifest.load import Manifest, Module
+from batchjit.manifest.settings import parse_define
 from batchjit.options import Options
 from batchjit.plan import merging, variants
 from batchjit.plan.jobs.base import Job, Known
@@ -105,6 +106,8 @@ def make(
                 f"--module: {shown(manifest.path)} has no module `{name}`; {suggest(name, by_name)}"
             )
     modules = [each for each in manifest.modules if each.name in (options.module or by_name)]
+    if options.define:
+        modules = [_defining(each, options.define, notice) for each in modules]
     planned = Planned()
     planners = []
     tally = Tally()
@@ -144,6 +147,16 @@ def make(
             fatbins.append(planner.merged(group, trapped, file))
             fallbacks[fatbins[-1]] = Fallback(planner, group, trapped)
     return Plan(planned.jobs.copy(), list(planned.compiles.values()), fatbins, modules, fallbacks)
+
+
+def _defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], None]) -> Module:
+    try:
+        macros = dict(map(parse_define, texts))
+    except ValueError as error:
+        raise ConfigError(f"--define: {error}") from None
+    for name in sorted(module.macros.intersection(macros)):
+        notice(f"-D {name} does not replace the values that the matrix of {module.name} gives")
+    return msgspec.structs.replace(module, settings=module.settings.defining(macros))
 
 
 def _archs(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:
