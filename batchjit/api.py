@@ -41,6 +41,7 @@ class BuildOptions(TypedDict, total=False):
     json: bool
     depfile: StrPath | None
     depfile_target: StrPath | None
+    compile_commands: StrPath | None
     report: StrPath | None
     junit: StrPath | None
     remote_cache: StrPath | None

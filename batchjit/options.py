@@ -168,6 +168,9 @@ class Options(msgspec.Struct, frozen=True):
         str | None,
         Flag("the depfile's target, as your build file spells it", "NAME", _target),
     ] = None
+    compile_commands: Annotated[
+        str | None, Flag("write a compilation database for clangd", "FILE", _file)
+    ] = None
     report: Annotated[
         str | None, Flag("write a timeline and a table of resources", "FILE.html", _file)
     ] = None
@@ -231,6 +234,8 @@ def resolve(given: Mapping[str, object]) -> Options:
         raise ConfigError("--remote-cache-read-only needs a store; add --remote-cache URL")
     if "shard" in values and "depfile" in values:
         raise ConfigError("--shard writes no outputs for --depfile to describe; drop one of them")
+    if "shard" in values and "compile_commands" in values:
+        raise ConfigError("--shard sees too few sources for --compile-commands; drop one of them")
     if "depfile_target" in values and "depfile" not in values:
         raise ConfigError("--depfile-target needs a depfile; add --depfile FILE")
     return Options(**values)

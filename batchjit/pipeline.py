@@ -59,7 +59,12 @@ class Pipeline:
         with self._turn_at_the_folder():
             out = self._open_the_folder(plan)
             present = functools.cache(out.digest_of)
-            fatbins = self.batch.run(plan, lambda job: present(job.file))
+            fatbins = plan.fatbins
+            try:
+                fatbins = self.batch.run(plan, lambda job: present(job.file))
+            finally:
+                # An editor needs it most when a source has errors.
+                self._write_compile_commands(fatbins)
             # Only now are the headers known.
             ownership.check_named(options, snapshot)
             if options.dry_run:
@@ -90,6 +95,14 @@ class Pipeline:
                 libraries = msgspec.structs.astuple(toolchain.installation.libraries)
                 others = [manifest.path, *libraries, *(f for n in plan.nvccs() for f in n.files)]
                 depfile.write(options.depfile, options.depfile_target, snapshot, results, others)
+
+    def _write_compile_commands(self, fatbins: list[PackJob]) -> None:
+        if path := self._options.compile_commands:
+            from batchjit.output import compile_commands
+
+            ownership.check_named(self._options, self._snapshot)
+            known, view = self.batch.results.known, self._snapshot.view
+            compile_commands.write(path, fatbins, known, view, self._toolchain.installation)
 
     def _differences_from_plain(self, built: list[tuple[PackJob, Entry]]) -> list[Diagnostic]:
         from batchjit.output import verify

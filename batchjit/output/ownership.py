@@ -38,6 +38,7 @@ class Kind(NamedTuple):
 
 # Each option that names a file to write.
 NAMED = {
+    "compile_commands": Kind(("/compile_commands.json",), rb'(?s)\[\n.*/batchjit/clang",|\[\]\n$'),
     "depfile": Kind((".d", ".dep", ".deps"), rb"[^\n]*: \\\n  /"),
     "junit": Kind((".xml",), rb"<\?xml version='1.0' encoding='utf-8'\?>\n<testsuites name="),
     "report": Kind((".html", ".htm"), rb"(?s)<!doctype html>\n.*<title>batchjit report</title>"),

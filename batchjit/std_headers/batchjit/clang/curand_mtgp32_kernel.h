@@ -1,0 +1,1 @@
+// clang's CUDA support includes this. It is cuRAND's, which need not be installed.

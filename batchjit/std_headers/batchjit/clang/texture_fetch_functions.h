@@ -1,0 +1,1 @@
+// Older releases of clang include this, which CUDA 13 lacks.
