@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import libraries
 import measure
 import workloads
 from batchjit_workers.elf import Elf
@@ -270,6 +271,7 @@ CASES = {
     cutlass_four_archs: ("eight cores, nvcc and ninja", lambda: CORES >= 8 and has_nvcc()),
     warm: ("nvcc, ninja and ccache", lambda: has_nvcc() and shutil.which("ccache")),
     **dict.fromkeys([scale, memory, pch, base_arch, watch, watch_merged, same_bytes, same_code]),
+    libraries.libraries: ("g++, cmake, ninja and ccache", libraries.has_tools),
     remote: ("SeaweedFS", has_s3),
     dask: ("four cores", lambda: CORES >= 4),
     gpu: ("a GPU, nvcc and CuPy", has_gpu),
