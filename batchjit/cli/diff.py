@@ -12,6 +12,7 @@ from batchjit.reports.tables import aligned, code_span, markdown_row
 from batchjit.text import counted, show_size
 from batchjit_workers.protocol import Parameter
 
+LEFT_OUT = "variant left out"
 _HEADINGS = ("module", "kernel", "arch", "what", "old", "new", "change", "")
 _WORSE_IF_MORE = ("registers", "spill_bytes", "stack_bytes")
 # GitHub refuses a comment of more than 65,536 characters.
@@ -64,7 +65,7 @@ def compare(old: Index, new: Index) -> Iterator[Change]:
             yield from _of_entry(name, before[key], entry)
         elif gone := reasons.get(key):
             arch = gone.arch or ""
-            yield Change(name, "", arch, "variant left out", new=gone.reason, regression=True)
+            yield Change(name, "", arch, LEFT_OUT, new=gone.reason, regression=True)
         else:
             what = "variant" if entry.variant else "module"
             yield _came_or_went(name, "", "", what, gone=key in before)

@@ -13,14 +13,19 @@ from typing import NoReturn
 
 import watchfiles
 
+from batchjit.cli import diff
 from batchjit.errors import BatchjitError
+from batchjit.output.index import Index
 from batchjit.plan.jobs.base import Job
+from batchjit.reports.tables import printable
 from batchjit.run.control import Background, Picker
 from batchjit.session import Session
+from batchjit_workers.protocol import Resources
 
 _TICK_MILLISECONDS = 100
 # Every so many ticks the files are compared anyway, for changes that give no event (NFS).
 _TICKS_BETWEEN_LOOKS = 10
+_MAX_CHANGES = 12
 
 
 def watch(session: Session, say: Callable[[str], None]) -> NoReturn:
@@ -33,11 +38,30 @@ def watch(session: Session, say: Callable[[str], None]) -> NoReturn:
             build.abandon()
 
 
+def resource_changes(old: Index, new: Index) -> list[str]:
+    """A line for each kernel and arch whose figures differ, and for each variant left out."""
+    by_kernel: dict[str, list[diff.Change]] = {}
+    for change in diff.compare(old, new):
+        if change.what in (*Resources.__struct_fields__, diff.LEFT_OUT):
+            name = " ".join(filter(None, [change.module, change.arch, change.kernel]))
+            by_kernel.setdefault(name, []).append(change)
+    ranked = sorted(by_kernel, key=lambda name: not any(c.regression for c in by_kernel[name]))
+    lines = [
+        f"{name}: "
+        + ", ".join(f"{c.what} {c.old} to {c.new}" if c.amount else c.what for c in by_kernel[name])
+        for name in ranked[:_MAX_CHANGES]
+    ]
+    rest = [f"and {len(ranked) - len(lines)} more"] if ranked[_MAX_CHANGES:] else []
+    return [*map(printable, lines), *rest]
+
+
 class _Watcher:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._events: Iterator[object] = iter(())
         self._folders: set[str] = set()
+        # Of the latest build that got as far as having figures.
+        self._index: Index | None = None
 
     def follow(self, build: Background, say: Callable[[str], None]) -> None:
         """Return once the build has ended and another is due."""
@@ -49,6 +73,7 @@ class _Watcher:
                 ended = stirred = True
                 with contextlib.suppress(BatchjitError):
                     build.result()
+                self._compare(say)
                 say("watching for changes; Ctrl-C stops")
             if stirred or tick % _TICKS_BETWEEN_LOOKS == 0:
                 snapshot = self._session.snapshot
@@ -59,6 +84,13 @@ class _Watcher:
                 if changed and told != (snapshot, changed):
                     told = snapshot, changed
                     build.control.outdate(min(changed), self._outdated(changed))
+
+    def _compare(self, say: Callable[[str], None]) -> None:
+        pipeline, earlier = self._session.pipeline, self._index
+        if pipeline and pipeline.index:
+            self._index = pipeline.index
+            for line in resource_changes(earlier, pipeline.index) if earlier else ():
+                say(line)
 
     def _wait(self) -> bool:
         """Wait a tick, and say whether anything may have happened."""
