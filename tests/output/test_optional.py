@@ -7,7 +7,7 @@ import pytest
 from batchjit.plan.jobs import rejection
 from batchjit_workers import logs
 from batchjit_workers.protocol import Reply, failure
-from support import ENDLESS, HALF, READABLE, storing
+from support import CONFIGS, ENDLESS, HALF, READABLE, storing
 
 HEAD = READABLE.replace("compute_80", "sm_80") + "optional = true\n"
 BODY = "{ __shared__ volatile int s[%s]; s[*out] = 1; *out = s[1]; }\n"
@@ -163,3 +163,17 @@ def test_the_rest_of_a_group_is_merged_again(project, source, more):
     if "nvcc" not in more:
         assert project.clean_build()[0] == project.outputs()
         assert project.build("--no-merge").events("left_out") == run.events("left_out")
+
+
+@pytest.mark.slow
+def test_the_tuning_example_leaves_out_exactly_the_tiles_that_are_too_large(new_project):
+    def too_large(entry):
+        rows, cols, depth = (int(entry["variant"][key]) for key in ("ROWS", "COLS", "DEPTH"))
+        return 4 * (rows * (depth + 1) + depth * cols) > 48 * 1024
+
+    example = new_project("tuning", CONFIGS / "tuning")
+    assert not example.build().events("notice")
+    index = example.index()
+    assert len(index["modules"]) > 200 and len(example.outputs()) < 10
+    assert not any(map(too_large, index["modules"]))
+    assert index["left_out"] and all(map(too_large, index["left_out"]))
