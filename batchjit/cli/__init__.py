@@ -8,6 +8,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from typing import NoReturn
 
 from batchjit import events, options
@@ -36,6 +37,17 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def _add_flags(parser: argparse.ArgumentParser, chosen: Iterable[str]) -> None:
+    for name in chosen:
+        flag = _BUILD_FLAGS[name]
+        names = [flag.short, name] if flag.short else [name]
+        if flag.value is None:
+            parser.add_argument(*names, action="store_const", const=True, help=flag.help)
+        else:
+            action = "append" if flag.repeatable else "store"
+            parser.add_argument(*names, action=action, metavar=flag.value, help=flag.help)
+
+
 def _parser() -> argparse.ArgumentParser:
     top = _Parser(
         prog="batchjit", description="Build CUDA kernels into fatbins.", allow_abbrev=False
@@ -52,13 +64,18 @@ def _parser() -> argparse.ArgumentParser:
         command("verify", "build, and compare each kernel with a compile that takes no shortcut"),
     ):
         parser.add_argument("manifest", nargs="?", help="a file or folder (default: search upward)")
-        for name, flag in _BUILD_FLAGS.items():
-            names = [flag.short, name] if flag.short else [name]
-            if flag.value is None:
-                parser.add_argument(*names, action="store_const", const=True, help=flag.help)
-            else:
-                action = "append" if flag.repeatable else "store"
-                parser.add_argument(*names, action=action, metavar=flag.value, help=flag.help)
+        _add_flags(parser, _BUILD_FLAGS)
+
+    parser = command("show", "print one variant's PTX or SASS, building it if need be")
+    parser.add_argument("module", metavar="MODULE")
+    parser.add_argument("values", nargs="*", metavar="KEY=VALUE", help="enough to fit one variant")
+    kinds = parser.add_mutually_exclusive_group(required=True)
+    kinds.add_argument("--ptx", action="store_true", help="print PTX")
+    kinds.add_argument("--sass", action="store_true", help="print machine code")
+    parser.add_argument("--arch", metavar="ARCH", help="default: the module's first")
+    parser.add_argument("--kernel", metavar="NAME", help="print only this kernel")
+    parser.add_argument("--manifest", help="a file or folder (default: search upward)")
+    _add_flags(parser, ["--profile", "--define", "--cuda", "--cache-dir"])
 
     parser = command("init", "write a manifest for a folder's .cu files, or a starter project")
     parser.add_argument("folder", nargs="?", default=".", metavar="DIR")

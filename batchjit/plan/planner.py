@@ -112,7 +112,7 @@ def make(
     planners = []
     tally = Tally()
     for module in modules:
-        targets = _archs(module, options, toolchain)
+        targets = archs_of(module, options, toolchain)
         if not targets:
             own = ", ".join(map(str, module.own_archs or ()))
             notice(f"skipping {module.name}, so `out` will lack it: it is only for {own}")
@@ -159,7 +159,7 @@ def _defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], No
     return msgspec.structs.replace(module, settings=module.settings.defining(macros))
 
 
-def _archs(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:
+def archs_of(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:
     supported = toolchain.abilities.archs
     asked = options.arch or module.profile_archs
     if module.own_archs is None:

@@ -29,7 +29,7 @@ _HOST_FIX = "install g++ (on Debian or Ubuntu: apt install g++), or name a GCC w
 def locate(cuda: str) -> tuple[str, tuple[int, int]]:
     """The path and version of the first nvcc of a version such as 13 or 13.0."""
     others = []
-    for program in dict.fromkeys(map(os.path.realpath, _candidates())):
+    for program in dict.fromkeys(map(os.path.realpath, candidates("nvcc"))):
         # Without this file it is a script that leads to another one, or a part of a toolkit.
         if os.path.exists(f"{program}.profile") and (found := _version(program, stamps([program]))):
             if cuda in (str(found[0]), "{}.{}".format(*found)):
@@ -51,13 +51,14 @@ def install_advice(cuda: str) -> str:
     return "run: pip install " + " ".join(f"'{wheel}=={cuda}.*'" for wheel in wheels)
 
 
-def _candidates() -> Iterator[str]:
+def candidates(name: str) -> Iterator[str]:
+    """Where one of the toolkit's programs may be."""
     for entry in filter(None, map(absolute, sys.path)):
-        yield f"{entry}/nvidia/cu13/bin/nvcc"
+        yield f"{entry}/nvidia/cu13/bin/{name}"
     named, usual = toolkit_roots()
-    yield from (f"{root}/bin/nvcc" for root in named)
-    yield from filter(None, [shutil.which("nvcc")])
-    yield from (f"{root}/bin/nvcc" for root in [*usual, "/usr/lib/nvidia-cuda-toolkit"])
+    yield from (f"{root}/bin/{name}" for root in named)
+    yield from filter(None, [shutil.which(name)])
+    yield from (f"{root}/bin/{name}" for root in [*usual, "/usr/lib/nvidia-cuda-toolkit"])
 
 
 @functools.cache
