@@ -17,7 +17,7 @@ template <class T, int M> __global__ void fill(T* out) {
 
 @pytest.fixture
 def shown(project):
-    project.write("k.cu", SOURCE + storing(7, "other"))
+    project.write("k.cu", SOURCE + storing(7, "second"))
     text = """
         [modules.k]
         sources = "k.cu"
@@ -42,10 +42,10 @@ def test_one_kernel_of_one_variant_with_its_source(compiler, shown, kind, arch, 
     flags = "k", "N=2", kind, "--arch", "90a"
     whole = shown.run("show", *flags).stdout
     assert whole.startswith(f"// k[N=2, FAST=true] {arch}\n")
-    assert value in whole and "other" in whole and "the store" not in whole
+    assert value in whole and "second" in whole and "the store" not in whole
     one = shown.run("show", *flags, "--kernel", "fill<int,1>", "--profile", "lines").stdout
     assert "// *out += N * 1000 + __CUDA_ARCH__; // the store\n" in one
-    assert value in one and "other" not in one and ("ret;" in one or "EXIT" in one)
+    assert value in one and "second" not in one and ("ret;" in one or "EXIT" in one)
     assert not shown.out.exists()
 
 
@@ -65,7 +65,7 @@ def test_it_shares_the_cache_with_a_build(shown):
         ("k N=9", 2, "the manifest has no k[N=9]"),
         ("k N", 2, "as KEY=VALUE"),
         ("k N=1 --arch 80,90", 2, "name one arch"),
-        ("k N=1 --kernel othr", 2, "did you mean `other`"),
+        ("k N=1 --kernel secnd", 2, "did you mean `second`"),
         ("k N=3", 1, 'k.cu:1: error: static assertion failed with "three"'),
     ],
 )
