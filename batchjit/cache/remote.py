@@ -163,7 +163,9 @@ class _Tier:
         except FileNotFoundError:
             return None
         payload = store.unseal(kind, key, bytes(data))
-        return payload if kind == "result" or (payload and digest(payload) == key) else None
+        # The blob of a result with no image is empty.
+        sound = payload is not None and (kind == "result" or digest(payload) == key)
+        return payload if sound else None
 
     async def _look_up(self, kind: str, key: str) -> bytes | None:
         # A key from the store becomes part of a local file's name.
@@ -210,7 +212,7 @@ class _Tier:
                 if (
                     await self._is_current(result)
                     and self._results.trusts(job, result)
-                    and (data := await self._look_up("blob", result.digest))
+                    and (data := await self._look_up("blob", result.digest)) is not None
                 ):
                     adopt = functools.partial(self._results.adopt, job, result, data, keep=True)
                     await anyio.to_thread.run_sync(adopt)

@@ -177,3 +177,14 @@ def test_the_tuning_example_leaves_out_exactly_the_tiles_that_are_too_large(new_
     assert len(index["modules"]) > 200 and len(example.outputs()) < 10
     assert not any(map(too_large, index["modules"]))
     assert index["left_out"] and all(map(too_large, index["left_out"]))
+
+
+@pytest.mark.slow
+def test_the_remote_cache_holds_errors_and_declined_groups_too(mixed, new_project, tmp_path):
+    mixed.manifest(MIXED + "merge = true", HEAD)
+    remote = "--remote-cache", tmp_path / "shared"
+    mixed.build(*remote)
+    second = new_project("second", mixed.root)
+    jobs = second.build(*remote).events("job")
+    assert {job["status"] for job in jobs if job["kind"] == "compile"} == {"cached"}
+    assert second.outputs() == mixed.outputs()
