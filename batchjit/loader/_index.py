@@ -30,6 +30,10 @@ def read_index(path: Path) -> dict[str, list[dict[str, Any]]]:
             if not typed or os.path.basename(entry["file"]) != entry["file"]:
                 raise ValueError
             entries.setdefault(entry["name"], []).append(entry)
+        # A module has at least one entry, and its first holds those that were left out.
+        for gone in index.get("left_out", ()):
+            record = dict(gone["variant"]), gone["reason"]
+            entries[gone["name"]][0].setdefault("left_out", []).append(record)
     except OSError as error:
         raise LoadError(
             f"cannot read {path} ({error.strerror}); name a folder that `batchjit build` wrote"
@@ -59,6 +63,9 @@ def select(
     built = entries_of(entries, name)
     fitting = [entry for entry in built if wanted.items() <= entry["variant"].items()]
     fitting = [entry for entry in fitting if entry["variant"] == wanted] or fitting
+    for variant, reason in entries[name][0].get("left_out", ()):
+        if variant == wanted or (not fitting and wanted.items() <= variant.items()):
+            raise LookupError(f"{name}({shown(variant)}) was left out of the build: {reason}")
     if len(fitting) == 1:
         return fitting[0]
     ranked = sorted(fitting or built, key=lambda e: -len(wanted.items() & e["variant"].items()))

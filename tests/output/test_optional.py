@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import batchjit
 from batchjit.plan.jobs import rejection
 from batchjit_workers import logs
 from batchjit_workers.protocol import Reply, failure
@@ -54,6 +55,18 @@ def test_failures_are_left_out_listed_and_remembered(mixed):
     # What is remembered is no result for a module that is not optional.
     mixed.manifest(MIXED + "optional = false", HEAD)
     assert mixed.build("--keep-going", status=1).summary["failed"] == 4
+
+
+def test_the_loader_gives_the_reason(mixed):
+    mixed.manifest(K + "matrix = { N = [2, 3], M = [1, 2] }\nwhere = 'N == 3 or M == 1'", HEAD)
+    mixed.build()
+    library = batchjit.load(mixed.out)
+    assert library.variants("k") == [library.module("k", M=1).variant] == [{"N": "2", "M": "1"}]
+    for keys in ({"N": 3, "M": 2}, {"M": 2}):
+        with pytest.raises(LookupError, match=r"k\(N=3, M=2\) was left out .*: k.cu:2: #error"):
+            library.module("k", **keys)
+    with pytest.raises(LookupError, match="has no variant"):
+        library.module("k", N=4)
 
 
 def test_a_remembered_error_ends_with_its_cause_and_a_lost_variant_is_a_regression(project):
