@@ -49,14 +49,15 @@ def run(arguments: argparse.Namespace) -> int:
         modules = trial.with_compilers(modules, root, cuda, _say)
         if arguments.database is not None:
             modules = layout.gathered(modules, root)
-        text = draft.manifest(head, list(layout.named(modules)))
+        text = draft.manifest(head, list(layout.named(modules)), merge=arguments.database is None)
         made = "with " + counted(len(modules), "module")
     else:
         (root / "src").mkdir(parents=True, exist_ok=True)
         with open(root / "src/scale.cu", "x") as source:
             source.write(_STARTER_SOURCE)
         starter = draft.Module("scale", ("src/scale.cu",), draft.Settings())
-        text, made = draft.manifest(head, [starter]) + _STARTER_KERNELS, "and src/scale.cu"
+        text = draft.manifest(head, [starter], merge=True) + _STARTER_KERNELS
+        made = "and src/scale.cu"
     (root / "batchjit.toml").write_bytes(text.encode())
     place = "" if root == Path.cwd() else " " + shlex.quote(shown(str(root)))
     _say(f"wrote batchjit.toml {made} in {root}; next: batchjit build{place}")

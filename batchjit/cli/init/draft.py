@@ -42,11 +42,12 @@ class Module(NamedTuple):
     templates: tuple[str, ...] = ()
 
 
-def manifest(head: str, modules: Sequence[Module]) -> str:
+def manifest(head: str, modules: Sequence[Module], *, merge: bool = False) -> str:
     shared = _shared([module.settings for module in modules])
     # The archs are always written, since the manifest's own default is another.
     lines = [head, "[defaults]", *_changes(Settings(archs=()), shared)]
-    lines += ["# Compile a matrix's variants together, once you add one.", "merge = true"]
+    if merge:
+        lines += ["# Compile a matrix's variants together, once you add one.", "merge = true"]
     for module in modules:
         plain = re.fullmatch(r"[A-Za-z0-9_-]+", module.name)
         lines += ["", f"[modules.{module.name if plain else _value(module.name)}]"]

@@ -65,7 +65,8 @@ def with_compilers(
         if guarded and templates.may_lack_kernels(texts, kernels.values()):
             reasons[number] = f"{file[number]} may have kernels that only nvcc sees"
 
-    say(f"NVRTC takes {len(modules) - len(reasons)}, and nvcc {len(reasons)}")
+    left = {source for number in reasons for source in modules[number].sources}
+    say(f"{counted(len(left), 'source')} will use nvcc")
     return [
         _using("nvcc", module)._replace(reason=reasons[n]) if n in reasons else as_nvrtc[n]
         for n, module in enumerate(modules)
