@@ -35,7 +35,16 @@ def test_the_parent_takes_little_from_the_workers():
         for name in imported_by("batchjit")
         if name.startswith("batchjit_workers.")
     }
-    assert shared == {"protocol", "arch", "files", "trap", "parameters", "prebuilt", "elf"}
+    assert shared == {
+        "protocol",
+        "arch",
+        "files",
+        "trap",
+        "parameters",
+        "prebuilt",
+        "elf",
+        "contents",
+    }
 
 
 @pytest.mark.slow

@@ -13,9 +13,11 @@ SOURCE = (
 )
 
 
-def source(data=7, code=3, variable="a"):
+def source(data=7, code=3, variable="a", bound=64):
     values = {"data": f"N == 2 ? {data} : 7", "code": f"(N == 2 ? {code} : 3)"}
-    return SOURCE.format(**values) + storing(f"f((N == 2 ? {variable} : a)[*out])")
+    kernel = storing(f"f((N == 2 ? {variable} : a)[*out])")
+    bounded = kernel.replace("void", f"void __launch_bounds__(N == 2 ? {bound} : 64)")
+    return SOURCE.format(**values) + bounded
 
 
 @pytest.mark.slow
@@ -36,7 +38,12 @@ def test_it_names_the_variant_that_differs(project, planned, arch, merge):
     right = key_of(source())
     assert "verified" in project.run("verify").stderr
     published = project.outputs()
-    for change, what in (({"data": 8}, "data"), ({"code": 5}, "code"), ({"variable": "b"}, "data")):
+    for change, what in (
+        ({"data": 8}, "data"),
+        ({"code": 5}, "code"),
+        ({"variable": "b"}, "data"),
+        ({"bound": 128}, "code"),
+    ):
         wrong = store.load("result", key_of(source(**change)), RESULTS)
         key_of(source())
         kept = store.get("result", right)

@@ -10,6 +10,8 @@ from batchjit.output.verify.cubin import Cubin
 from batchjit.output.verify.ptx import Ptx
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
+from batchjit_workers.contents import demangle
+from batchjit_workers.protocol import variant_in, without_namespace
 
 Described = list[tuple[PackJob, Entry]]
 
@@ -35,6 +37,7 @@ def differences(
             if arch.kind != "lto":
                 sides = opened(a, results, arch.kind), opened(b, plain_results, arch.kind)
                 found = list(_of_image(ours, theirs, number, *sides))
+                found = found or list(_of_variables(job.served().index(ours.variant), *sides))
             # Only merging may change the bytes.
             for what in found or ([] if job.variants else ["its bytes differ"]):
                 yield str(arch), what
@@ -80,6 +83,14 @@ def _of_image(
             yield f"the initialized data of `{name}` differs"
         elif (image.resources or {}).get(name) != (other.resources or {}).get(name):
             yield f"the resources of `{name}` differ"
+
+
+def _of_variables(variant: int, a: Cubin | Ptx, b: Cubin | Ptx) -> Iterator[str]:
+    """A merged variant's own, even those that no kernel uses and `kernels` does not list."""
+    own = {without_namespace(demangle(s)): s for s in a.variables() if variant_in(s) == variant}
+    for symbol in b.variables() if own else ():
+        if (name := demangle(symbol)) in own and a.describe(own[name]) != b.describe(symbol):
+            yield f"the initialized data of `{name}` differs"
 
 
 def _symbol(entry: Entry, image: Image, name: str) -> str:

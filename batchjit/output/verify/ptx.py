@@ -22,6 +22,9 @@ class Ptx:
             if named := _FUNCTION.search(part) or _VARIABLE.search(part):
                 self._parts[named[1]] = part
 
+    def variables(self) -> list[str]:
+        return [name for name, part in self._parts.items() if not _FUNCTION.search(part)]
+
     def describe(self, symbol: str) -> Reach | None:
         if symbol not in self._parts:
             return None

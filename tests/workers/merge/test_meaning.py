@@ -41,7 +41,7 @@ SILENT_CHANGES = {
         "__device__ void swap(float2& a, float2& b) { a.x = N; }\n"
         "__device__ int f(int* p) { cuda::std::pair<float2, int> a{}, b{}; a.swap(b); return a.first.x; }\n"
         + storing("f(out)"),
-        "k.cu:2: a header's template could call `swap`",
+        "k.cu:2: a template could call `swap`",
     ),
     "built_in": ("", "__device__ int min(char a, short b) { return N; }\n" + storing("min(1, 2)"), "`min` too"),
     "pointers": (
@@ -68,6 +68,8 @@ SILENT_CHANGES = {
     "ndebug": ("", storing("(assert(*out), 1)"), "mentions NDEBUG", "matrix.NDEBUG = [true, false]"),
     "late_include": ("", "#if N > 1\n" + HALF + "#endif\n" + storing("N"), "k.cu:3: this header cannot be shared"),
     "block_extern": ("__device__ int v = 5;\n", "__device__ int f() { extern __device__ int v; return v; }\n" + storing("f() + N"), "extern inside"),
+    "some_dynamic": ("", "#if N > 1\nextern __shared__ __align__(128) int d[];\n#else\n#define d out\n#endif\n" + storing("0; __shared__ volatile char s[3]; s[d[1]] = 1"), "only some use one"),
+    "launched": ("template <int I> __global__ void t(int* p) { *p = I; }\n", storing("0; *(void**)out = (void*)&t<N>"), "which variants instantiate"),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
@@ -100,6 +102,12 @@ ORDINARY = {
     "made_by_a_macro": ("#define KERNEL(name) __global__ void name(int* out)\n", "KERNEL(first) { *out = N; }\nextern \"C\" { KERNEL(second) { *out = -N; } }\n"),
     "templates": ("template <int I> __global__ void shared(int* p) { *p = I; }\n", "struct S {};\ntemplate <class T> __global__ void own(T* p) { p[N] = T(); }\n", MATRIX + "\nkernels = ['shared<N>', 'own<S>', 'own<int>']"),
     "only_listed": ("", "template <int I> __global__ void t(int* p) { *p = I; }\n" + storing(0), MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
+    "c_in_a_macro": ('#define KERNEL extern "C" __global__\n', 'KERNEL void k(int* p) { printf("%d%:??!", N); }\n'),
+    "repeated_aliases": ("namespace a {}\nnamespace b = a;\ntypedef unsigned word;\n", "namespace b = a;\ntypedef unsigned word;\n" + storing("word(N)")),
+    "table": ("__device__ const int table[4] = {1, 2, 3, 5};\n", storing("table[*out] * N")),
+    "instantiated": ("", "template <class T> __global__ void t(T* p) { *p = N; }\ntemplate __global__ void t<double>(double*);\n"),
+    "dynamic": ("", "extern __shared__ int d[];\n" + storing("d[N]; __shared__ volatile char s[3]; s[d[0]] = 1")),
+    "printing": ("", "__device__ int a, b;\n" + storing('a = b = N; printf("x"); assert(out[1])') + "__global__ void empty() {}\n"),
     "base_arch": ("", storing("N"), MATRIX + "\nbase_arch = 75"),
     "debug": ("", storing("N"), MATRIX + "\ndebug = 'full'"),
 }  # fmt: skip
@@ -137,6 +145,26 @@ def test_nvcc_follows_the_same_rule(project):
     reasons = verified(project, cases, HEAD.replace("80 compute_80", "80") + "compiler = 'nvcc'\n")
     assert [name for name, reason in reasons.items() if reason] == ["hidden", "late_hook"]
     assert project.entry("launch", N=2)["kernels"].keys() == {"t<2>"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("above", "header"),
+    [
+        (
+            "#define WIDTH (N * 16)\n",
+            "#if CAT(WID, TH) > 16\n#define V 1\n#else\n#define V 2\n#endif\n",
+        ),
+        (
+            "#if MODE == N\n#define V 1\n#else\n#define V 2\n#endif\n",
+            "#undef MODE\n#define MODE 2\n",
+        ),
+    ],
+)
+def test_a_header_is_not_moved_above_a_macro_that_it_could_meet(project, above, header):
+    project.write("k/late.h", header)
+    source = above + '#include "late.h"\n' + storing("V")
+    assert verified(project, {"k": ("#define CAT(a, b) a##b\n#define MODE 1\n", source)})["k"]
 
 
 def said(run):

@@ -1,6 +1,7 @@
 """Compile a group of variants as one program, or say why not."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable
 
@@ -92,6 +93,20 @@ class _Merging:
                 return name, text.count("\n", 0, found.start()) + 1
         return why.file or request.name, why.line
 
+    def _is_constant(self, reply: Reply, name: str) -> bool:
+        """Whether each `__device__` variable of that name in the user's files is constant."""
+        files = self._files
+        texts = [files.text(each) for each in self._headers(reply) if not files.is_toolkits(each)]
+        code = "\n".join(
+            masked(text or "") for text in (*texts, self._request.text.decode("latin-1"))
+        )
+        found = [
+            head
+            for head in re.findall(rf"([^;{{}}()]*){name}\s*[\[=;]", code)
+            if "__device__" in head
+        ]
+        return bool(found) and all(re.search(r"\bconst(expr)?\b[^*]*$", head) for head in found)
+
     def _headers(self, reply: Reply) -> list[str]:
         """Those that a compile read, or had from its PCH."""
         held = self._request.prefix.headers if self._request.prefix else ()
@@ -143,41 +158,36 @@ class _Merging:
         guessed = Declarations()
         with contextlib.suppress(Declined):
             guessed.add("".join(own.piece.text for own in split.own if not own.piece.word), "")
-        reply = self._compile(
-            merged.text(after=program.name_probes(guessed)), expressions, expand=True
-        )
+        tried = program.name_probes(guessed)
+        reply = self._compile(merged.text(after=tried), expressions, expand=True)
         try:
             declared = self._declared(reply)
         except Declined:
             if reply.ok or not any(program.GUARD in each.message for each in reply.diagnostics):
                 raise
             declared = guessed
-        enough = declared.names.keys() <= guessed.names.keys() and declared.used() == guessed.used()
-        if not enough or (not reply.ok and declared.names.keys() != guessed.names.keys()):
-            text = merged.text(after=program.name_probes(declared))
-            reply = self._compile(text, expressions, expand=True)
+        needed = program.name_probes(declared)
+        enough = {*needed.splitlines()} <= {*tried.splitlines()}
+        if needed != tried and not (enough and reply.ok):
+            reply = self._compile(merged.text(after=needed), expressions, expand=True)
         _check_compiled(reply, declared)
 
-        shared = lookup.Shared(self._headers(reply), files, request.options)
-        passed = split.own[: max((each.passed for each in split.moved), default=0)]
-        early = {
-            name
-            for _, piece in passed
-            if piece.word in ("define", "undef")
-            for name in piece.words()[:1]
-        }
-        unseen = (early - set(varying) - split.guards) | merged.optional
+        shared = lookup.Shared(self._headers(reply), files, request.options, split.head)
+        early = {name for moved in split.moved for name in split.defined_before(moved)}
+        unseen = (early - set(varying)) | merged.optional
+        shared.check_no_counter()
         shared.check_blind_to(unseen, nvidia.built_in_header() if unseen else "")
         shared.check_own_types(declared, split)
 
-        if called := shared.could_call(declared.names.values()):
-            renamed = [each.text for each in called if each.text not in declared.members]
+        if called := shared.could_call(declared):
+            renamed = sorted({each.text for each in called} - declared.members - declared.late)
             wires = program.tripwires(called, () if declared.defines_types else renamed)
             if not self._compile(merged.text(before=wires), expressions, expand=True).ok:
                 name = called[0]
                 raise Declined(
-                    f"a header's template could call {' or '.join(f'`{n.text}`' for n in called)};"
-                    " rename the function, or move it to a header that depends on no matrix macro",
+                    f"a template could call {' or '.join(f'`{n.text}`' for n in called)} only"
+                    " because it is global; declare it above the template, rename it, or move it"
+                    " to a header that depends on no matrix macro",
                     name.file,
                     name.line,
                 )
@@ -199,7 +209,7 @@ class _Merging:
             if start < 0 or end < 0:
                 _check_compiled(reply, declared)
                 raise Declined("this compiler does not show its expanded text")
-            declared.add(text[start + len(opening) : end], self._request.name)
+            declared.add(text[start + len(opening) : end], self._request.name, number)
         return declared
 
     def _finished(self, reply: Reply, lowered: dict[str, str], said: list[Diagnostic]) -> Reply:
@@ -209,9 +219,11 @@ class _Merging:
         if not target:
             raise Declined("the compiler gave no PTX to check")
         optimized = "-G" not in options and "--device-debug" not in options
-        image.check(
-            ptx, f"compute_{target[1].decode()}", set(lowered.values()), optimized=optimized
-        )
+        listed, arch = set(lowered.values()), f"compute_{target[1].decode()}"
+        is_constant = functools.partial(self._is_constant, reply)
+        image.check(ptx, arch, listed, is_constant, optimized=optimized)
+        if reply.expanded:
+            image.check_owners(ptx, listed)
         found = replace(reply.contents, lowered=lowered)
         return replace(reply, contents=found, diagnostics=tuple(said))
 
@@ -229,18 +241,23 @@ def _check_compiled(reply: Reply, declared: Declarations) -> None:
     if reply.ok:
         return
     errors = [each for each in reply.diagnostics if each.severity == "error"]
-    first = errors[0] if errors else Diagnostic("error", "no reason")
+    errors = errors or [Diagnostic("error", "no reason")]
+    # A clash of names explains the errors that it leads to, unless a guard failed before it.
+    clashes = (
+        each for each in errors if _PROBE.fullmatch(each.file) or program.GUARD in each.message
+    )
+    first = next(clashes, errors[0])
     probed = _PROBE.fullmatch(first.file)
     if probed and (name := declared.names.get(probed[1])):
         raise Declined(
             f"the headers or the compiler have a `{name.text}` too, which a merged variant's would"
-            " hide; rename it, or move it to a header that depends on no matrix macro",
+            " hide; rename or delete it, or move it to a header that depends on no matrix macro",
             name.file,
             name.line,
         )
     _, guarded, reason = first.message.partition(program.GUARD)
     if "expected a file name" in first.message or "__has_include" in first.message:
-        reason = "this shared header expands a macro of the matrix; rename the macro"
+        reason = "this shared header expands a macro of the variants'; rename the macro"
     elif not guarded:
         reason = f"it does not compile when merged: {first.message}"
     raise Declined(reason, first.file, first.line)

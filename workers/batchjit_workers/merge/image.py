@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 
 from batchjit_workers import contents, linker
 from batchjit_workers.merge.lexing import Declined
@@ -13,12 +14,15 @@ _VARIABLE = re.compile(
 )
 _FUNCTION = re.compile(r"^(?:\.(?:visible|weak) )?\.func\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
 _SYMBOL = re.compile(r"[ \[({]([A-Za-z_][\w$]*)")
-_DYNAMIC_SHARED = re.compile(r"^\.extern \.shared \.align (\d+)", re.MULTILINE)
+_DYNAMIC_SHARED = re.compile(r"^\.extern \.shared \.align (\d+) \S+ ([\w$]+)", re.MULTILINE)
 # Literals, tables and routines that the compiler makes, which nothing can change.
 _COMPILERS_OWN = re.compile(r"\$|__cudart_|__unnamed_|__const|__T\d|__internal_|__nv_(?!static)")
 
 
-def check(data: bytes, arch: str, listed: set[str], *, optimized: bool) -> None:
+def check(
+    data: bytes, arch: str, listed: set[str], is_constant: Callable[[str], bool], *, optimized: bool
+) -> None:
+    """`is_constant` says whether the user's text declares a name only as a constant."""
     ptx = data.decode("latin-1")
     if ".callprototype" in ptx or ".calltargets" in ptx:
         raise Declined(
@@ -39,9 +43,13 @@ def check(data: bytes, arch: str, listed: set[str], *, optimized: bool) -> None:
                 f"`{_shown(symbol)}` is __constant__, and one module has 64 kB for all",
                 sign="__constant__",
             )
-        if not own and (symbol in listed or mentions[symbol] > 1):
+        if own or (symbol not in listed and mentions[symbol] < 2):
+            continue
+        if space == "const" or symbol in listed or not is_constant(_name(symbol)):
             raise Declined(
-                f"the variants would share the variable `{_shown(symbol)}`", sign=_name(symbol)
+                f"the variants would share the variable `{_shown(symbol)}`; make it const, or"
+                " define it in the source",
+                sign=_name(symbol),
             )
     for symbol in _FUNCTION.findall(ptx) if optimized else ():
         if variant_in(symbol) is None and not _COMPILERS_OWN.match(symbol):
@@ -50,13 +58,39 @@ def check(data: bytes, arch: str, listed: set[str], *, optimized: bool) -> None:
                 " variants; make it __forceinline__, or define it in the source",
                 sign=_name(symbol),
             )
-    if len(set(_DYNAMIC_SHARED.findall(ptx))) > 1:
-        raise Declined(
-            "its `extern __shared__` arrays differ in alignment; give them one alignas",
-            sign=r"\bextern\s+__shared__",
-        )
+    _check_dynamic_shared(ptx)
     for symbol in linker.undefined_in(data, arch)[:1]:
         raise Declined(f"`{_shown(symbol)}` is declared but not defined", sign=_name(symbol))
+
+
+def check_owners(data: bytes, listed: set[str]) -> None:
+    """A header's kernel template that a variant's launch instantiates bears no sign of which."""
+    for symbol, signature in contents.of_ptx(data, ()).kernels.items():
+        unowned = variant_in(symbol) is None and symbol not in listed and ">(" in signature
+        if unowned and "EmptyKernel<void>" not in signature:
+            raise Declined(
+                f"nothing shows which variants instantiate `{_shown(symbol)}`; list it in"
+                " `kernels`, or define the template in the source",
+                sign=_name(symbol),
+            )
+
+
+def _check_dynamic_shared(ptx: str) -> None:
+    """One such array in a module pads the static shared memory of all its kernels."""
+    arrays = _DYNAMIC_SHARED.findall(ptx)
+    if not arrays:
+        return
+    uses = re.compile(rf"(?:{'|'.join(re.escape(name) for _, name in arrays)})\b(?!\[\];)")
+    dynamic, static = set(), set()
+    for kernel, body in re.findall(r"\.entry ([\w$]+)([^\n]*\n(?:[^}\n][^\n]*\n|\n)*)", ptx):
+        owner = kernel if variant_in(kernel) is None else variant_in(kernel)
+        dynamic |= {owner} if uses.search(body) else set()
+        static |= {owner} if ".shared" in body else set()
+    if static - dynamic or len({alignment for alignment, _ in arrays}) > 1:
+        raise Declined(
+            "its variants' `extern __shared__` arrays differ in alignment, or only some use one",
+            sign=r"\bextern\s+__shared__",
+        )
 
 
 def _shown(symbol: str) -> str:

@@ -11,10 +11,11 @@ _NOT_CODE = re.compile(
     | '(?:[^'\\\n]++|\\.)++' | (?P<open>["'][^\n]*+)""",
     re.VERBOSE | re.DOTALL,
 )
-_ODD = re.compile(
-    r"[\r\f\v]|\?\?[=/'()!<>-]|\\[ \t]+\n|%:|<%|[\w*/:]\\\n(?:\\\n)*[\w*/\"':]"
+_ODD_ANYWHERE = re.compile(
+    r"[\r\f\v]|\?\?[/']|\\[ \t]+\n|\w(?:\\\n)+[\w\"']|[*/:](?:\\\n)+[*/:]"
     r"|__has_include\s*\(\s*<[^>\n]*/[/*]"
 )
+_ODD_IN_CODE = re.compile(r"\?\?|%:|<%")
 _DIRECTIVE = re.compile(r"[ \t]*#[ \t]*(\w*)")
 WORD = re.compile(r"(?!\d)[\w$]+")
 
@@ -70,7 +71,7 @@ def pieces(text: str) -> Iterator[Piece]:
 def check_plain(text: str, file: str) -> None:
     """Decline a text whose lines `pieces` might not see as the compiler does."""
     hiding = (each for each in _NOT_CODE.finditer(text) if "/*" in (each["open"] or ""))
-    if odd := _ODD.search(text) or next(hiding, None):
+    if odd := _ODD_ANYWHERE.search(text) or _ODD_IN_CODE.search(masked(text)) or next(hiding, None):
         raise Declined(
             f"{odd[0][:20]!r} is a spelling that batchjit does not read; write it plainly",
             file,

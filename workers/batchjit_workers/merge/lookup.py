@@ -19,6 +19,10 @@ _EVENT = re.compile(
     r"|(?<![\w.>:])(?P<call>operator\s*[^\s\w(]+|\w+)(?=\s*(?:<[^;{}()]*>\s*)?\((?!\s*\)))",
     re.MULTILINE,
 )
+_BUILT_IN_PARAMETER = re.compile(
+    r"\s*(?:(?:const|volatile|unsigned|signed|u?int\d+_t|size_t|__half2?|__nv_bfloat162?"
+    r"|u?(?:char|short|int|long|longlong|float|double)[1-4]?)\b\s*)+[\s*&]*(?:__restrict__\s*)?\w*\s*"
+)
 _NO_FUNCTION = re.compile(
     r"__\w+|if|for|while|switch|return|sizeof|alignof|alignas|decltype|noexcept|static_assert"
     r"|requires|[A-Z][A-Z\d_]+"
@@ -28,46 +32,66 @@ _NO_FUNCTION = re.compile(
 class Shared:
     """The headers that were read above the first variant."""
 
-    def __init__(self, names: Iterable[str], files: Files, options: Iterable[str]) -> None:
+    def __init__(
+        self, names: Iterable[str], files: Files, options: Iterable[str], head: str
+    ) -> None:
         self._files = files
         self._texts = {name: files.text(name) or "" for name in names}
-        self._options = "\n".join(f"#define {each[2:]}" for each in options if each[:2] == "-D")
+        self._users = {n: text for n, text in self._texts.items() if not files.is_toolkits(n)}
+        defines = (f"#define {each[2:]}\n" for each in options if each[:2] == "-D")
+        self._macros_above = "".join(defines) + head
+
+    def check_no_counter(self) -> None:
+        for file, text in self._users.items():
+            if mentioned(["__COUNTER__"], text):
+                raise Declined(
+                    "__COUNTER__ would count on through the variants", file, sign="__COUNTER__"
+                )
 
     def check_blind_to(self, macros: set[str], built_in: str) -> None:
         """These macros are not defined above the first variant as they are for some of them."""
         if not macros:
             return
         for file, text in {**self._texts, "the compiler's own header": built_in}.items():
-            if name := mentioned(macros, text):
+            if (name := mentioned(macros, text)) == "NDEBUG":
+                raise Declined(
+                    "the headers test NDEBUG; give each of its values a module or a profile"
+                )
+            if name:
                 raise Declined(
                     f"{file} mentions {name}, which differs from variant to variant or is defined"
                     " below it; rename the macro, or give it a value in every variant",
                     sign=rf"#\s*(?:define|undef)\s+{name}\b",
                 )
-        users = {n: t for n, t in self._texts.items() if not self._files.is_toolkits(n)}
-        for file, text in {**users, "`defines`": self._options}.items():
+        for file, text in {**self._users, "`defines` or the source": self._macros_above}.items():
             if "defined" in text and _COMPUTED_TEST.search(lexing.masked(text)):
                 raise Declined(
                     f"a macro in {file} expands to `defined`, so it could test {min(macros)};"
                     " give that a value in every variant"
                 )
 
-    def could_call(self, names: Iterable[Name]) -> list[Name]:
-        """The variant's functions whose name a header calls without a qualifier."""
-        return [
-            name
-            for name in names
-            if name.callable and (name.text in _IMPLICIT or self._calls(name.text, self._texts))
-        ]
+    def could_call(self, declared: Declarations) -> list[Name]:
+        """The variant's functions that a template might find only because they are global."""
+        found = []
+        for name in declared.names.values():
+            word = name.text
+            if name.kind == "function" and (
+                word in _IMPLICIT or word in declared.late or self._calls(word, self._texts)
+            ):
+                # No tripwire takes every list of template arguments.
+                if self._calls(word, self._texts, r"\s*<[^;{}]*>\s*\("):
+                    reason = f"a header's template could call `{word}`; rename the function"
+                    raise Declined(reason, name.file, name.line)
+                found.append(name)
+        return found
 
-    def _calls(self, name: str, files: Iterable[str]) -> bool:
+    def _calls(self, name: str, files: Iterable[str], after: str = "") -> bool:
         # The name comes first in the pattern, which makes the search many times faster.
         alone = rf"{re.escape(name)}(?<![\w.>:]{re.escape(name)})\b"
         # A macro of the user's might put the brackets after it.
+        users, toolkits = alone + after, alone + (after or r"\s*[(<]")
         return any(
-            re.search(
-                alone + r"\s*[(<]" if self._files.is_toolkits(file) else alone, self._texts[file]
-            )
+            re.search(users if file in self._users else toolkits, self._texts[file])
             for file in files
         )
 
@@ -84,6 +108,8 @@ class Shared:
         for name, is_global, file, offset in self._events(split):
             if not is_global:
                 met.add(name)
+            elif not declared.converts and self._takes_only_built_ins(file, offset):
+                continue
             elif (
                 name in met
                 or (
@@ -104,6 +130,10 @@ class Shared:
             for line in lexing.masked(text).split("\n") if telling else ():
                 if "__PRETTY_FUNCTION__" in line and not re.search("assert|printf", line):
                     raise Declined("__PRETTY_FUNCTION__ could show a variant's namespace", file)
+
+    def _takes_only_built_ins(self, file: str, offset: int) -> bool:
+        parameters = self._texts[file][offset : offset + 2000].partition("(")[2].partition(")")[0]
+        return all(map(_BUILT_IN_PARAMETER.fullmatch, parameters.split(",")))
 
     def _is_generic_operator(self, name: str, file: str, offset: int) -> bool:
         before = self._texts[file][max(offset - 400, 0) : offset]

@@ -63,7 +63,9 @@ class Program:
             file, piece = own
             name = "".join(piece.words()[:1])
             if piece.word in ("define", "undef") and name not in self.optional:
-                reason = f"{name} is defined above the variants, and cannot change; rename it"
+                reason = (
+                    f"{name} is defined above the variants, and cannot change; rename or delete it"
+                )
                 parts.append(_fails(f"#ifdef {_HAD}{name}", reason, file, piece.line))
             parts += [_at(file + tag, piece.line), _with_cpp_linkage(own), "\n\n"]
         return "".join(parts)
@@ -96,13 +98,17 @@ class Program:
         return "".join([*parts, after]).encode("latin-1")
 
     def _moved(self) -> Iterable[str]:
-        """A header that is moved up must not make a macro of a word in the text that it passes."""
+        """A header that is moved up must not meet the text that it passes, through any macro."""
         for number, moved in enumerate(self._split.moved):
             passed = self._split.own[: moved.passed]
             words = sorted({word for own in passed for word in own.piece.words()} - {"defined"})
             was = f"batchjit_was{number}_"
             yield from (f"#ifdef {word}\n#define {was}{word}\n#endif\n" for word in words)
+            # What that text defines is trapped, however the header might come to expand it.
+            early = sorted(self._split.defined_before(moved) - set(self._varying))
+            yield from (f"#ifndef {name}\n#define {name} {trap.TRAP}\n#endif\n" for name in early)
             yield _at(moved.file, moved.line) + moved.text
+            yield from (f"#ifndef {was}{name}\n#undef {name}\n#endif\n" for name in early)
             for word in words:
                 reason = f"this header defines {word}, which stands above it; include it first"
                 condition = f"#if defined({word}) != defined({was}{word})"
@@ -115,15 +121,21 @@ def name_probes(declared: Declarations) -> str:
     A class template can share its name with nothing else, so declaring one fails if the name is
     global, and using it fails if a using-directive brings in another.
     """
-    parts = ["struct batchjit_tag;\n"]
+    parts, uses = ["struct batchjit_tag;\n"], []
     for name in declared.names.values():
-        parts.append(f"#undef {name.text}\n{_probe_at(name)}")
-        parts.append(f"template <batchjit_tag*> struct {name.text};\n")
+        word, at = name.text, _probe_at(name)
+        parts.append(f"#undef {word}\n{at}")
+        # An alias hides nothing that it could overload, and may repeat a header's own.
+        if name.kind == "type alias":
+            parts.append(f"using {word} = {namespace_of(name.variant)}::{word};\n")
+        elif name.kind == "namespace alias":
+            parts.append(f"namespace {word} = {namespace_of(name.variant)}::{word};\n")
+        else:
+            parts.append(f"template <batchjit_tag*> struct {word};\n")
+            uses.append(f"{at}using batchjit_is_{word} = {word}<nullptr>;\n")
     parts.append(f"namespace batchjit_probe {{\n{_at('<using>', 1)}")
     parts += [f"using namespace {each};\n" for each in declared.used()]
-    for number, name in enumerate(declared.names.values()):
-        parts.append(f"{_probe_at(name)}using t{number} = {name.text}<nullptr>;\n")
-    return "".join([*parts, "}\n"])
+    return "".join([*parts, *uses, "}\n"])
 
 
 def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
@@ -136,11 +148,10 @@ def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
         f' static_assert(sizeof...(A) > 999, "{GUARD}"); using type = void; }};\n'
     ]
     for name in names:
-        for head in ("class... T", "long long V, long long... W"):
-            parts.append(
-                f"{_probe_at(name)}template <{head}, class... A>"
-                f" __host__ __device__ typename batchjit_trip<A...>::type {name.text}(A&&...);\n"
-            )
+        parts.append(
+            f"{_probe_at(name)}template <class... T, class... A>"
+            f" __host__ __device__ typename batchjit_trip<A...>::type {name.text}(A&&...);\n"
+        )
     # The variant's own calls would consider them too.
     return "".join([*parts, *(f"#define {each} batchjit_own_{each}\n" for each in renamed)])
 

@@ -22,7 +22,12 @@ _IN_THE_HEAD = {"define", "undef", "include", "pragma", "error", "warning", "#"}
 _OPENS, _TURNS = ("if", "ifdef", "ifndef"), ("elif", "elifdef", "elifndef", "else")
 # These add overloads for built-in types, which earlier code of the variant's must not see.
 _OVERLOADING = re.compile(r"(?:cmath|math\.h|cstdlib|stdlib\.h|complex)$")
-_CALL = re.compile(r"\b(?!sizeof|alignof|alignas|static_assert|decltype)\w+\s*\(")
+_OVERLOADED = re.compile(
+    r"\b(?:l*abs|l*div|f?m(?:ax|in)|pow|fm(?:od|a)|atan2|hypot|copysign|fdim|rem\w+|next\w+"
+    r"|ldexp|scalb\w+|is[a-z]+|signbit|fpclassify)\s*\("
+)
+# Where this comes out of a macro, it must be rewritten like the variant's own.
+_C_IN_A_MACRO = re.compile(r'^[ \t]*#[ \t]*define\b.*\bextern\s*"C"', re.MULTILINE)
 
 
 class Own(NamedTuple):
@@ -61,7 +66,10 @@ class Split:
         self._included: set[str] = set()
         self._open: list[str] = []
         self._bytes = self._braces = 0
-        self._has_code = self._has_calls = False
+        # Whether the own text so far has more than directives that expand no macro of a header's.
+        self._expands = False
+        self._calls_math = False
+        self._varying = set(varying)
 
         lexing.check_plain(text, name)
         every = list(lexing.pieces(text))
@@ -72,7 +80,14 @@ class Split:
 
     def _mentions(self, header: Header) -> bool:
         names = {name for name, _, _ in self._files.closure(header.name, set())}
-        return any(mentioned(self._tainted, self._files.text(name) or "") for name in names)
+        texts = (self._files.text(name) or "" for name in names)
+        return any(mentioned(self._tainted, text) or _has_c_macro(text) for text in texts)
+
+    def defined_before(self, moved: Moved) -> set[str]:
+        """The macros that the own text defines or undefines above an include that was moved."""
+        pieces = (own.piece for own in self.own[: moved.passed])
+        changes = (each for each in pieces if each.word in ("define", "undef"))
+        return {name for each in changes for name in each.words()[:1]} - self.guards
 
     def _head_length(self, every: list[Piece]) -> int:
         length = depth = 0
@@ -85,6 +100,7 @@ class Split:
                 or not piece.text.endswith("\n")
                 or (piece.word == "include" and not include)
                 or (self._mentions(header) if header else False)
+                or _has_c_macro(piece.text)
                 or (not include and self._tainted.intersection(piece.words()))
             ):
                 break
@@ -127,9 +143,11 @@ class Split:
             elif piece.word not in ("", *_IN_THE_HEAD):
                 raise Declined(f"#{piece.word} cannot stand in a variant's text", file, piece.line)
             elif not piece.word:
-                self._has_code = True
-                self._has_calls |= bool(_CALL.search(piece.code))
+                self._calls_math |= bool(_OVERLOADED.search(piece.code))
                 self._braces += piece.code.count("{") - piece.code.count("}")
+            if piece.word in ("if", "elif"):
+                self._expands |= not self._varying.issuperset({*piece.words()} - {"defined"})
+            self._expands |= piece.word in ("", "pragma")
             if "__COUNTER__" in piece.code or "__INCLUDE_LEVEL__" in piece.code:
                 raise Declined(
                     "this counts differently when merged; use __LINE__", file, piece.line
@@ -150,7 +168,7 @@ class Split:
         if not header:
             if include[0].strip() in self._included and "assert" not in include[0]:
                 return
-            too_late = self._has_calls and _OVERLOADING.search(include[1] or include[2])
+            too_late = self._calls_math and _OVERLOADING.search(include[1] or include[2])
             if not movable or too_late or self._files.find(include, self._source):
                 raise Declined(
                     "this header cannot be shared from here; include it at the top of the source,"
@@ -162,7 +180,7 @@ class Split:
             return
         elif not (
             movable
-            and not self._has_code
+            and not self._expands
             and self._files.find(include, self._source) == header
             and not self._mentions(header)
         ):
@@ -217,6 +235,10 @@ class Split:
         self._take(name, every)
         self._open.pop()
         self._included.update([key] if surely else [])
+
+
+def _has_c_macro(text: str) -> bool:
+    return '"C"' in text and bool(_C_IN_A_MACRO.search(text.replace("\\\n", "")))
 
 
 def _once(every: list[Piece]) -> bool:

@@ -36,7 +36,8 @@ def attributed(
         else:
             alike = (other for other in tagged() if _as_alone(other) == plain)
             variants = [int(n) for other in alike for n in _TAG.findall(other.file)]
-        if len(variants) != times:
+        # ptxas names a kernel by its symbol, which is not the one that it has alone.
+        if len(variants) != times or variant_in(plain.message) is not None:
             raise Declined(
                 "merging could not give this warning to the right variants; fix or suppress it:"
                 f" {plain.message}",
