@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from typing import Any
 
 from ._index import LoadError
@@ -29,10 +30,15 @@ def too_new(cuda: Any, image: dict[str, Any]) -> bool:
 
 
 @functools.cache
+# cuda.core swaps its own module while it is imported, and a second thread would see half of it.
+_IMPORTING = threading.Lock()
+
+
 def driver() -> Any:
     try:
-        from cuda.bindings import driver as cuda
-        from cuda.core import ObjectCode  # noqa: F401
+        with _IMPORTING:
+            from cuda.bindings import driver as cuda
+            from cuda.core import ObjectCode  # noqa: F401
     except ImportError as error:
         raise LoadError(
             f"loading onto a GPU needs cuda.core 0.5 or newer ({error});"

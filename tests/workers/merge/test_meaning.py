@@ -65,7 +65,7 @@ SILENT_CHANGES = {
         "#define HAS(x) defined(USE_##x)\n#if HAS(A)\n#define V 1\n#else\n#define V 2\n#endif\n",
         storing("V"), "expands to `defined`", "matrix.USE_A = [true, false]",
     ),
-    "ndebug": ("", storing("(assert(*out), 1)"), "mentions NDEBUG", "matrix.NDEBUG = [true, false]"),
+    "ndebug": ("", storing("(assert(*out), 1)"), "test NDEBUG", "matrix.NDEBUG = [true, false]"),
     "late_include": ("", "#if N > 1\n" + HALF + "#endif\n" + storing("N"), "k.cu:3: this header cannot be shared"),
     "block_extern": ("__device__ int v = 5;\n", "__device__ int f() { extern __device__ int v; return v; }\n" + storing("f() + N"), "extern inside"),
     "some_dynamic": ("", "#if N > 1\nextern __shared__ __align__(128) int d[];\n#else\n#define d out\n#endif\n" + storing("0; __shared__ volatile char s[3]; s[d[1]] = 1"), "only some use one"),
