@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 
 import msgspec
 
-from batchjit_workers import contents, logs, nvidia, prebuilt
+from batchjit_workers import blame, contents, logs, nvidia, prebuilt
 from batchjit_workers.protocol import (
     CheckLink,
     Contents,
@@ -76,7 +76,8 @@ def link(request: Link) -> Reply:
     diagnostics = tuple(_explain(each, request) for each in said[:_MAX_EXPLAINED])
     diagnostics += said[_MAX_EXPLAINED:]
     if not image:
-        return Reply(ok=False, diagnostics=diagnostics)
+        suspects = blame.suspects(said, request.members) if request.members else ()
+        return Reply(False, contents=Contents(suspects=suspects), diagnostics=diagnostics)
     if request.arch.startswith("sm"):
         spills = {name: size for each in request.inputs for name, size in each.spills.items()}
         found = contents.of_cubin(image, spills | logs.spills(log), request.variables)

@@ -229,6 +229,8 @@ class Link(Request, frozen=True):
     options: tuple[str, ...]
     # The symbols to look for among the image's variables. None: list them all.
     variables: tuple[str, ...] | None = None
+    # The merged variants among which a failure should name its suspects.
+    members: tuple[Member, ...] = ()
 
 
 class Pack(Request, frozen=True):

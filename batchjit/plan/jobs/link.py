@@ -60,7 +60,9 @@ class LinkJob(Job, eq=False, kw_only=True):
 
         listed = self._listed_symbols(finished.known)
         options = self._options(finished.known)
-        return Link(tuple(map(given, self.inputs)), str(self.arch), options, listed)
+        recipes = (job.recipe for job in self.needs if job.recipe and job.recipe.optional)
+        members = tuple(member for recipe in recipes for member in recipe.members)
+        return Link(tuple(map(given, self.inputs)), str(self.arch), options, listed, members)
 
     def estimate(self) -> Estimate:
         only_cubins = all(
@@ -77,15 +79,9 @@ class LinkJob(Job, eq=False, kw_only=True):
         # Only the variants' own links can say which of them a message is about.
         if self.variants and reply.diagnostics and not reply.volatile:
             why = Diagnostic("remark", f"its link says: {reply.diagnostics[0].message}")
-            found = Contents(declined=why, suspects=self._suspects(reply) if optional else ())
+            found = Contents(declined=why, suspects=reply.contents.suspects)
             return Reply(True, contents=found, seconds=reply.seconds)
         return rejection.as_result(reply) if optional and not self.variants else reply
-
-    def _suspects(self, reply: Reply) -> tuple[int, ...]:
-        from batchjit_workers.merge import blame
-
-        (source,) = self.needs
-        return blame.suspects(reply.diagnostics, source.recipe.members if source.recipe else ())
 
     def trusts(self, result: Result) -> bool:
         # Before rules 1, an undefined variable was reported, and the link kept all the same.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from batchjit_workers import linker, nvidia, trap
-from batchjit_workers.merge import blame, image, lookup, program, warnings
+from batchjit_workers import blame, linker, nvidia, trap
+from batchjit_workers.merge import image, lookup, program, warnings
 from batchjit_workers.merge.declarations import Declarations
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.lexing import WORD, Declined, masked
