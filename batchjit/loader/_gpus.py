@@ -29,11 +29,11 @@ def too_new(cuda: Any, image: dict[str, Any]) -> bool:
     return bool((major + 4) * 1000 + minor * 10 > cuda.cuDriverGetVersion()[1])
 
 
-@functools.cache
 # cuda.core swaps its own module while it is imported, and a second thread would see half of it.
 _IMPORTING = threading.Lock()
 
 
+@functools.cache
 def driver() -> Any:
     try:
         with _IMPORTING:
