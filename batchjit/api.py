@@ -1,18 +1,20 @@
 """`build` and `build_async`: the command's flags, as keywords."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
 
 from batchjit import events, options
 from batchjit.errors import suggest
+from batchjit.manifest import load
 from batchjit.reports.terminal import Terminal
 from batchjit.run.control import Background, Control
 from batchjit.session import BuildResult, Session
 
 StrPath = str | os.PathLike[str]
+Manifest = StrPath | Mapping[str, Any] | None
 
 
 class BuildOptions(TypedDict, total=False):
@@ -53,7 +55,7 @@ class BuildOptions(TypedDict, total=False):
     on_event: Callable[[dict[str, Any]], None] | None
 
 
-def _start(manifest: StrPath | None, given: BuildOptions) -> Background:
+def _start(manifest: Manifest, root: StrPath | None, given: BuildOptions) -> Background:
     if unknown := given.keys() - BuildOptions.__annotations__.keys():
         name = min(unknown)
         raise TypeError(f"unknown option `{name}`; {suggest(name, BuildOptions.__annotations__)}")
@@ -66,24 +68,27 @@ def _start(manifest: StrPath | None, given: BuildOptions) -> Background:
             on_event(msgspec.to_builtins(event))
 
     def run(control: Control) -> BuildResult:
-        path = None if manifest is None else os.fspath(manifest)
-        with Session(path, options.resolve(given), emit) as session:
+        chosen = options.resolve(given)
+        with Session(load.origin(manifest, root), chosen, emit) as session:
             return session.build(control)
 
     return Background(run)
 
 
-def build(manifest: StrPath | None = None, **options: Unpack[BuildOptions]) -> BuildResult:
+def build(
+    manifest: Manifest = None, *, root: StrPath | None = None, **options: Unpack[BuildOptions]
+) -> BuildResult:
     """Build a manifest, given as a file or a folder, or else searched for from here upward.
 
+    It may also be a dict, whose paths start from `root` or else from the current folder.
     Raises ConfigError for a bad manifest, option or toolchain, and BuildError when a compile, a
     link or a check fails. KeyboardInterrupt stops every worker before it goes on.
     """
-    return cast(BuildResult, _start(manifest, options).result())
+    return cast(BuildResult, _start(manifest, root, options).result())
 
 
 async def build_async(
-    manifest: StrPath | None = None, **options: Unpack[BuildOptions]
+    manifest: Manifest = None, *, root: StrPath | None = None, **options: Unpack[BuildOptions]
 ) -> BuildResult:
     """`build`, for asyncio and trio. It never blocks the caller's event loop.
 
@@ -92,7 +97,7 @@ async def build_async(
     """
     import anyio
 
-    running = _start(manifest, options)
+    running = _start(manifest, root, options)
     try:
         await anyio.to_thread.run_sync(running.done.wait, abandon_on_cancel=True)
     except BaseException:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 
 import msgspec
 
@@ -11,7 +12,7 @@ from batchjit.options import Options
 from batchjit.output import depfile, describe, folder, index, optional, ownership
 from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
-from batchjit.plan import advice, planner, supports
+from batchjit.plan import advice, planner, supports, variants
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.planner import Plan
 from batchjit.run.batch import Batch
@@ -21,6 +22,7 @@ from batchjit.snapshot import Snapshot
 from batchjit.text import shown
 from batchjit.toolchain.compatibility import show
 from batchjit.toolchain.installation import Toolchain
+from batchjit_workers.files import digest
 
 
 class Pipeline:
@@ -88,12 +90,24 @@ class Pipeline:
             if self._verifying:
                 progress.check(self._differences_from_plain(entries))
 
-            self.index = publish(out, self.index, fatbins, results, present, manifest.emit)
+            self.index = publish(
+                out,
+                self.index,
+                fatbins,
+                results,
+                present,
+                manifest.emit,
+                self._sources(out.earlier),
+            )
             if tip := advice.on_merging(fatbins, self.batch.history.measured):
                 progress.notice(tip)
             if options.depfile:
                 libraries = msgspec.structs.astuple(toolchain.installation.libraries)
-                others = [manifest.path, *libraries, *(f for n in plan.nvccs() for f in n.files)]
+                others = [
+                    *self._own_files(),
+                    *libraries,
+                    *(f for n in plan.nvccs() for f in n.files),
+                ]
                 depfile.write(options.depfile, options.depfile_target, snapshot, results, others)
 
     def _write_compile_commands(self, fatbins: list[PackJob]) -> None:
@@ -103,6 +117,30 @@ class Pipeline:
             ownership.check_named(self._options, self._snapshot)
             known, view = self.batch.results.known, self._snapshot.view
             compile_commands.write(path, fatbins, known, view, self._toolchain.installation)
+
+    def _sources(self, earlier: Index | None) -> bytes | None:
+        if not self._manifest.jit:
+            return None
+        from batchjit.output import sources
+
+        archive, only = (
+            sources.pack(self._manifest, self._options, self._snapshot),
+            self._options.module,
+        )
+        keeps = only and earlier and any(entry.name not in only for entry in earlier.modules)
+        if keeps and earlier and earlier.jit != digest(archive):
+            self._progress.notice(
+                f"the modules that --module keeps may be of other sources than {index.SOURCES};"
+                " build without --module before you ship it"
+            )
+        return archive
+
+    def _own_files(self) -> list[str]:
+        """For the depfile: the manifest, and the folder where a `recorded` file may yet appear."""
+        manifest = self._manifest
+        name = manifest.recorded and variants.relative(manifest.recorded.string(), manifest.root)
+        awaited = self._snapshot.folders([name]) if name and not self._snapshot.state(name) else ()
+        return [*filter(os.path.exists, [manifest.path]), *awaited]
 
     def _differences_from_plain(self, built: list[tuple[PackJob, Entry]]) -> list[Diagnostic]:
         from batchjit.output import verify

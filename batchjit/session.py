@@ -46,7 +46,7 @@ class BuildResult(msgspec.Struct, frozen=True):
 class Session:
     def __init__(
         self,
-        manifest: str | None,
+        manifest: str | load.Origin | None,
         options: Options,
         listener: events.Listener,
         *,
@@ -54,7 +54,8 @@ class Session:
         verifying: bool = False,
     ) -> None:
         """A lasting session expects more builds, and edits in the middle of them."""
-        self.manifest_path = load.find(manifest)
+        origin = manifest if isinstance(manifest, load.Origin) else load.origin(manifest, None)
+        self.manifest_path, self._table = origin.path, origin.table
         self._options, self._listener, self._lasting = options, listener, lasting
         self._verifying = verifying
         self._compilers: Compilers | None = None
@@ -124,7 +125,7 @@ class Session:
         # Until it has been read, the manifest is the only input that is known.
         self.pipeline, self.snapshot = None, Snapshot(View(folder, {}))
         self.snapshot.state(name)
-        manifest = load.load(self.manifest_path, options.profile)
+        manifest = load.load(self.manifest_path, options.profile, self._table)
 
         found = installation.find(options.cuda or manifest.cuda)
         compilers = self._compilers_for(found, store, control)

@@ -251,6 +251,12 @@ def launch(bench):
     yield from launch_speed.compare(bench.folder)
 
 
+def jit(bench):
+    import on_demand
+
+    yield from on_demand.compare(bench.folder, bench.runs)
+
+
 def has_nvcc():
     return bool(shutil.which("nvcc") and shutil.which("ninja"))
 
@@ -272,6 +278,7 @@ CASES = {
     warm: ("nvcc, ninja and ccache", lambda: has_nvcc() and shutil.which("ccache")),
     **dict.fromkeys([scale, memory, pch, base_arch, watch, watch_merged, same_bytes, same_code]),
     libraries.libraries: ("g++, cmake, ninja and ccache", libraries.has_tools),
+    jit: None,
     remote: ("SeaweedFS", has_s3),
     dask: ("four cores", lambda: CORES >= 4),
     gpu: ("a GPU, nvcc and CuPy", has_gpu),

@@ -88,6 +88,7 @@ class Reader:
         ["README.md"],
         ["docs/nvrtc.md"],
         ["docs/nvcc.md"],
+        pytest.param(["docs/jit.md"], marks=pytest.mark.slow),
         pytest.param(["docs/moving.md"], marks=pytest.mark.slow),
         ["docs/getting-started.md", "docs/python.md"],
     ],

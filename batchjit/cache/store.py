@@ -20,6 +20,8 @@ from batchjit.text import MIB
 T = TypeVar("T")
 
 FORMAT = "batchjit-v1"
+# An empty file, at which the processes that compile on demand take turns.
+TURNS = f"{FORMAT}/turns"
 
 _SHELF = re.compile(r"[0-9a-f]{2}")
 _ENTRY = re.compile(r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history)(\.[0-9a-f]{12}\.tmp)?")
@@ -186,8 +188,9 @@ class Store:
 
     def clear(self) -> tuple[int, int]:
         counts = self.prune(0)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._ledger())
+        for path in (self._ledger(), f"{self.folder}/{TURNS}"):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
         top = f"{self.folder}/{FORMAT}"
         for folder in [*(each.path for each in _listing(top) if _SHELF.fullmatch(each.name)), top]:
             with contextlib.suppress(OSError):

@@ -5,11 +5,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 _FORMAT = 2
+_NO_MATRIX = "it has no matrix, so give no keys"
 _ENTRY = {"name": str, "variant": dict, "file": str, "sha256": str, "kernels": dict, "images": list}
 
 
@@ -29,6 +30,9 @@ def read_index(path: Path) -> dict[str, list[dict[str, Any]]]:
             typed = all(isinstance(entry[key], kind) for key, kind in _ENTRY.items())
             if not typed or os.path.basename(entry["file"]) != entry["file"]:
                 raise ValueError
+            entry["library"] = index.get("name")
+            # What a later compile must find unchanged, if it is to belong with this entry.
+            entry["sources"] = index.get("jit")
             entries.setdefault(entry["name"], []).append(entry)
         # A module has at least one entry, and its first holds those that were left out.
         for gone in index.get("left_out", ()):
@@ -61,6 +65,8 @@ def select(
     entries: dict[str, list[dict[str, Any]]], name: str, wanted: dict[str, str]
 ) -> dict[str, Any]:
     built = entries_of(entries, name)
+    # Recording a variant must not change what a request with fewer keys stands for.
+    built = [entry for entry in built if not entry.get("recorded") or entry["variant"] == wanted]
     fitting = [entry for entry in built if wanted.items() <= entry["variant"].items()]
     fitting = [entry for entry in fitting if entry["variant"] == wanted] or fitting
     for variant, reason in entries[name][0].get("left_out", ()):
@@ -72,8 +78,35 @@ def select(
     choices = _some(f"({shown(entry['variant'])})" for entry in ranked)
     if fitting:
         raise LookupError(f"{name}({shown(wanted)}) fits {len(fitting)} variants: {choices}")
-    fix = f"nearest: {choices}" if ranked[0]["variant"] else "it has no matrix, so give no keys"
+    fix = f"nearest: {choices}" if not ranked or ranked[0]["variant"] else _NO_MATRIX
     raise LookupError(f"{name} has no variant ({shown(wanted)}); {fix}")
+
+
+def complete(name: str, listed: list[dict[str, str]], wanted: dict[str, str]) -> dict[str, str]:
+    """The variant that a request stands for, though it may not be among the listed ones."""
+    keys = dict.fromkeys(key for each in listed for key in each)
+    if unknown := wanted.keys() - keys:
+        fix = nearest(min(unknown), keys) if keys else _NO_MATRIX
+        raise LookupError(f"{name} has no key `{min(unknown)}`; {fix}")
+    near = [each for each in listed if wanted.items() <= each.items()]
+    if wanted in near or (not near and any(each.keys() == wanted.keys() for each in listed)):
+        near = [wanted]
+    elif not near:
+        known = {pair for each in listed for pair in each.items()}.intersection(wanted.items())
+        near = [each for each in listed if known <= each.items()] or listed
+    choices = {frozenset((each | wanted).items()) for each in near}
+    if len(choices) > 1:
+        differing = {key for key, _ in frozenset.union(*choices) - frozenset.intersection(*choices)}
+        raise LookupError(
+            f"{name}({shown(wanted)}) fits {len(choices)} variants;"
+            f" give {_some(key for key in keys if key in differing)} too"
+        )
+    chosen = dict(choices.pop())
+    return {key: chosen[key] for key in keys if key in chosen}
+
+
+def as_texts(variant: Mapping[str, object]) -> dict[str, str]:
+    return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in variant.items()}
 
 
 def shown(variant: dict[str, str]) -> str:

@@ -3,15 +3,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ._index import LoadError, entries_of, file_of, identity, read_index, select
-from ._module import Fatbin, Module
+from ._index import (
+    LoadError,
+    as_texts,
+    complete,
+    entries_of,
+    file_of,
+    identity,
+    read_index,
+    select,
+)
+from ._module import Fatbin, Module, Supplier
+from ._record import record
 
 _STAGED = ".batchjit-staged-*"
 _PUBLISH_SECONDS = 5
@@ -28,11 +40,19 @@ class Library:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         place = Path(os.path.abspath(path))
         self._path = place if place.is_file() or place.suffix == ".json" else place / "index.json"
-        self._lock = threading.Lock()
         self._entries = read_index(self._path)
+        self._start(Supplier())
+
+    def _start(self, supplier: Supplier) -> None:
+        self._supplier = supplier
+        self._locks: dict[int, threading.Lock] = {}
         self._by_variant: dict[object, Module] = {}
         self._fatbins: dict[tuple[str, str], Fatbin] = {}
         self._by_request: dict[object, Module] = {}
+
+    def _lock(self) -> threading.Lock:
+        """One for each process: a fork may inherit a lock that no thread of its own will free."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def modules(self) -> list[str]:
         """The names of the modules that were built."""
@@ -44,28 +64,60 @@ class Library:
 
     def module(self, name: str, /, **variant: object) -> Module:
         """One variant of a module, read and checked on first use. Keys that fit one select it."""
-        wanted = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in variant.items()}
-        request = name, *wanted.items()
-        with self._lock:
-            if request not in self._by_request:
-                entry = select(self._entries, name, wanted)
-                if identity(entry) not in self._by_variant:
-                    self._by_variant[identity(entry)] = self._open(entry)
-                self._by_request[request] = self._by_variant[identity(entry)]
-            return self._by_request[request]
+        wanted = as_texts(variant)
+        request, known = (name, *wanted.items()), self._by_request
+        return known.get(request) or known.setdefault(request, self._module(name, wanted))
 
     def reload(self) -> bool:
         """Read the index again, and say whether anything changed. Modules in hand stay the same."""
-        with self._lock:
+        with self._lock():
             earlier, self._entries = self._entries, read_index(self._path)
             now = {identity(entry): entry for each in self._entries.values() for entry in each}
             # A module may come from a build in between, even if the two indexes are equal.
-            kept = {key: m for key, m in self._by_variant.items() if now.get(key) == m._entry}
-            if earlier == self._entries and len(kept) == len(self._by_variant):
-                return False
+            dropped = self._keep(lambda entry: self._is_current(entry, now.get(identity(entry))))
+            if dropped or earlier != self._entries:
+                self._by_request = {}
+                return True
+            return False
+
+    def _is_current(self, entry: dict[str, Any], in_index: dict[str, Any] | None) -> bool:
+        return entry == in_index
+
+    def _keep(self, picks: Callable[[dict[str, Any]], bool]) -> bool:
+        """Forget the modules whose entries are not picked, and say whether there were any."""
+        held = self._by_variant.copy()
+        kept = {key: module for key, module in held.items() if picks(module._entry)}
+        if len(kept) < len(held):
             self._by_variant, self._by_request = kept, {}
-            self._fatbins = {file_of(m._entry): m._fatbin for m in kept.values()}
-            return True
+            self._fatbins = {file_of(module._entry): module._fatbin for module in kept.values()}
+        return len(kept) < len(held)
+
+    def _module(self, name: str, wanted: dict[str, str]) -> Module:
+        try:
+            return self._built(name, wanted)
+        except LookupError as absent:
+            with contextlib.suppress(LookupError):
+                variant = self._completed(name, wanted)
+                record(self._entries[name][0]["library"], name, variant)
+            raise absent
+
+    def _completed(self, name: str, wanted: dict[str, str]) -> dict[str, str]:
+        built = entries_of(self._entries, name)
+        listed = [entry for entry in built if not entry.get("recorded")] or built
+        return complete(name, [entry["variant"] for entry in listed], wanted)
+
+    def _built(self, name: str, wanted: dict[str, str]) -> Module:
+        with self._lock():
+            try:
+                entry = select(self._entries, name, wanted)
+            except LookupError as absent:
+                try:
+                    entry = select(self._entries, name, self._completed(name, wanted))
+                except LookupError:
+                    raise absent from None
+            if identity(entry) not in self._by_variant:
+                self._by_variant[identity(entry)] = self._open(entry)
+            return self._by_variant[identity(entry)]
 
     def _open(self, entry: dict[str, Any]) -> Module:
         # A build stages all its files, renames the fatbins, and renames the index last. So a
@@ -74,11 +126,11 @@ class Library:
         while True:
             path = self._path.parent / entry["file"]
             if file_of(entry) in self._fatbins:
-                return Module(path, entry, self._fatbins[file_of(entry)])
+                return Module(entry, self._fatbins[file_of(entry)], self._supplier)
             try:
                 data = path.read_bytes()
                 if hashlib.sha256(data).hexdigest() == entry["sha256"]:
-                    self._fatbins[file_of(entry)] = Fatbin(data)
+                    self._fatbins[file_of(entry)] = Fatbin(data, path)
                     continue
                 problem = f"does not match its checksum in {self._path.name}"
             except OSError as error:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ._gpus import current_device, driver, fits, gpus_of, too_new
 from ._index import LoadError, nearest, shown, squeezed
+from ._record import record
 
 
 class Parameter(NamedTuple):
@@ -24,35 +26,70 @@ class Parameter(NamedTuple):
 class Fatbin:
     """A file's bytes and the driver's copy of them, which merged variants share."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, path: Path | None = None) -> None:
         self.data, self.lock = data, threading.Lock()
         self.code: Any = None
+        self._path = path
+
+    def path(self) -> Path:
+        """What was compiled on demand gets a file only when one is asked for."""
+        if self._path is None:
+            import atexit
+            import tempfile
+
+            descriptor, name = tempfile.mkstemp(".fatbin", "batchjit-")
+            atexit.register(_remove, name, os.getpid())
+            with open(descriptor, "wb") as file:
+                file.write(self.data)
+            self._path = Path(name)
+        return self._path
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        Path(path).unlink(missing_ok=True)
+
+
+class Supplier:
+    """Where a module gets what its own fatbin lacks. This one has nothing to give."""
+
+    def instantiation(self, entry: dict[str, Any], kernel: str) -> Module | None:
+        record(entry["library"], entry["name"], entry["variant"], kernel)
+        return None
+
+    def image(self, entry: dict[str, Any], gpu: int) -> Module | None:
+        return None
 
 
 class Module:
     """One variant, from `Library.module`. It never changes, whatever happens to its file."""
 
-    def __init__(self, path: Path, entry: dict[str, Any], data: bytes | Fatbin) -> None:
-        self._fatbin = data if isinstance(data, Fatbin) else Fatbin(data)
+    def __init__(self, entry: dict[str, Any], fatbin: Fatbin, supplier: Supplier) -> None:
         self.name: str = entry["name"]
         self.variant: dict[str, str] = dict(entry["variant"])
         self.kernels: tuple[str, ...] = tuple(entry["kernels"])
-        self.path, self.data = path, self._fatbin.data
-        self._entry = entry
+        self.data = fatbin.data
+        self._entry, self._fatbin, self._supplier = entry, fatbin, supplier
         self._spellings = {squeezed(name): name for name in self.kernels}
         self._loaded: dict[tuple[str, int], Any] = {}
         self._launchers: dict[str, Any] = {}
+        # What was compiled later: by an instantiation's name, and by a GPU's number.
+        self._supplied: dict[str | int, Module] = {}
+
+    @property
+    def path(self) -> Path:
+        return self._fatbin.path()
 
     def __repr__(self) -> str:
         return f"<Module {self._label()}>"
 
     def symbol(self, name: str) -> str:
         """The symbol of a kernel or a listed variable, however its name is spaced."""
-        return self._symbols(name)[0]
+        return self._holding(name)._symbols(name)[0]
 
     def parameters(self, name: str) -> tuple[Parameter, ...]:
         """A kernel's parameters. Like `symbol`, it gives the first image's if they differ."""
-        found = self._parameters(name, {})
+        found = self._holding(name)._parameters(name, {})
         if found is None:
             raise LookupError(
                 f"the index has no parameters for `{name}` of {self._label()}; if that is a"
@@ -73,19 +110,51 @@ class Module:
         if name not in self._launchers:
             from ._launch import Launcher
 
-            label = f"`{self._listed(name)}` in {self._label()}"
+            label = f"`{self._holding(name)._listed(name)}` in {self._label()}"
             load = functools.partial(self._for_launch, name)
             self._launchers[name] = Launcher(driver(), label, load)
         self._launchers[name].launch(grid, block, arguments, stream, shared_bytes)
 
     def kernel(self, name: str) -> Any:
         """A `cuda.core.Kernel`, loaded on the current device if this thread has one."""
-        return self._load(name)[0]
+        return self._running(name)._load(name)[0]
+
+    def _holding(self, name: str) -> Module:
+        """The module that has a kernel: this one, unless that is an unlisted instantiation."""
+        if name in self._entry["kernels"] or "<" not in name or name.lstrip().startswith("&"):
+            return self
+        key = squeezed(name)
+        if key not in self._spellings and key not in self._supplied:
+            self._supply(key, self._supplier.instantiation(self._entry, " ".join(name.split())))
+        return self._supplied.get(key, self)
+
+    def _running(self, name: str) -> Module:
+        """The same, but with an image for the current device if one can be had."""
+        module = self._holding(name)
+        module._listed(name)
+        cuda = driver()
+        device = current_device(cuda)
+        if (name, device) in module._loaded:
+            return module
+        gpus = gpus_of(cuda, device)
+        if not gpus or not all(too_new(cuda, image) for image in module._fitting(gpus)):
+            return module
+        # By GPU and not by kernel, so that all its kernels see one copy of each variable.
+        number = gpus[0][1]
+        if number not in module._supplied:
+            module._supply(number, module._supplier.image(module._entry, number))
+        return module._supplied.get(number, module)
+
+    def _supply(self, key: str | int, module: Module | None) -> None:
+        if module:
+            # Of two threads that missed together, the first decides.
+            self._supplied.setdefault(key, module)
 
     def _for_launch(self, name: str) -> tuple[Any, dict[str, Any]]:
-        handle, cuda = self._load(name)[1], driver()
-        images = self._fitting(gpus_of(cuda, current_device(cuda)))
-        return handle, {image["arch"]: self._parameters(name, image) for image in images}
+        module, cuda = self._running(name), driver()
+        handle = module._load(name)[1]
+        images = module._fitting(gpus_of(cuda, current_device(cuda)))
+        return handle, {image["arch"]: module._parameters(name, image) for image in images}
 
     def _parameters(self, name: str, image: dict[str, Any]) -> tuple[Parameter, ...] | None:
         known = self._entry.get("parameters", {}) | image.get("parameters", {})
@@ -117,6 +186,9 @@ class Module:
 
     def variable(self, name: str) -> tuple[int, int]:
         """The address and size, on the current device, of a variable listed as `&name`."""
+        return self._running(self._listed(name))._variable(name)
+
+    def _variable(self, name: str) -> tuple[int, int]:
         symbols, cuda = self._symbols(name), driver()
         if current_device(cuda) is None:
             raise LoadError(f"`{name}` needs a current device; call Device().set_current() first")

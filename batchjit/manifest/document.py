@@ -1,8 +1,9 @@
 """A TOML file whose values know their dotted key and line, for error messages."""
 
+import os
 import re
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from batchjit.errors import ConfigError, suggest
@@ -96,6 +97,29 @@ class Node:
             return parse(text_of(self.scalar()))
         except ValueError as error:
             self.fail(str(error))
+
+
+def copied(file: str, value: object, depth: int = 0) -> Any:
+    """A manifest that a program made, in the types that TOML would give."""
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"{shown(file)}: nested more than {MAX_DEPTH} levels deep; flatten it")
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise ConfigError(f"{shown(file)}: the key {key!r} is not text; write a string")
+        return {str(key): copied(file, each, depth + 1) for key, each in value.items()}
+    if isinstance(value, range) and value[MAX_BYTES:]:
+        raise ConfigError(f"{shown(file)}: {value} has over {MAX_BYTES:,} values; shorten it")
+    if isinstance(value, list | tuple | range):
+        return [copied(file, each, depth + 1) for each in value]
+    if isinstance(value, str | os.PathLike):
+        return str.__str__(os.fsdecode(value))
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, float):
+        return float(value)
+    # Whatever else it is, its key's reader refuses it by name.
+    return value.__index__() if hasattr(value, "__index__") else None
 
 
 def parse(file: str, data: bytes) -> Node:

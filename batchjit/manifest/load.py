@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,7 +18,7 @@ from batchjit.toolchain.archs import Choice
 from batchjit.toolchain.installation import parse_cuda
 from batchjit_workers.files import read_file
 
-_TOP_LEVEL = ["name", "out", "cuda", "emit", "defaults", "modules", "profiles"]
+_TOP_LEVEL = ["name", "out", "cuda", "emit", "jit", "recorded", "defaults", "modules", "profiles"]
 _MODULE = [
     "sources",
     "each_source",
@@ -28,6 +30,8 @@ _MODULE = [
     "macros",
     "libraries",
 ]
+# In messages, the name of a manifest that has no file.
+IN_MEMORY = "<manifest>"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
 
@@ -61,6 +65,32 @@ class Manifest(msgspec.Struct, frozen=True):
     cuda: str | None
     emit: tuple[str, ...]
     modules: tuple[Module, ...]
+    jit: bool
+    recorded: Node | None
+    # All of it, as it was written.
+    node: Node
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Where a manifest is: in a file, or in `table`. Then `path` only names it and its folder."""
+
+    path: str
+    table: dict[str, Any] | None = None
+
+
+def origin(
+    given: "str | os.PathLike[str] | Mapping[str, Any] | None",
+    root: "str | os.PathLike[str] | None",
+) -> Origin:
+    if not isinstance(given, Mapping):
+        if root is not None:
+            raise ConfigError("`root` is for a manifest given as a dict; a file's is its folder")
+        return Origin(find(None if given is None else os.fspath(given)))
+    folder = os.path.abspath(os.path.expanduser(root or "."))
+    if not os.path.isdir(folder):
+        raise ConfigError(f"root: {folder} is not a folder; name the one that holds the sources")
+    path = os.path.join(folder, IN_MEMORY)
+    return Origin(path, document.copied(path, given))
 
 
 def find(given: str | None) -> str:
@@ -99,8 +129,8 @@ def _section(top: Node) -> Node | None:
     return None
 
 
-def load(path: str, profile: str | None = None) -> Manifest:
-    top = _read(path)
+def load(path: str, profile: str | None = None, table: dict[str, Any] | None = None) -> Manifest:
+    top = _read(path) if table is None else Node(path, "", table)
     if os.path.basename(path) == "pyproject.toml":
         top = _section(top) or top.fail("has no [tool.batchjit] table; add one")
     if misplaced := READERS.keys() & top.table().keys():
@@ -130,13 +160,20 @@ def load(path: str, profile: str | None = None) -> Manifest:
     root = os.path.dirname(path)
     out = fields["out"].string().replace("\\", "/") if "out" in fields else "build/kernels"
     emit = fields["emit"].items() if "emit" in fields else []
+    kinds = {item.choice(["python", "c"]) for item in emit}
+    jit = "jit" in fields and fields["jit"].boolean()
+    if "recorded" in fields:
+        fields["recorded"].string()
     return Manifest(
         path=path,
         root=root,
         name=fields["name"].string(),
         out=os.path.abspath(os.path.join(root, os.path.expanduser(out))),
         cuda=fields["cuda"].parsed(parse_cuda) if "cuda" in fields else None,
-        emit=tuple(sorted({item.choice(["python", "c"]) for item in emit})),
+        emit=tuple(sorted(kinds)),
+        jit=jit,
+        recorded=fields.get("recorded"),
+        node=top,
         modules=tuple(
             _module(name, node, defaults, chosen)
             for name, node in fields["modules"].table().items()

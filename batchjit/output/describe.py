@@ -123,6 +123,7 @@ def _entry(
         compress=job.compress,
         code_file=job.code_file,
         parameters=signatures,
+        recorded=variant in job.unlisted,
     )
     return entry, problems
 

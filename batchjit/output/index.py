@@ -10,6 +10,8 @@ from batchjit_workers.files import read_file
 from batchjit_workers.protocol import Parameter, Resources
 
 FILE = "index.json"
+# What `jit = true` adds. The loader has a copy of this name.
+SOURCES = "jit-sources.zip"
 # The newest format. It differs from 1 only in that entries share files, which the loader of
 # format 1 would take for one variant. So an index without merged variants is still written as 1.
 FORMAT = 2
@@ -45,6 +47,8 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     code_file: str | None = None
     # By the names in `kernels`. A variable has none, nor has an index of the first release.
     parameters: dict[str, tuple[Parameter, ...]] = {}
+    # Whether it comes from `recorded`, and not from the matrix.
+    recorded: bool = False
 
 
 class LeftOut(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,6 +68,8 @@ class Index(msgspec.Struct, frozen=True, omit_defaults=True):
     modules: list[Entry]
     # What `emit` wrote.
     files: list[str] = []
+    # The checksum of SOURCES, if there is that file.
+    jit: str | None = None
     # These stand apart, since a loader of the first release wants a file for each of `modules`.
     left_out: list[LeftOut] = []
 
@@ -74,6 +80,7 @@ class Index(msgspec.Struct, frozen=True, omit_defaults=True):
     def listed(self) -> set[str]:
         """The files that belong to the build, other than the index."""
         names = {name for entry in self.modules for name in (entry.file, entry.code_file) if name}
+        names.update([SOURCES] if self.jit else [])
         # An index is data: a name in it must not lead outside its folder.
         return {name for name in names.union(self.files) if "/" not in name and "\0" not in name}
 

@@ -24,7 +24,7 @@ from batchjit_workers.files import digest, read_file
 # The first line of each emitted file holds this. Later releases must keep recognising it.
 MARKER = b" From batchjit. "
 # How the names of the files that a build publishes end.
-_PUBLISHED = (".fatbin", ".cu", ".py", ".c", ".h", f"/{index.FILE}")
+_PUBLISHED = (".fatbin", ".cu", ".py", ".c", ".h", f"/{index.FILE}", f"/{index.SOURCES}")
 _STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 _DIGESTS = msgspec.msgpack.Decoder(dict[str, str])
 

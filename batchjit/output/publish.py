@@ -20,6 +20,7 @@ def publish(
     results: Results,
     present: Callable[[str], str | None],
     emit: tuple[str, ...],
+    sources: bytes | None,
 ) -> Index:
     """`present` gives the digest of a fatbin that is there now. Returns the index as written."""
     files: dict[str, Callable[[], bytes]] = {
@@ -32,6 +33,9 @@ def publish(
         for job in fatbins
         if job.code_file and job.module.code
     }
+    if sources:
+        texts[index.SOURCES] = sources
+        built = msgspec.structs.replace(built, jit=digest(sources))
     digests = {job.file: results.known[job].digest for job in fatbins}
     digests |= {name: digest(text) for name, text in texts.items()}
     if emit:

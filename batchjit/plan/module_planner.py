@@ -1,5 +1,6 @@
 """Plan the jobs of one module: its compiles, links and fatbins."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Hashable
@@ -73,6 +74,9 @@ class ModulePlanner:
         names = variant.sources + ([self._inline] if self._inline else [])
         compiled = [name for name in names if not variants.link_kind(name)]
         listed = variants.expressions(module, variant.values, compiled, self._snapshot.view.root)
+        for kernel in variant.kernels:
+            source = self.source_of(kernel, names, listed)
+            listed[source] = tuple(dict.fromkeys((*listed.get(source, ()), kernel)))
         # Where a row of the matrix lacks a key, `defines` may give the default.
         defaults = {key: value for key, (_, value) in module.settings.defines.items()}
         macros = tuple(
@@ -81,6 +85,17 @@ class ModulePlanner:
             if key in module.macros and value is not False
         )
         return Wanted(variant, place, file, names, macros, listed)
+
+    def source_of(
+        self, kernel: str, names: list[str], listed: dict[str | None, tuple[str, ...]]
+    ) -> str | None:
+        """The source to ask for an unlisted instantiation, going by where its template is seen."""
+        template = kernel.partition("<")[0].rpartition(":")[2].strip()
+        word = re.compile(rf"\b{re.escape(template)}\b")
+        compiled = [name for name in names if not variants.link_kind(name)]
+        known = [name for name, kernels in listed.items() if any(map(word.search, kernels))]
+        seen = (n for n in compiled if word.search(self._text(n)[0].decode(errors="replace")))
+        return next(itertools.chain(known, seen, compiled), None)
 
     def most_merged(self, every: list[Wanted]) -> int:
         most, relocatable = self._module.settings.merge, self._flags.relocatable
@@ -145,6 +160,7 @@ class ModulePlanner:
             relocatable=self._flags.relocatable,
             file=file,
             places=tuple(each.place for each in group),
+            unlisted=tuple(each.variant.texts for each in group if each.variant.unlisted),
             expected=group[0].listed.get(None, ()),
             code_file=self._inline if self._flags.debug else None,
         )

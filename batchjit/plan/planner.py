@@ -107,7 +107,7 @@ def make(
             )
     modules = [each for each in manifest.modules if each.name in (options.module or by_name)]
     if options.define:
-        modules = [_defining(each, options.define, notice) for each in modules]
+        modules = [defining(each, options.define, notice) for each in modules]
     planned = Planned()
     planners = []
     tally = Tally()
@@ -121,9 +121,9 @@ def make(
         tally.add(module, sources, targets)
         planner = ModulePlanner(planned, module, targets, toolchain, snapshot, notice)
         planners.append((planner, module, sources))
+    every_of = _expander(manifest, snapshot, notice)
     expanded = [
-        (planner, module, list(variants.expand(module, sources)))
-        for planner, module, sources in planners
+        (planner, module, every_of(module, sources)) for planner, module, sources in planners
     ]
     stems = [[variants.file_stem(m.name, each.texts) for each in every] for _, m, every in expanded]
     # Names that differ only in case would be one file once unpacked on some systems.
@@ -149,7 +149,7 @@ def make(
     return Plan(planned.jobs.copy(), list(planned.compiles.values()), fatbins, modules, fallbacks)
 
 
-def _defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], None]) -> Module:
+def defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], None]) -> Module:
     try:
         macros = dict(map(parse_define, texts))
     except ValueError as error:
@@ -157,6 +157,17 @@ def _defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], No
     for name in sorted(module.macros.intersection(macros)):
         notice(f"-D {name} does not replace the values that the matrix of {module.name} gives")
     return msgspec.structs.replace(module, settings=module.settings.defining(macros))
+
+
+def _expander(
+    manifest: Manifest, snapshot: Snapshot, notice: Callable[[str], None]
+) -> Callable[[Module, variants.Sources], list[variants.Variant]]:
+    if not manifest.recorded:
+        return lambda module, sources: list(variants.expand(module, sources))
+    from batchjit.plan.recorded import Recorded
+
+    recorded = Recorded(manifest, snapshot, notice)
+    return lambda module, sources: recorded.choices(module, sources).every()
 
 
 def archs_of(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:

@@ -31,6 +31,10 @@ class Variant(NamedTuple):
     values: Values
     texts: dict[str, str]
     sources: list[str]
+    # Instantiations that a program asked for, beyond those in `kernels`.
+    kernels: tuple[str, ...] = ()
+    # Whether only a program asked for it, and not the matrix.
+    unlisted: bool = False
 
 
 def link_kind(name: str) -> InputKind | None:
@@ -120,7 +124,7 @@ def expand(module: Module, sources: Sources) -> Iterator[Variant]:
         names = sources.of(values)
         choices = [(values, names)]
         if module.each_source:
-            choices = [({"source": stem, **values}, [name]) for stem, name in _stems(module, names)]
+            choices = [({"source": stem, **values}, [name]) for stem, name in stems(module, names)]
         for chosen, own in choices:
             texts = {key: text_of(value) for key, value in chosen.items()}
             identity = tuple(sorted(texts.items()))
@@ -134,16 +138,16 @@ def expand(module: Module, sources: Sources) -> Iterator[Variant]:
         module.node.fail("`exclude` drops every variant; remove a row from it")
 
 
-def _stems(module: Module, names: list[str]) -> list[tuple[str, str]]:
-    stems: dict[str, str] = {}
+def stems(module: Module, names: list[str]) -> list[tuple[str, str]]:
+    found: dict[str, str] = {}
     for name in names:
         stem = os.path.splitext(os.path.basename(name))[0]
-        if stems.setdefault(stem, name) != name:
+        if found.setdefault(stem, name) != name:
             module.sources[0].fail(
-                f"{stems[stem]} and {name} would both be the variant source={stem};"
+                f"{found[stem]} and {name} would both be the variant source={stem};"
                 " rename one, or put them in two modules"
             )
-    return list(stems.items())
+    return list(found.items())
 
 
 def expressions(

@@ -44,10 +44,12 @@ class Compilers:
         options: Options,
         *,
         lasting: bool = False,
+        open_ended: bool = False,
         check: Callable[[], None] = lambda: None,
     ) -> None:
         """Lasting compilers keep their PCHs for the next build. `check` may raise to stop this."""
         self._found, self._options, self._lasting = found, options, lasting
+        self._open_ended = open_ended
         self._signature = installation.signature(found.libraries)
         self._nvccs: dict[str, IdentifiedNvcc] = {}
         try:
@@ -70,7 +72,7 @@ class Compilers:
     def pchs(self) -> "PchPool":
         from batchjit.run.pch.pool import PchPool
 
-        return PchPool(lasting=self._lasting)
+        return PchPool(lasting=self._lasting, open_ended=self._open_ended)
 
     @functools.cached_property
     def _local(self) -> "LocalHost":

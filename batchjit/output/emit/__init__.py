@@ -14,5 +14,5 @@ def names(kinds: tuple[str, ...], library: str) -> list[str]:
 def files(
     kinds: tuple[str, ...], index: Index, out: str, image: Callable[[Entry], bytes | None]
 ) -> dict[str, bytes]:
-    made = python.files() if "python" in kinds else {}
+    made = python.files(jit=bool(index.jit)) if "python" in kinds else {}
     return made | (c.files(index, out, image) if "c" in kinds else {})

@@ -3,16 +3,8 @@
 from pathlib import Path
 
 # They import each other by relative names, which hold in both places.
-_COPIES = {
-    "_arrays.py": "_arrays.py",
-    "_arguments.py": "_arguments.py",
-    "_gpus.py": "_gpus.py",
-    "_index.py": "_index.py",
-    "_launch.py": "_launch.py",
-    "_module.py": "_module.py",
-    "_library.py": "_library.py",
-    "_loader.py": "__init__.py",
-}
+_PARTS = ("arguments", "arrays", "demand", "gpus", "index", "launch", "library", "module", "record")
+_COPIES = {"_loader.py": "__init__.py"} | {f"_{part}.py": f"_{part}.py" for part in _PARTS}
 NAMES = ["__init__.py", *_COPIES]
 
 _INIT = b'''\
@@ -33,7 +25,13 @@ variants = _built.variants
 '''
 
 
-def files() -> dict[str, bytes]:
+def _with_jit(text: bytes) -> bytes:
+    text = text.replace(b"from ._loader", b"from ._demand import PackageLibrary\nfrom ._loader")
+    text = text.replace(b"import Library, ", b"import ").replace(b"= Library", b"= PackageLibrary")
+    return text.replace(b'"reload"', b'"prefetch", "reload"') + b"prefetch = _built.prefetch\n"
+
+
+def files(*, jit: bool) -> dict[str, bytes]:
     folder = Path(__file__).parents[2] / "loader"
     copies = {name: (folder / source).read_bytes() for name, source in _COPIES.items()}
-    return copies | {"__init__.py": _INIT}
+    return copies | {"__init__.py": _with_jit(_INIT) if jit else _INIT}

@@ -25,6 +25,8 @@ class PackJob(Job, eq=False, kw_only=True):
     # Listed names that no C++ source could be asked for, so the image must have them by name.
     expected: tuple[str, ...] = ()
     code_file: str | None = None
+    # Those of its variants that are not in the matrix.
+    unlisted: tuple[dict[str, str], ...] = ()
 
     def key(self, known: Known) -> str:
         images = [known[job].digest for job in self.needs]

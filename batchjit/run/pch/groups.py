@@ -78,14 +78,19 @@ class Family:
 
 
 class Group:
-    def __init__(self, families: list[Family], depth: int) -> None:
+    def __init__(self, families: list[Family], depth: int, *, open_ended: bool = False) -> None:
+        """An open-ended group traps every macro that it can, to serve values yet to come."""
         self.families, self.depth = families, depth
         values: dict[str, set[str]] = {}
         for family in families:
             for job in family.jobs:
                 for name, value in job.recipe.macros:
                     values.setdefault(name, set()).add(value)
-        self.trapped = tuple(name for name in sorted(values) if len(values[name]) > 1)
+        self.trapped = tuple(
+            name
+            for name, given in sorted(values.items())
+            if len(given) > 1 or (open_ended and all(map(trap.can_give, given)))
+        )
         constant = [(name, *values[name]) for name in sorted(values) if name not in self.trapped]
         sources = {family.recipe.source for family in families}
         self.across_sources = len(sources) > 1
@@ -116,6 +121,7 @@ def form(
     verdict: Callable[[Group], PchReport | None],
     *,
     singles: bool,
+    open_ended: bool = False,
     limit: int | None = None,
 ) -> list[Group]:
     """Give each family the longest prefix that enough jobs share. Some may get no group.
@@ -139,13 +145,20 @@ def form(
             free = [family for family in sharing if family not in placed]
             if sum(len(family.jobs) for family in free) >= share and not free[0].is_light(depth):
                 placed.update(free)
-                group = Group(free, depth)
+                group = Group(free, depth, open_ended=open_ended)
+                if open_ended and verdict(group):
+                    # The headers use a macro, which may be one that keeps its value.
+                    group = Group(free, depth)
                 if (report := verdict(group)) is None:
                     groups.append(group)
                 elif report.status == "private":
                     for source in dict.fromkeys(family.recipe.source for family in free):
                         own = [family for family in free if family.recipe.source == source]
-                        groups += form(own, verdict, singles=singles, limit=depth)
+                        groups += form(
+                            own, verdict, singles=singles, open_ended=open_ended, limit=depth
+                        )
                 elif report.step >= 0:
-                    groups += form(free, verdict, singles=singles, limit=report.step)
+                    groups += form(
+                        free, verdict, singles=singles, open_ended=open_ended, limit=report.step
+                    )
     return groups

@@ -37,9 +37,12 @@ class Pch:
 
 
 class PchPool:
-    def __init__(self, *, lasting: bool) -> None:
-        """A lasting pool keeps its PCHs for the next build, so even one job makes one."""
-        self.lasting = lasting
+    def __init__(self, *, lasting: bool, open_ended: bool = False) -> None:
+        """A lasting pool keeps its PCHs for the next build, so even one job makes one.
+
+        In an open-ended one, that build may be of other modules, or have other values.
+        """
+        self.lasting, self.open_ended = lasting, open_ended
         self.heap_bytes = 0
         self.heap_needed = 0
         # By a group's key: why its PCH could not be made.

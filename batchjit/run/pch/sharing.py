@@ -84,7 +84,7 @@ class Sharing:
         self._creators: dict[Pch, int] = {}
         self._form(families if enabled else [])
         keys = {group.key for group in self._group.values()}
-        pool.delete(lambda pch: pch.key not in keys)
+        pool.delete(lambda pch: pch.key not in keys and not pool.open_ended)
 
     def queue(self, job: Job) -> Hashable:
         """Equal for jobs that get the same offers, and None for one that shares nothing."""
@@ -136,7 +136,8 @@ class Sharing:
         for family in families:
             self._group.pop(family, None)
         verdicts, singles = self._pool.verdicts, self._pool.lasting
-        for group in groups.form(families, lambda each: verdicts.get(each.key), singles=singles):
+        form = functools.partial(groups.form, singles=singles, open_ended=self._pool.open_ended)
+        for group in form(families, lambda each: verdicts.get(each.key)):
             self._group.update(dict.fromkeys(group.families, group))
 
     def _waiting_in(self, group: Group) -> int:

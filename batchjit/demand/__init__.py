@@ -1,0 +1,5 @@
+"""Compile on demand.
+
+The program holds only a `client`. All else runs in a process of its own, the `service`, so the
+program gets no thread, lock or half-done import that a fork could catch, and no call into CUDA.
+"""

@@ -1,0 +1,103 @@
+"""Find the variables of an image that a program could change.
+
+An image lists its variables, but does not say which are const. That is read from the text, and a
+variable counts as changeable unless the text shows otherwise.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from batchjit_workers import elf, parameters
+from batchjit_workers.arch import Arch
+
+_SECTIONS = (".nv.global", ".nv.constant3")
+_IN_PTX = re.compile(
+    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s[^;=\[]*?"
+    r"\.[a-z](\d+)\s+([\w$]+)\s*(?:\[(\d+)\])?",
+    re.MULTILINE,
+)
+_TOOLKIT = ("cuda", "cub", "thrust", "std", "cooperative_groups", "nv")
+_NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_ATTRIBUTES = re.compile(r"\b(?:__align__|alignas)\s*\([^()]*\)|^[ \t]*#.*", re.MULTILINE)
+_ON_DEVICE = re.compile(r"\b__(?:device|constant|managed)__\b")
+_STATEMENTS = ("return", "else", "do", "using", "typedef", "struct", "class", "namespace")
+
+
+def changeable(images: Iterable[tuple[Arch, bytes]], texts: Iterable[bytes]) -> list[str]:
+    """`texts` are the sources and their headers, less the toolkit's."""
+    held = {pair for arch, data in images for pair in _symbols(arch, data)}
+    own = [(_names(s), size) for s, size in held if s[0] not in "$." and not _is_toolkits(s)]
+    if not own:
+        return []
+    code = ";".join(each.decode(errors="replace") for each in texts)
+    code = _ATTRIBUTES.sub(" ", _NOT_CODE.sub(" ", code))
+    found = set()
+    for (*scopes, name), size in own:
+        declared = list(_declarations(code, name))
+        # The compiler's own tables, and the empty tags that libraries declare through macros.
+        if name.startswith("__") or (size == 1 and scopes):
+            declared = [each for each in declared if _ON_DEVICE.search(each)] or ["const"]
+        if not declared or not all(map(_is_const, declared)):
+            found.add(name)
+    return sorted(found)
+
+
+def _symbols(arch: Arch, data: bytes) -> Iterator[tuple[str, int]]:
+    if arch.kind == "compute":
+        for bits, symbol, count in _IN_PTX.findall(parameters.ptx_code(data)):
+            yield symbol, int(bits) // 8 * int(count or 1)
+    elif arch.kind == "sm":
+        cubin = elf.Elf(data)
+        for each in cubin.symbols():
+            has_room = each.defined and each.size and each.name
+            if has_room and cubin.section_name(each.section).startswith(_SECTIONS):
+                yield each.name, each.size
+
+
+def _mangled(symbol: str) -> str:
+    """Relocatable code puts a name for the source, and its length, before a static symbol."""
+    prefix = re.match(r"__nv_static_(\d+)_", symbol)
+    return symbol[prefix.end() + int(prefix[1]) + 1 :] if prefix else symbol
+
+
+def _leading(symbol: str) -> list[str]:
+    """The names that a symbol starts with, from the outermost namespace on."""
+    names, rest = [], re.sub(r"^_ZZ?N?", "", symbol)
+    while found := re.match(r"L?(\d+)", rest):
+        end = found.end() + int(found[1])
+        names.append(rest[found.end() : end])
+        rest = rest[end:]
+    return [name for name in names if not name.startswith(("_INTERNAL", "_GLOBAL__N"))]
+
+
+def _is_toolkits(symbol: str) -> bool:
+    names = _leading(_mangled(symbol))
+    return len(names) > 1 and names[0] in _TOOLKIT
+
+
+def _names(symbol: str) -> list[str]:
+    """A variable's namespaces and its name. A function's static has only a name."""
+    symbol = _mangled(symbol)
+    if symbol.startswith("_ZZ"):
+        for found in re.finditer(r"(?=(\d+)(\D\w*))", symbol):
+            name, rest = found[2][: int(found[1])], found[2][int(found[1]) :]
+            if len(name) == int(found[1]) and re.fullmatch(r"(?:_+\d+_?)?", rest):
+                return [name]
+        return [symbol]
+    return _leading(symbol) or [symbol]
+
+
+def _declarations(code: str, name: str) -> Iterator[str]:
+    """What stands before the name, in each statement that looks like a declaration of it."""
+    for found in re.finditer(rf"\b{re.escape(name)}\s*[\[=;{{,(]", code):
+        before = re.split(r"[;{}]", code[max(0, found.start() - 500) : found.start()])[-1]
+        words = re.findall(r"\w+", before)
+        is_typed = words and re.fullmatch(r"[\w\s:<>,*&]*[\s*&>]", before)
+        if is_typed and (words[0] not in _STATEMENTS or _ON_DEVICE.search(before)):
+            yield before
+
+
+def _is_const(declaration: str) -> bool:
+    # In `const int* p` and in `Box<const int> b`, what is const is not the variable.
+    outer = re.sub(r"<.*>", " ", declaration, flags=re.DOTALL)
+    return bool(re.search(r"\bconstexpr\b|\bconst\b[^*&]*$", outer))

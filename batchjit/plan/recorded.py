@@ -1,0 +1,86 @@
+"""`recorded`: the variants and kernels in a file that BATCHJIT_RECORD wrote."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from batchjit.errors import ConfigError
+from batchjit.loader._index import as_texts
+from batchjit.loader._record import FORMAT
+from batchjit.manifest.document import MAX_BYTES
+from batchjit.manifest.load import Manifest, Module
+from batchjit.plan import variants
+from batchjit.plan.unlisted import Choices
+from batchjit.plan.variants import Sources
+from batchjit.snapshot import Snapshot
+from batchjit.text import show_size, shown
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _Line(_Versioned, forbid_unknown_fields=True):
+    library: str
+    module: str
+    variant: dict[str, str | bool | int | float]
+    kernel: str = ""
+
+
+class Recorded:
+    def __init__(
+        self, manifest: Manifest, snapshot: Snapshot, notice: Callable[[str], None]
+    ) -> None:
+        self._notice = notice
+        self._lines: dict[str, list[tuple[str, _Line]]] = {m.name: [] for m in manifest.modules}
+        if not manifest.recorded:
+            return
+        name = variants.relative(manifest.recorded.string(), manifest.root)
+        path = snapshot.view.locate(name)
+        if os.path.isfile(path) and os.path.getsize(path) > MAX_BYTES:
+            manifest.recorded.fail(f"{name} is larger than {show_size(MAX_BYTES)}; remove lines")
+        data = snapshot.content(name)
+        if data is None and os.path.exists(path):
+            manifest.recorded.fail(f"{name} cannot be read; name a file that BATCHJIT_RECORD wrote")
+        for number, text in enumerate((data or b"").split(b"\n"), 1):
+            place = f"{shown(path)}:{number}"
+            # One program may use several libraries, which then share the file.
+            if text.strip() and (line := _decoded(place, text)).library == manifest.name:
+                if line.module in self._lines:
+                    self._lines[line.module].append((place, line))
+                else:
+                    notice(f"{place}: passed over, since there is no module `{line.module}`")
+
+    def choices(self, module: Module, sources: Sources) -> Choices:
+        """The matrix's variants and then the recorded ones, whatever the order of the lines."""
+        choices = Choices(module, sources, list(variants.expand(module, sources)))
+        for place, line in sorted(self._lines[module.name], key=lambda each: _order(each[1])):
+            try:
+                variant = choices.variant(as_texts(line.variant))
+                if line.kernel:
+                    choices.check_kernel(variant, line.kernel)
+                    variant = variant._replace(kernels=(*variant.kernels, line.kernel))
+                choices.add(variant)
+            except LookupError as error:
+                # The manifest has moved on since the line was written.
+                self._notice(f"{place}: passed over, since {error}")
+        return choices
+
+
+def _order(line: _Line) -> tuple[list[tuple[str, int, str]], str]:
+    texts = as_texts(line.variant)
+    return sorted((key, len(text), text) for key, text in texts.items()), line.kernel
+
+
+def _decoded(place: str, text: bytes) -> _Line:
+    try:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+            raise ConfigError(
+                f"{place} has format {found}, from a newer batchjit; upgrade batchjit"
+            )
+        return msgspec.json.decode(text, type=_Line)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"{place}: not a line that BATCHJIT_RECORD wrote ({error}); correct or remove it"
+        ) from None

@@ -1,0 +1,134 @@
+"""Variants and instantiations that a program asks for, and that the manifest need not list.
+
+They may come from anywhere, so each is checked here. A refusal is a LookupError.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from batchjit.errors import ConfigError, suggest
+from batchjit.loader._index import complete, shown, squeezed
+from batchjit.manifest.document import text_of
+from batchjit.manifest.load import Kernel, Module
+from batchjit.manifest.matrix import Matrix, Values
+from batchjit.plan import variants
+from batchjit.plan.variants import Sources, Variant
+
+_LONGEST = 2000
+# Numbers, names, types and arithmetic. There is no way to write a string, a comment, a statement
+# or a file's name with these.
+_PLAIN = re.compile(
+    r"(?!<)(?:[0-9]++\.[0-9]*+|\.[0-9]++|\w++|::|<(?!%)|%(?![:>])|[- ,>()+*&|^~!=])++", re.ASCII
+)
+_OPERATORS = re.compile(r"\b(?:_Pragma|__pragma|__has_include\w*)\b")
+_PART_OF_A_NAME = re.compile(r"\w[-\w]*", re.ASCII)
+# One argument of a template, with brackets up to eight deep.
+_ARGUMENT = "(?:[^,<>]|" + "<(?:[^<>]|" * 7 + "<[^<>]*+>" + ")*+>" * 7 + ")+?"
+
+
+class Choices:
+    """A module's listed variants, and the others that it allows."""
+
+    def __init__(self, module: Module, sources: Sources, listed: list[Variant]) -> None:
+        self._module, self._sources = module, sources
+        self._texts = [each.texts for each in listed]
+        self._values = {(k, text_of(v)): v for each in listed for k, v in each.values.items()}
+        self._variants = {frozenset(each.texts.items()): each for each in listed}
+
+    def every(self) -> list[Variant]:
+        return list(self._variants.values())
+
+    def knows(self, variant: Variant) -> bool:
+        return frozenset(variant.texts.items()) in self._variants
+
+    def add(self, variant: Variant) -> None:
+        self._variants[frozenset(variant.texts.items())] = variant
+
+    def variant(self, wanted: dict[str, str]) -> Variant:
+        module = self._module
+        if known := self._variants.get(frozenset(wanted.items())):
+            return known
+        texts = complete(module.name, self._texts, wanted)
+        if known := self._variants.get(frozenset(texts.items())):
+            return known
+        with _refusing(f"{module.name}({shown(texts)[:_LONGEST]})"):
+            values = {key: self._value(key, text) for key, text in texts.items()}
+            _check_allowed(module.matrix, values)
+            names = self._sources.of(values)
+            if module.each_source:
+                stems = dict(variants.stems(module, names))
+                if texts["source"] not in stems:
+                    raise LookupError(f"it has no such source; {suggest(texts['source'], stems)}")
+                names = [stems[texts["source"]]]
+        return Variant(values, texts, names, unlisted=True)
+
+    def check_kernel(self, variant: Variant, name: str) -> None:
+        with _refusing(f"`{name[:_LONGEST]}` of {self._module.name}({shown(variant.texts)})"):
+            template = squeezed(name).partition("<")[0]
+            if not (_is_plain(name) and name.endswith(">") and re.fullmatch(r"[\w:]+", template)):
+                raise LookupError("write a template and its arguments, like scale<float, 4>")
+            if not self._module.code and all(map(variants.link_kind, variant.sources)):
+                raise LookupError("the module has no C++ source")
+            refusals = []
+            for kernel in self._module.kernels:
+                if values := _matched(kernel, variant.values, name):
+                    try:
+                        return _check_allowed(kernel.matrix, values)
+                    except LookupError as refusal:
+                        refusals.append(refusal)
+            if refusals:
+                raise refusals[0]
+
+    def _value(self, key: str, text: str) -> str | bool:
+        if (key, text) in self._values:
+            return self._values[key, text]
+        if any(f"{{{key}}}" in node.value for node in self._module.sources):
+            if not _PART_OF_A_NAME.fullmatch(text):
+                raise LookupError(f"{key} names a file, so use only letters, digits, `_` and `-`")
+        elif not _is_plain(text):
+            raise LookupError(
+                f"a value of {key} that the matrix does not list must be a number, a name, a type"
+                " or arithmetic; list any other"
+            )
+        return {"true": True, "false": False}.get(text, text)
+
+
+@contextlib.contextmanager
+def _refusing(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ConfigError) as error:
+        raise LookupError(f"{subject} cannot be built: {error}") from None
+
+
+def _is_plain(text: str) -> bool:
+    if len(text) > _LONGEST or text != text.strip() or not _PLAIN.fullmatch(text):
+        return False
+    depth = 0
+    for bracket in re.findall(r"[()]", text):
+        depth += 1 if bracket == "(" else -1
+        if depth < 0:
+            return False
+    return not depth and not _OPERATORS.search(text)
+
+
+def _check_allowed(matrix: Matrix, values: Values) -> None:
+    if matrix.excludes(values):
+        raise LookupError("`exclude` rules it out")
+    if condition := matrix.unmet(values):
+        raise LookupError(f"`where` asks for {condition}")
+
+
+def _matched(kernel: Kernel, outer: Values, name: str) -> Values | None:
+    """The values with which a table in `kernels` would give this name, if there are any."""
+    pattern, named = [], set()
+    for number, part in enumerate(re.split(r"\{(\w+)\}", kernel.name.value, flags=re.ASCII)):
+        if number % 2 and part in kernel.matrix.keys:
+            pattern.append(f"(?P={part})" if part in named else f"(?P<{part}>{_ARGUMENT})")
+            named.add(part)
+        else:
+            text = text_of(outer.get(part, "")) if number % 2 else part
+            pattern += map(re.escape, "".join(text.split()))
+    found = re.fullmatch(" ?".join(pattern), name) if named == set(kernel.matrix.keys) else None
+    return outer | {key: text.strip() for key, text in found.groupdict().items()} if found else None

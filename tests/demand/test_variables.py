@@ -1,0 +1,47 @@
+"""An unlisted instantiation is refused just where it would not share the module's variables."""
+
+import pytest
+
+from demand.helpers import Watched
+
+CHANGEABLE = {
+    "plain": "__device__ int v[4];",
+    "constant": "__constant__ int v[4] = {1, 2, 3, 4};",
+    "managed": "__managed__ int v[4];",
+    "internal": "namespace { static __device__ int v[4]; }",
+    "pointer": "__device__ const int* v;",
+    "argument": "template <class T> struct Box { int x; __device__ int operator[](int) { return x++; } };\n__device__ Box<const int> v;",
+    "macro": "#define MAKE(n) __device__ int n[4];\nMAKE(v)",
+    "namesake": "namespace a { constexpr int v = 1; }\n#define DEVICE __device__\nDEVICE int v[4];",
+    "byte": "namespace a { __device__ bool v[1]; } using a::v;",
+    "second": "__device__ int first = 1, v[4];",
+    "local": "__device__ int* at() { static int v[4]; return v; }\n#define v at()",
+    "comment": "/* const */ __device__ int v[4]; // const int v[4];",
+}
+FIXED = {
+    "none": "#define v p",
+    "const": "__device__ const int v[4] = {1, 5, 3, 9};",
+    "constant": "namespace a { __constant__ __align__(16) const int v[4] = {1, 5, 3, 9}; } using a::v;",
+    "local": "__device__ const int* at() { static const int v[4] = {1, 5, 3, 9}; return v; }\n#define v at()",
+    "shared": "__shared__ int v[4];",
+    "compilers": '__device__ int* at(int* p) { printf("%f", sinf(*p) + sin(1.0 * *p)); return p; }\n#define v at(p)',
+    "toolkits": "#include <cuda/std/utility>\n#include <cuda/std/tuple>\n#define v p",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_80", "compute_80"])
+def test_only_variables_that_a_program_can_change_are_in_the_way(project, arch):
+    kernel = "\ntemplate <int N> __global__ void t(int* p) { *p = v[*p] + N; }"
+    for prefix, cases in (("no", CHANGEABLE), ("yes", FIXED)):
+        for name, code in cases.items():
+            project.write(f"{prefix}_{name}.cu", code + kernel)
+    project.manifest('[modules.k]\nsources = ["*.cu"]\neach_source = true')
+    watched, outcomes = Watched(project, arch=arch, no_pch=True), {}
+    for variant in watched.library.variants("k"):
+        try:
+            outcomes[variant["source"]] = watched.module("k", **variant).symbol("t<2>")
+        except LookupError as error:
+            outcomes[variant["source"]] = "its own copy of the variable `" in str(error) or error
+    expected = {f"no_{name}": True for name in CHANGEABLE}
+    assert outcomes == expected | {f"yes_{name}": "_Z1tILi2EEvPi" for name in FIXED}
