@@ -4,6 +4,7 @@ An image lists its variables, but does not say which are const. That is read fro
 variable counts as changeable unless the text shows otherwise.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -26,17 +27,25 @@ _STATEMENTS = ("return", "else", "do", "using", "typedef", "struct", "class", "n
 def changeable(images: Iterable[tuple[Arch, bytes]], texts: Iterable[bytes]) -> list[str]:
     """`texts` are the sources and their headers, less the toolkit's."""
     held = {pair for arch, data in images for pair in _symbols(arch, data)}
-    own = [(_names(s), size) for s, size in held if s[0] not in "$." and not _is_toolkits(s)]
+    own = [(_mangled(s), size) for s, size in held if s[0] not in "$." and not _is_toolkits(s)]
     if not own:
         return []
     code = ";".join(each.decode(errors="replace") for each in texts)
     code = _ATTRIBUTES.sub(" ", _NOT_CODE.sub(" ", code))
     found = set()
-    for (*scopes, name), size in own:
-        declared = list(_declarations(code, name))
-        # The compiler's own tables, and the empty tags that libraries declare through macros.
-        if name.startswith("__") or (size == 1 and scopes):
-            declared = [each for each in declared if _ON_DEVICE.search(each)] or ["const"]
+    declarations = functools.cache(lambda name: list(_declarations(code, name)))
+    for symbol, size in own:
+        if name := _static_name(symbol):
+            declared = [each for each in declarations(name) if re.search(r"\bstatic\b", each)]
+        else:
+            *scopes, name = _leading(symbol) or [symbol]
+            declared = declarations(name)
+            # The empty tags that libraries declare through macros.
+            if size == 1 and scopes:
+                declared = [each for each in declared if _ON_DEVICE.search(each)] or ["const"]
+        # The compiler's own tables.
+        if name.startswith("__") and not declared:
+            continue
         if not declared or not all(map(_is_const, declared)):
             found.add(name)
     return sorted(found)
@@ -75,16 +84,20 @@ def _is_toolkits(symbol: str) -> bool:
     return len(names) > 1 and names[0] in _TOOLKIT
 
 
-def _names(symbol: str) -> list[str]:
-    """A variable's namespaces and its name. A function's static has only a name."""
-    symbol = _mangled(symbol)
+def _static_name(symbol: str) -> str | None:
+    """The name of a function's static variable, or of a class template's static member."""
     if symbol.startswith("_ZZ"):
-        for found in re.finditer(r"(?=(\d+)(\D\w*))", symbol):
-            name, rest = found[2][: int(found[1])], found[2][int(found[1]) :]
-            if len(name) == int(found[1]) and re.fullmatch(r"(?:_+\d+_?)?", rest):
-                return [name]
-        return [symbol]
-    return _leading(symbol) or [symbol]
+        end = r"(?:_+\d+_?)?"
+    elif symbol.startswith("_ZN") and not symbol.endswith(f"{''.join(_leading(symbol)[-1:])}E"):
+        end = "E"
+    else:
+        return None
+    # From the end, since a template's argument can look like the length of a longer name.
+    for found in reversed(list(re.finditer(r"(?=(\d+)(\D\w*))", symbol))):
+        name, rest = found[2][: int(found[1])], found[2][int(found[1]) :]
+        if len(name) == int(found[1]) and re.fullmatch(end, rest):
+            return name
+    return symbol if symbol.startswith("_ZZ") else None
 
 
 def _declarations(code: str, name: str) -> Iterator[str]:
