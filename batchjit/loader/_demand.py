@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
-from ._index import LoadError, as_texts, identity, shown
+from ._index import LeftOut, LoadError, as_texts, identity, shown
 from ._library import Library
 from ._module import Fatbin, Module, Supplier
 from ._record import record
@@ -151,14 +151,17 @@ class PackageLibrary(CompilingLibrary):
         return entry == in_index
 
     def _modules(self, name: str, wanted: list[dict[str, str]]) -> list[Module | None]:
-        found: list[Module | None] = []
-        lacking = []
-        for each in wanted:
+        found: dict[int, Module | None] = {}
+        lacking: dict[int, dict[str, str]] = {}
+        for place, each in enumerate(wanted):
             try:
-                found.append(self._built(name, each))
+                found[place] = self._built(name, each)
+            except LeftOut:
+                if len(wanted) == 1:
+                    raise
             except LookupError:
-                found.append(None)
                 # A module is missing as a whole if the build was for none of its archs.
-                lacking.append(self._completed(name, each) if name in self._entries else each)
-        made = iter(self._compiled(self._any_entry() | {"name": name}, lacking))
-        return [module or next(made) for module in found]
+                lacking[place] = self._completed(name, each) if name in self._entries else each
+        made = self._compiled(self._any_entry() | {"name": name}, list(lacking.values()))
+        found.update(zip(lacking, made))  # noqa: B905 - Python 3.9
+        return [found.get(place) for place in range(len(wanted))]

@@ -18,6 +18,10 @@ class LoadError(RuntimeError):
     """The folder is missing or damaged, or this machine cannot load what it holds."""
 
 
+class LeftOut(LookupError):
+    """An optional variant that the build tried, and could not keep."""
+
+
 def read_index(path: Path) -> dict[str, list[dict[str, Any]]]:
     entries: dict[str, list[dict[str, Any]]] = {}
     try:
@@ -71,7 +75,7 @@ def select(
     fitting = [entry for entry in fitting if entry["variant"] == wanted] or fitting
     for variant, reason in entries[name][0].get("left_out", ()):
         if variant == wanted or (not fitting and wanted.items() <= variant.items()):
-            raise LookupError(f"{name}({shown(variant)}) was left out of the build: {reason}")
+            raise LeftOut(f"{name}({shown(variant)}) was left out of the build: {reason}")
     if len(fitting) == 1:
         return fitting[0]
     ranked = sorted(fitting or built, key=lambda e: -len(wanted.items() & e["variant"].items()))

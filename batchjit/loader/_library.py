@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ._index import (
+    LeftOut,
     LoadError,
     as_texts,
     complete,
@@ -95,6 +96,8 @@ class Library:
     def _module(self, name: str, wanted: dict[str, str]) -> Module:
         try:
             return self._built(name, wanted)
+        except LeftOut:
+            raise
         except LookupError as absent:
             with contextlib.suppress(LookupError):
                 variant = self._completed(name, wanted)
@@ -104,7 +107,8 @@ class Library:
     def _completed(self, name: str, wanted: dict[str, str]) -> dict[str, str]:
         built = entries_of(self._entries, name)
         listed = [entry for entry in built if not entry.get("recorded")] or built
-        return complete(name, [entry["variant"] for entry in listed], wanted)
+        gone = [variant for variant, _ in built[0].get("left_out", ())]
+        return complete(name, [entry["variant"] for entry in listed] + gone, wanted)
 
     def _built(self, name: str, wanted: dict[str, str]) -> Module:
         with self._lock():
@@ -113,6 +117,8 @@ class Library:
             except LookupError as absent:
                 try:
                     entry = select(self._entries, name, self._completed(name, wanted))
+                except LeftOut as gone:
+                    raise gone from None
                 except LookupError:
                     raise absent from None
             if identity(entry) not in self._by_variant:

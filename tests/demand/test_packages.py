@@ -212,6 +212,24 @@ def test_a_partial_build_says_that_the_rest_may_not_match_the_sources(project):
     assert "build without --module before you ship" in project.build("--module", "k").stderr
 
 
+def test_a_variant_that_the_build_left_out_is_no_miss(project):
+    project.manifest(STORE.replace("*out = N;", "static_assert(N != 2);") + "optional = true", HEAD)
+    project.build()
+    code = """
+        import sys
+        sys.path.append("build")
+        import kernels
+        kernels.prefetch("k", [{"N": 1}, {"N": 2}])
+        try:
+            kernels.module("k", N=2)
+        except LookupError as error:
+            print(str(error)[:32], "batchjit" in sys.modules)
+    """
+    printed = run(project, code, env={"BATCHJIT_RECORD": "seen.jsonl"})
+    assert printed == ["k(N=2) was left out of the build False"]
+    assert not (project.root / "seen.jsonl").exists()
+
+
 def test_only_what_the_manifest_lacks_is_recorded(project, monkeypatch):
     project.manifest(STORE + TEMPLATES)
     seen = project.write("seen.jsonl", line({"N": "8"}))
