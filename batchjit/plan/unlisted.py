@@ -33,6 +33,7 @@ class Choices:
     def __init__(self, module: Module, sources: Sources, listed: list[Variant]) -> None:
         self._module, self._sources = module, sources
         self._texts = [each.texts for each in listed]
+        self._keys = dict.fromkeys(key for each in self._texts for key in each)
         self._values = {(k, text_of(v)): v for each in listed for k, v in each.values.items()}
         self._variants = {frozenset(each.texts.items()): each for each in listed}
 
@@ -49,7 +50,13 @@ class Choices:
         module = self._module
         if known := self._variants.get(frozenset(wanted.items())):
             return known
-        texts = complete(module.name, self._texts, wanted)
+        # Most requests give every key, and need no search through the matrix.
+        whole = wanted.keys() == self._keys.keys()
+        texts = (
+            {k: wanted[k] for k in self._keys}
+            if whole
+            else complete(module.name, self._texts, wanted)
+        )
         if known := self._variants.get(frozenset(texts.items())):
             return known
         with _refusing(f"{module.name}({shown(texts)[:_LONGEST]})"):
