@@ -7,7 +7,7 @@ from batchjit.errors import BatchjitError, BuildError, ConfigError
 
 if TYPE_CHECKING:
     from batchjit.api import build, build_async
-    from batchjit.demand.library import jit
+    from batchjit.demand.start import jit
     from batchjit.loader import Library, LoadError, Module, load
     from batchjit.session import BuildResult
 
@@ -25,7 +25,7 @@ __all__ = [
     "load",
 ]
 
-_HOMES = {"build": "api", "build_async": "api", "BuildResult": "session", "jit": "demand.library"}
+_HOMES = {"build": "api", "build_async": "api", "BuildResult": "session", "jit": "demand.start"}
 
 # Loading kernels imports nothing of the build, and building nothing of the loader.
 if not TYPE_CHECKING:

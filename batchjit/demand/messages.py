@@ -5,10 +5,11 @@ import select
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from batchjit.manifest.load import Origin
-from batchjit.options import Options
+if TYPE_CHECKING:
+    from batchjit.manifest.load import Origin
+    from batchjit.options import Options
 
 # How often one who waits looks whether the other side still lives.
 TICK_SECONDS = 0.25
@@ -18,8 +19,8 @@ _SIZE = struct.Struct("<Q")
 class Request(NamedTuple):
     verb: Literal["modules", "variants", "make", "is_current"]
     # A manifest, or the path of a package's sources.
-    origin: Origin | str
-    options: Options
+    origin: "Origin | str"
+    options: "Options"
     module: str = ""
     variants: tuple[dict[str, str], ...] = ()
     # From an earlier entry: the state of the files that it was made from.
