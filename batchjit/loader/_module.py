@@ -208,6 +208,8 @@ class Module:
     def _listed(self, name: str) -> str:
         kernels = self._entry["kernels"]
         listed = name if name in kernels else self._spellings.get(squeezed(name))
+        # A symbol serves too: it was the only name of a kernel that is too long to demangle.
+        listed = listed or next((each for each in kernels if kernels[each] == name), None)
         if listed is None:
             raise LookupError(f"{self._label()} has no kernel `{name}`; {nearest(name, kernels)}")
         return listed

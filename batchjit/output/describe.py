@@ -11,7 +11,7 @@ from batchjit.options import Options
 from batchjit.output import members
 from batchjit.output.index import FORMAT, Entry, Image, Index, LeftOut
 from batchjit.plan.jobs.pack import PackJob
-from batchjit_workers.protocol import Contents, Parameter
+from batchjit_workers.protocol import Contents, Parameter, without_namespace
 
 
 def entries(
@@ -151,10 +151,21 @@ def _squeezed(name: str) -> str:
     return re.sub(r"\s+", "", name)
 
 
+def _leading_name(symbol: str) -> str:
+    """The demangler refuses a symbol of over 1,024 characters, as a CUTLASS parameter makes it."""
+    nested, parts = symbol.startswith("_ZN"), list[str]()
+    rest = symbol[3 if nested else 2 :] if symbol.startswith("_Z") else ""
+    while (nested or not parts) and (length := re.match(r"\d+", rest)):
+        end = length.end() + int(length[0])
+        parts, rest = [*parts, rest[length.end() : end]], rest[end:]
+    is_plain_function = parts and (rest[:1] == "E" if nested else rest[:1] not in "I")
+    return without_namespace("::".join(parts)) if is_plain_function else symbol
+
+
 def _short(signature: str) -> str:
     """A demangled function without its return type and its parameters."""
     if not signature.endswith(")"):
-        return signature
+        return _leading_name(signature)
     depth = 0
     for position in reversed(range(len(signature))):
         depth += {")": 1, "(": -1}.get(signature[position], 0)

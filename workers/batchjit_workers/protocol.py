@@ -132,6 +132,10 @@ class Member(Message, frozen=True):
     expressions: tuple[str, ...]
 
 
+# In a merged program, the macro that puts a variant's prefix on the name of a C kernel.
+PREFIXED = "batchjit_prefixed"
+
+
 def namespace_of(variant: int) -> str:
     return f"batchjit_v{variant}_"
 
@@ -143,7 +147,7 @@ def variant_in(text: str) -> int | None:
 
 
 def without_namespace(text: str) -> str:
-    return re.sub(r"\bbatchjit_v\d+_::", "", text)
+    return re.sub(r"\bbatchjit_v\d+_(?:::)?", "", text)
 
 
 class Request(Message, frozen=True, tag=True):

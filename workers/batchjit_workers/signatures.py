@@ -15,7 +15,7 @@ from typing import NamedTuple
 from batchjit_workers import contents, parameters, trace
 from batchjit_workers.files import read_file
 from batchjit_workers.nvidia import Program
-from batchjit_workers.protocol import Compile, Contents
+from batchjit_workers.protocol import PREFIXED, Compile, Contents, namespace_of
 
 _OURS = "__batchjit_signature"
 # `absent` makes each name exist. Its functions return int, so `pick` takes a kernel if it can.
@@ -99,8 +99,8 @@ class Probed(Program):
         self._request, self._text, self._expressions = request, text, expressions
         self._options: Sequence[str] = ()
         creating = request.prefix and request.prefix.create
-        # Merged variants' kernels all have C++ names.
-        self._start(_Probe() if creating or request.expand else _guess(request))
+        guess = _prefixed if request.expand else _guess
+        self._start(_Probe() if creating else guess(request))
 
     def _start(self, probe: _Probe) -> None:
         self._probe = probe
@@ -153,6 +153,16 @@ def _guess(request: Compile) -> _Probe:
     return _Probe(
         tuple(_unmangled(dict.fromkeys(macros.get(name, name) for name in names))), scopes
     )
+
+
+def _prefixed(request: Compile) -> _Probe:
+    """In a merged program, all other kernels have C++ names."""
+    names = dict.fromkeys(
+        re.findall(rf"(?<!define ){PREFIXED}\((\w+)\)", request.text.decode("latin-1"))
+    )
+    spaces = [namespace_of(number) for number in range(len(request.members))]
+    every = tuple(space + name for space in spaces for name in names)
+    return _Probe(every, tuple((space,) for space in spaces))
 
 
 def _own_headers(request: Compile) -> Iterator[bytes]:

@@ -26,4 +26,4 @@ class Numbering:
 
 def as_alone(data: bytes) -> bytes:
     """The message of a failed `assert` names its function, and so the variant's namespace."""
-    return re.sub(rb"batchjit_v\d+_::", b"", data)
+    return re.sub(rb"batchjit_v\d+_(?:::)?", b"", data)

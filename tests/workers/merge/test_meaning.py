@@ -70,6 +70,7 @@ SILENT_CHANGES = {
     "block_extern": ("__device__ int v = 5;\n", "__device__ int f() { extern __device__ int v; return v; }\n" + storing("f() + N"), "extern inside"),
     "some_dynamic": ("", "#if N > 1\nextern __shared__ __align__(128) int d[];\n#else\n#define d out\n#endif\n" + storing("0; __shared__ volatile char s[3]; s[d[1]] = 1"), "only some use one"),
     "launched": ("template <int I> __global__ void t(int* p) { *p = I; }\n", storing("0; *(void**)out = (void*)&t<N>"), "which variants instantiate"),
+    "telltale": ("namespace cutlass { struct P { int* p; }; }\n", 'extern "C" { __global__ void k(cutlass::P a) { *a.p = N; } }\n', "with `cutlass` in its symbol"),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
@@ -108,6 +109,8 @@ ORDINARY = {
     "instantiated": ("", "template <class T> __global__ void t(T* p) { *p = N; }\ntemplate __global__ void t<double>(double*);\n"),
     "dynamic": ("", "extern __shared__ int d[];\n" + storing("d[N]; __shared__ volatile char s[3]; s[d[0]] = 1")),
     "printing": ("", "__device__ int a, b;\n" + storing('a = b = N; printf("x"); assert(out[1])') + "__global__ void empty() {}\n"),
+    "cutlass": ("namespace cutlass { struct P { int* p; }; }\n", 'extern "C" __global__ void __launch_bounds__(32 * N) k(cutlass::P a) { *a.p = N; }\n', MATRIX + "\nkernels = 'k'"),
+    "long_symbol": (f"struct {'Long' * 300} {{ int* p; }};\n", f'extern "C" __global__ void k({"Long" * 300} a) {{ *a.p = N; }}\n'),
     "base_arch": ("", storing("N"), MATRIX + "\nbase_arch = 75"),
     "debug": ("", storing("N"), MATRIX + "\ndebug = 'full'"),
 }  # fmt: skip
@@ -126,6 +129,7 @@ def test_what_could_change_its_meaning_is_not_merged(project):
 def test_ordinary_sources_are_merged(project):
     assert verified(project, ORDINARY) == dict.fromkeys(ORDINARY)
     merged = project.index()["modules"]
+    assert project.entry("cutlass", N=2)["kernels"] == {"k": "batchjit_v1_k"}
     project.build("--no-merge")
     for ours, theirs in zip(merged, project.index()["modules"], strict=True):
         assert ours["variant"] == theirs["variant"]

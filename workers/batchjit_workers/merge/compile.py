@@ -138,7 +138,7 @@ class _Merging:
             for each in member.expressions
         }
         said = warnings.attributed(reply.diagnostics, (), len(members), tuple)
-        return self._finished(reply, lowered, said)
+        return self._finished(reply, lowered, said, set())
 
     def _in_namespaces(self, varying: list[str]) -> Reply:
         request, files = self._request, self._files
@@ -198,7 +198,7 @@ class _Merging:
         own_files = {own.file for own in split.own}
         said = warnings.attributed(reply.diagnostics, own_files, len(request.members), tagged)
         lowered = {expressions[name]: symbol for name, symbol in reply.contents.lowered.items()}
-        return self._finished(reply, lowered, said)
+        return self._finished(reply, lowered, said, declared.were_c)
 
     def _declared(self, reply: Reply) -> Declarations:
         declared, text, end = Declarations(), reply.expanded.decode("latin-1"), 0
@@ -212,7 +212,9 @@ class _Merging:
             declared.add(text[start + len(opening) : end], self._request.name, number)
         return declared
 
-    def _finished(self, reply: Reply, lowered: dict[str, str], said: list[Diagnostic]) -> Reply:
+    def _finished(
+        self, reply: Reply, lowered: dict[str, str], said: list[Diagnostic], were_c: set[str]
+    ) -> Reply:
         options = self._request.options
         ptx = linker.ltoir_as_ptx(reply.data) if self._request.output == "ltoir" else reply.ptx
         target = re.search(rb"^\.target sm_(\w+)", ptx, re.MULTILINE)
@@ -224,6 +226,7 @@ class _Merging:
         image.check(ptx, arch, listed, is_constant, optimized=optimized)
         if reply.expanded:
             image.check_owners(ptx, listed)
+            image.check_symbols(ptx, were_c)
         found = replace(reply.contents, lowered=lowered)
         return replace(reply, contents=found, diagnostics=tuple(said))
 

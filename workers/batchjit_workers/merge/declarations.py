@@ -12,6 +12,7 @@ from batchjit_workers import listing
 from batchjit_workers.merge import tokens
 from batchjit_workers.merge.lexing import WORD, Declined
 from batchjit_workers.merge.tokens import CLOSERS, Token, has_attribute
+from batchjit_workers.protocol import variant_in
 
 _MARKER = re.compile(r'^#(?:line)? (\d+)(?: "(.*)")?.*\n', re.MULTILINE)
 _CLASS_KEYS = ("struct", "class", "union", "enum")
@@ -51,6 +52,7 @@ class Declarations:
         self.late: set[str] = set()
         # The names that stand after a `.`, a `->` or a `::` somewhere.
         self.members: set[str] = set()
+        self.were_c: set[str] = set()
         self.defines_types = False
         # Whether one of those types might convert to a built-in one, or to a header's.
         self.converts = False
@@ -207,6 +209,7 @@ class Declarations:
             if name in self._c_functions:
                 raise self._declined(f'`{name}` is overloaded in `extern "C"`', first.offset)
             self._c_functions.add(name)
+            self.were_c.add(name)
 
     def _class(self, kept: list[Token], body: int) -> list[Token]:
         """Declare a class or an enum, and return a stand-in for it with what follows."""
@@ -256,7 +259,7 @@ class Declarations:
         return name
 
     def _declare(self, token: Token, kind: Kind) -> None:
-        if token.text in _KEYWORDS:
+        if token.text in _KEYWORDS or variant_in(token.text) is not None:
             return
         known = self.names.get(token.text)
         if not known:

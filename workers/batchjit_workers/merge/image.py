@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from batchjit_workers import contents, linker
 from batchjit_workers.merge.lexing import Declined
+from batchjit_workers.merge.program import TELLTALE
 from batchjit_workers.protocol import variant_in, without_namespace
 
 _VARIABLE = re.compile(
@@ -73,6 +74,17 @@ def check_owners(data: bytes, listed: set[str]) -> None:
                 " `kernels`, or define the template in the source",
                 sign=_name(symbol),
             )
+
+
+def check_symbols(data: bytes, were_c: set[str]) -> None:
+    for symbol in contents.of_ptx(data, ()).kernels:
+        for name in were_c if TELLTALE in symbol else ():
+            if f"_{len(name)}{name}E" in symbol and TELLTALE not in name:
+                raise Declined(
+                    f"with `{TELLTALE}` in its symbol, `{name}` would be optimized in another way;"
+                    ' write `extern "C" __global__ void` just before its name',
+                    sign=rf"\b{name}\s*\(",
+                )
 
 
 def _check_dynamic_shared(ptx: str) -> None:

@@ -1,12 +1,12 @@
 """Write the merged program, with the guards that the preprocessor and the compiler can check."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from batchjit_workers import trap
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.split import Own, Split
-from batchjit_workers.protocol import Member, namespace_of
+from batchjit_workers.protocol import PREFIXED, Member, namespace_of
 
 GUARD = "batchjit declines: "
 END = 'static_assert(1, "batchjit: end of a variant");'
@@ -14,6 +14,14 @@ END = 'static_assert(1, "batchjit: end of a variant");'
 EXTERN_C = "batchjit_C"
 _HAD = "batchjit_had_"
 _LINKAGE = re.compile(r'\bextern\s*"C"')
+
+
+# NVIDIA's compilers optimize a kernel in another way if its symbol has this word in it. A C++
+# symbol spells the parameters' types, so there a C kernel stays one, and gets a prefix instead.
+TELLTALE = "cutlass"
+_C_KERNEL = re.compile(
+    r'\bextern "C"\s+(?:(?:__global__|void|__launch_bounds__\s*\([^;{]*?\))\s+)++(\w+)\s*\('
+)
 
 
 def _at(file: str, line: int) -> str:
@@ -25,9 +33,17 @@ def _fails(condition: str, reason: str, file: str, line: int) -> str:
     return f"{condition}\n{_at(file, line)}#error {GUARD}{reason}\n#endif\n"
 
 
-def _with_cpp_linkage(own: Own) -> str:
+def _with_cpp_linkage(own: Own, prefixed: Container[str]) -> str:
     """C names ignore namespaces, so every variant's kernel would have the same one."""
     text, code = own.piece.text, own.piece.code
+    for found in _C_KERNEL.finditer(text):
+        if found[1] in prefixed and code.startswith("extern", found.start()):
+            before, after = (
+                own._replace(piece=own.piece._replace(text=text[part], code=code[part]))
+                for part in (slice(found.start()), slice(found.end(1), None))
+            )
+            kernel = f"{text[found.start() : found.start(1)]}{PREFIXED}({found[1]})"
+            return _with_cpp_linkage(before, ()) + kernel + _with_cpp_linkage(after, prefixed)
 
     def replaced(found: re.Match[str]) -> str:
         if not code.startswith("extern", found.start()):
@@ -40,6 +56,17 @@ def _with_cpp_linkage(own: Own) -> str:
 
 class Program:
     def __init__(self, split: Split, members: tuple[Member, ...], varying: list[str]) -> None:
+        code = "".join(own.piece.code for own in split.own)
+        keeps_c = TELLTALE in repr((split.head, code, *split.asked_for()))
+        # Only a kernel whose name stands nowhere but at its definition can get a prefix.
+        kernels = (name for own in split.own for name in _C_KERNEL.findall(own.piece.text))
+        self._prefixed = {
+            name
+            for name in (
+                kernels if keeps_c and not re.search("__func__|__FUNCTION__", code) else ()
+            )
+            if len(re.findall(rf"(?<![\w.>:]){name}\b(?!\s*::)", code)) == 1 and name not in varying
+        }
         self._split, self._members, self._varying = split, members, varying
         # Defined in some variants only.
         self.optional = {
@@ -67,7 +94,7 @@ class Program:
                     f"{name} is defined above the variants, and cannot change; rename or delete it"
                 )
                 parts.append(_fails(f"#ifdef {_HAD}{name}", reason, file, piece.line))
-            parts += [_at(file + tag, piece.line), _with_cpp_linkage(own), "\n\n"]
+            parts += [_at(file + tag, piece.line), _with_cpp_linkage(own, self._prefixed), "\n\n"]
         return "".join(parts)
 
     def text(self, *, before: str = "", after: str = "", tagged: bool = False) -> bytes:
@@ -87,11 +114,13 @@ class Program:
                     parts += [f"#define {name} {values[name]}\n"] if name in values else []
                 else:
                     parts.append(trap.release(name, values[name]))
+            parts.append(f"#undef {PREFIXED}\n#define {PREFIXED}(x) {namespace_of(number)}##x\n")
             parts.append(f"#pragma nv_diagnostic push\nnamespace {namespace_of(number)} {{\n")
             parts.append(self.own_text(f"<variant {number}>") if tagged else own)
             parts.append(f"{END}\n{_at('__nv_name_map', 1)}")
             for place, expression in enumerate(member.expressions):
                 spelled = expression.encode().decode("latin-1")
+                spelled = f"{PREFIXED}({spelled})" if spelled in self._prefixed else spelled
                 parts.append(f"constexpr auto batchjit_listed_{place} = {spelled};\n")
             parts.append("}\n#pragma nv_diagnostic pop\n")
             parts += [f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros]

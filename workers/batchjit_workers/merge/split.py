@@ -83,6 +83,10 @@ class Split:
         texts = (self._files.text(name) or "" for name in names)
         return any(mentioned(self._tainted, text) or _has_c_macro(text) for text in texts)
 
+    def asked_for(self) -> list[str]:
+        """Every path that was tried in the search for the user's headers."""
+        return list(self._files.reads)
+
     def defined_before(self, moved: Moved) -> set[str]:
         """The macros that the own text defines or undefines above an include that was moved."""
         pieces = (own.piece for own in self.own[: moved.passed])

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from batchjit_workers.merge.lexing import Declined
 from batchjit_workers.merge.program import EXTERN_C
-from batchjit_workers.protocol import Diagnostic, variant_in, without_namespace
+from batchjit_workers.protocol import PREFIXED, Diagnostic, variant_in, without_namespace
 
 _TAG = re.compile(r"<variant (\d+)>")
 
@@ -53,4 +53,5 @@ def _as_alone(diagnostic: Diagnostic) -> Diagnostic:
         _TAG.sub("", without_namespace(text)).replace(EXTERN_C, 'extern "C"')
         for text in (diagnostic.file, diagnostic.message, diagnostic.detail)
     )
+    detail = re.sub(rf"{PREFIXED}\((\w+)\)", r"\1", detail)
     return replace(diagnostic, file=file, message=message, detail=detail)
