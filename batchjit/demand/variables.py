@@ -21,6 +21,7 @@ _TOOLKIT = ("cuda", "cub", "thrust", "std", "cooperative_groups", "nv")
 _NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _ATTRIBUTES = re.compile(r"\b(?:__align__|alignas)\s*\([^()]*\)|^[ \t]*#.*", re.MULTILINE)
 _ON_DEVICE = re.compile(r"\b__(?:device|constant|managed)__\b")
+_USE = re.compile(r"(?:\s*+\w++\s*+,)++\s*|\s*\w+ \* ")
 _STATEMENTS = ("return", "else", "do", "using", "typedef", "struct", "class", "namespace")
 
 
@@ -35,10 +36,10 @@ def changeable(images: Iterable[tuple[Arch, bytes]], texts: Iterable[bytes]) -> 
     found = set()
     declarations = functools.cache(lambda name: list(_declarations(code, name)))
     for symbol, size in own:
-        if name := _static_name(symbol):
+        if name := next(filter(declarations, _static_names(symbol)), None):
             declared = [each for each in declarations(name) if re.search(r"\bstatic\b", each)]
         else:
-            *scopes, name = _leading(symbol) or [symbol]
+            *scopes, name = (symbol[:3] != "_ZZ" and _leading(symbol)) or [symbol]
             declared = declarations(name)
             # The empty tags that libraries declare through macros.
             if size == 1 and scopes:
@@ -84,29 +85,32 @@ def _is_toolkits(symbol: str) -> bool:
     return len(names) > 1 and names[0] in _TOOLKIT
 
 
-def _static_name(symbol: str) -> str | None:
-    """The name of a function's static variable, or of a class template's static member."""
+def _static_names(symbol: str) -> Iterator[str]:
+    """What a function's static variable, or a class template's static member, may be called.
+
+    The name is the symbol's last, and other digits can look like its length.
+    """
     if symbol.startswith("_ZZ"):
         end = r"(?:_+\d+_?)?"
     elif symbol.startswith("_ZN") and not symbol.endswith(f"{''.join(_leading(symbol)[-1:])}E"):
         end = "E"
     else:
-        return None
-    # From the end, since a template's argument can look like the length of a longer name.
-    for found in reversed(list(re.finditer(r"(?=(\d+)(\D\w*))", symbol))):
+        return
+    for found in re.finditer(r"(?=(\d+)(\D\w*))", symbol):
         name, rest = found[2][: int(found[1])], found[2][int(found[1]) :]
         if len(name) == int(found[1]) and re.fullmatch(end, rest):
-            return name
-    return symbol if symbol.startswith("_ZZ") else None
+            yield name
 
 
 def _declarations(code: str, name: str) -> Iterator[str]:
     """What stands before the name, in each statement that looks like a declaration of it."""
-    for found in re.finditer(rf"\b{re.escape(name)}\s*[\[=;{{,(]", code):
+    for found in re.finditer(rf"{re.escape(name)}\s*[\[=;{{,(]", code):
         before = re.split(r"[;{}]", code[max(0, found.start() - 500) : found.start()])[-1]
         words = re.findall(r"\w+", before)
-        is_typed = words and re.fullmatch(r"[\w\s:<>,*&]*[\s*&>]", before)
-        if is_typed and (words[0] not in _STATEMENTS or _ON_DEVICE.search(before)):
+        is_typed = words and re.fullmatch(r"[\w\s:<>,.*&]*[\s*&>]", before)
+        # A comparison, a template's argument, an item of a list, or a product.
+        is_use = before.count("<") != before.count(">") or _USE.fullmatch(before)
+        if is_typed and not is_use and (words[0] not in _STATEMENTS or _ON_DEVICE.search(before)):
             yield before
 
 
