@@ -50,12 +50,14 @@ class BuildOptions(TypedDict, total=False):
     remote_cache_read_only: bool | None
     shard: str | tuple[int, int] | None
     dask: str | None
+    # For a manifest given as a dict: the folder that its paths start from.
+    root: StrPath | None
     # Called with each event as --json would print it, from the build's own thread.
     # With this given, nothing is written to standard error.
     on_event: Callable[[dict[str, Any]], None] | None
 
 
-def _start(manifest: Manifest, root: StrPath | None, given: BuildOptions) -> Background:
+def _start(manifest: Manifest, given: BuildOptions) -> Background:
     if unknown := given.keys() - BuildOptions.__annotations__.keys():
         name = min(unknown)
         raise TypeError(f"unknown option `{name}`; {suggest(name, BuildOptions.__annotations__)}")
@@ -69,27 +71,23 @@ def _start(manifest: Manifest, root: StrPath | None, given: BuildOptions) -> Bac
 
     def run(control: Control) -> BuildResult:
         chosen = options.resolve(given)
-        with Session(load.origin(manifest, root), chosen, emit) as session:
+        with Session(load.origin(manifest, given.get("root")), chosen, emit) as session:
             return session.build(control)
 
     return Background(run)
 
 
-def build(
-    manifest: Manifest = None, *, root: StrPath | None = None, **options: Unpack[BuildOptions]
-) -> BuildResult:
+def build(manifest: Manifest = None, **options: Unpack[BuildOptions]) -> BuildResult:
     """Build a manifest, given as a file or a folder, or else searched for from here upward.
 
     It may also be a dict, whose paths start from `root` or else from the current folder.
     Raises ConfigError for a bad manifest, option or toolchain, and BuildError when a compile, a
     link or a check fails. KeyboardInterrupt stops every worker before it goes on.
     """
-    return cast(BuildResult, _start(manifest, root, options).result())
+    return cast(BuildResult, _start(manifest, options).result())
 
 
-async def build_async(
-    manifest: Manifest = None, *, root: StrPath | None = None, **options: Unpack[BuildOptions]
-) -> BuildResult:
+async def build_async(manifest: Manifest = None, **options: Unpack[BuildOptions]) -> BuildResult:
     """`build`, for asyncio and trio. It never blocks the caller's event loop.
 
     Cancelling it kills every worker and removes the scratch files before the cancellation goes
@@ -97,7 +95,7 @@ async def build_async(
     """
     import anyio
 
-    running = _start(manifest, root, options)
+    running = _start(manifest, options)
     try:
         await anyio.to_thread.run_sync(running.done.wait, abandon_on_cancel=True)
     except BaseException:

@@ -35,7 +35,7 @@ def test_bad_options(planned, given, said):
 
 def test_each_flag_is_a_keyword_and_is_in_the_manual():
     flags = {name: flag for name, flag in options.FLAGS.items() if flag.help}
-    assert BuildOptions.__annotations__.keys() - {"on_event"} == flags.keys()
+    assert BuildOptions.__annotations__.keys() - {"on_event", "root"} == flags.keys()
     manual = (ROOT / "docs/commands.md").read_text()
     for name, flag in flags.items():
         assert f"`{options.spelled(name)}" in manual

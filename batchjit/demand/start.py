@@ -6,20 +6,18 @@ from batchjit.demand.child import Child
 from batchjit.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
-    from batchjit.api import BuildOptions, Manifest, StrPath
+    from batchjit.api import BuildOptions, Manifest
     from batchjit.demand.library import JitLibrary
 
 # All others are about the output folder, or about files that describe one build.
 _KEYWORDS = (
     *("jobs", "module", "arch", "profile", "define", "cuda", "cache_dir", "no_cache", "no_pch"),
     *("no_merge", "pch_heap", "max_memory", "timeout", "keep_going", "explain", "json", "dask"),
-    *("remote_cache", "remote_cache_read_only", "on_event"),
+    *("remote_cache", "remote_cache_read_only", "root", "on_event"),
 )
 
 
-def jit(
-    manifest: "Manifest" = None, *, root: "StrPath | None" = None, **options: "Unpack[BuildOptions]"
-) -> "JitLibrary":
+def jit(manifest: "Manifest" = None, **options: "Unpack[BuildOptions]") -> "JitLibrary":
     """A library that compiles a variant or an instantiation when it is first asked for.
 
     It takes the manifest and the keywords as `build` does, but writes no output folder.
@@ -36,7 +34,12 @@ def jit(
         if name not in _KEYWORDS and value:
             raise ConfigError(f"`{name}` is for `build`, since `jit` writes no files; drop it")
     library = JitLibrary(
-        Client(load.origin(manifest, root), resolve(options), options.get("on_event"), child)
+        Client(
+            load.origin(manifest, options.get("root")),
+            resolve(options),
+            options.get("on_event"),
+            child,
+        )
     )
     # A mistake in the manifest shows here, and not at some later miss.
     library.modules()
