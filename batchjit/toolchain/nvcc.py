@@ -45,8 +45,6 @@ def install_advice(cuda: str) -> str:
             "CUDA 12's wheels have none, so install a toolkit and set CUDA_HOME, or run:"
             f" conda install -c conda-forge 'cuda-nvcc={cuda}'"
         )
-    if "." not in cuda:
-        return "run: pip install 'batchjit[nvcc]'"
     wheels = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt")
     return "run: pip install " + " ".join(f"'{wheel}=={cuda}.*'" for wheel in wheels)
 

@@ -22,3 +22,8 @@ from batchjit.toolchain import archs
 def test_arch_spellings(written, meant):
     resolved = archs.resolve(archs.parse(written), [75, 80, 86, 90, 100, 103])
     assert " ".join(map(str, resolved)) == meant
+
+
+def test_pytorchs_names_are_refused_with_the_spellings_that_work():
+    with pytest.raises(ValueError, match=r"`Ampere` is not an arch; write one like .* 8\.6\+PTX"):
+        archs.parse("7.5;Ampere")
