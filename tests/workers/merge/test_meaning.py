@@ -191,6 +191,14 @@ def test_warnings_are_each_variants_own(project):
     assert [each[0] for each in said(merged) if '"some"' in each[4]] == ["2", "3"]
 
 
+def test_redefining_a_macro_warns_only_the_variants_that_it_changes(project):
+    project.write("first.h", "#define N 2\n")
+    project.write("k.cu", storing("N"))
+    options = "options = ['--pre-include=first.h']"
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\narchs = 80\n{options}\n{MATRIX}", HEAD)
+    assert [each[0] for each in said(project.build())] == ["1", "3"]
+
+
 @pytest.mark.parametrize(
     "fault",
     ['static_assert(N == 2, "no");', "__shared__ volatile int s[N == 2 ? 1 : 99999]; s[*out] = 1;"],

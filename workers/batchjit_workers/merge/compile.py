@@ -137,7 +137,7 @@ class _Merging:
             for number, member in enumerate(members)
             for each in member.expressions
         }
-        said = warnings.attributed(reply.diagnostics, (), len(members), tuple)
+        said = warnings.attributed(reply.diagnostics, (), (), len(members), tuple)
         return self._finished(reply, lowered, said, set())
 
     def _in_namespaces(self, varying: list[str]) -> Reply:
@@ -195,8 +195,8 @@ class _Merging:
         def tagged() -> tuple[Diagnostic, ...]:
             return self._compile(merged.text(tagged=True), expressions, expand=True).diagnostics
 
-        own_files = {own.file for own in split.own}
-        said = warnings.attributed(reply.diagnostics, own_files, len(request.members), tagged)
+        own_files, count = {own.file for own in split.own}, len(request.members)
+        said = warnings.attributed(reply.diagnostics, own_files, varying, count, tagged)
         lowered = {expressions[name]: symbol for name, symbol in reply.contents.lowered.items()}
         return self._finished(reply, lowered, said, declared.were_c)
 

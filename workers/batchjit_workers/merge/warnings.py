@@ -3,11 +3,11 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 
 from msgspec.structs import replace
 
-from batchjit_workers.merge.lexing import Declined
+from batchjit_workers.merge.lexing import WORD, Declined
 from batchjit_workers.merge.program import EXTERN_C
 from batchjit_workers.protocol import PREFIXED, Diagnostic, variant_in, without_namespace
 
@@ -17,6 +17,7 @@ _TAG = re.compile(r"<variant (\d+)>")
 def attributed(
     said: tuple[Diagnostic, ...],
     own_files: Container[str],
+    varying: Iterable[str],
     count: int,
     tagged: Callable[[], tuple[Diagnostic, ...]],
 ) -> list[Diagnostic]:
@@ -28,7 +29,10 @@ def attributed(
         named, plain = variant_in(each.message + each.detail), _as_alone(each)
         if each.file not in own_files:
             # The compiler says it once, however many variants need that instantiation.
-            variants = [] if "detected during" in each.detail else [named] * times
+            instantiated = "detected during" in each.detail
+            # Here a varying macro holds a trap. Alone, redefining it as it is draws no warning.
+            about_a_trap = not {*WORD.findall(each.message)}.isdisjoint(varying)
+            variants = [] if instantiated or about_a_trap else [named] * times
         elif named is not None:
             variants = [named] * times
         elif times == count:
