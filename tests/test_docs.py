@@ -217,6 +217,8 @@ def test_nothing_asks_pypi_for_batchjit():
 
 
 def test_the_architecture_page_names_every_package():
-    named = set(re.findall(r"`[\w/]*?(\w+)/`", prose("docs/architecture.md") + prose("CONTRIBUTING.md")))
+    named = set(
+        re.findall(r"`[\w/]*?(\w+)/`", prose("docs/architecture.md") + prose("CONTRIBUTING.md"))
+    )
     found = [*ROOT.glob("batchjit/**/__init__.py"), *ROOT.glob("workers/**/__init__.py")]
     assert {path.parent.name for path in found} <= named

@@ -41,6 +41,13 @@ def small(project):
     return project
 
 
+def named_for(project, flag, stem):
+    """A path that ends as the flag's files usually do, in a folder that exists."""
+    path = project.root / f"{stem}{ownership.NAMED[flag].suffixes[0]}"
+    path.parent.mkdir(exist_ok=True)
+    return path
+
+
 def test_every_flag_that_names_a_file_is_under_the_rule():
     named = {name for name, flag in options.FLAGS.items() if "FILE" in (flag.value or "")}
     assert named == ownership.NAMED.keys()
@@ -48,25 +55,26 @@ def test_every_flag_that_names_a_file_is_under_the_rule():
 
 @pytest.mark.parametrize("flag", FLAGS)
 def test_a_flag_replaces_no_input_under_any_name(small, flag):
-    usual = ownership.NAMED[flag].suffixes[0]
-    small.write(f"table{usual}", "")
-    small.write("v.h", f'#include "table{usual}"\n#define V 1\n')
-    (small.root / f"soft{usual}").symlink_to("batchjit.toml")
-    os.link(small.root / "k.cu", small.root / f"hard{usual}")
+    table, soft, hard = (named_for(small, flag, stem) for stem in ("table", "soft", "hard"))
+    table.touch()
+    small.write("v.h", f'#include "{table.relative_to(small.root)}"\n#define V 1\n')
+    soft.symlink_to(small.root / "batchjit.toml")
+    os.link(small.root / "k.cu", hard)
     (small.root / "here").symlink_to(".")
     # The first is known to be an input only after the compile.
-    for name in (f"table{usual}", "batchjit.toml", "here/k.cu", f"soft{usual}", f"hard{usual}"):
-        refused(small, f"--{flag}: .* would replace the input", **{flag: small.root / name})
+    said = f"{options.spelled(flag)}: .* would replace the input"
+    for name in (table, "batchjit.toml", "here/k.cu", soft, hard):
+        refused(small, said, **{flag: small.root / name})
 
 
 @pytest.mark.parametrize("flag", FLAGS)
 def test_a_flag_spares_the_inputs_that_a_build_did_not_get_to(small, flag):
-    usual = ownership.NAMED[flag].suffixes[0]
+    soft, hard = (named_for(small, flag, stem) for stem in ("soft", "hard"))
     small.write("pyproject.toml", "[project]\n")
     small.write("empty.h", "")
-    (small.root / f"soft{usual}").symlink_to("v.h")
-    os.link(small.root / "v.h", small.root / f"hard{usual}")
-    for name in ("v.h", "empty.h", "pyproject.toml", f"soft{usual}", f"hard{usual}"):
+    soft.symlink_to(small.root / "v.h")
+    os.link(small.root / "v.h", hard)
+    for name in ("v.h", "empty.h", "pyproject.toml", soft, hard):
         small.manifest(K)
         refused(small, "did not write", dry_run=True, **{flag: small.root / name})
         small.manifest(K + "oops = 1")
@@ -78,7 +86,8 @@ def test_a_flag_replaces_no_output_and_nothing_foreign_in_out(small, flag):
     small.manifest(K, 'emit = ["python", "c"]\n' + READABLE)
     for name in ("index.json", "k.fatbin", "__init__.py", "test.h", ".", ".."):
         refused(small, "the output folder needs", **{flag: small.out / name})
-    mine = small.write(f"build/kernels/mine{ownership.NAMED[flag].suffixes[0]}", "mine")
+    name = os.path.basename(f"mine{ownership.NAMED[flag].suffixes[0]}")
+    mine = small.write(f"build/kernels/{name}", "mine")
     refused(small, "did not write", **{flag: mine})
 
 
