@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -20,6 +21,9 @@ settings.load_profile("seeded")
 for name in list(os.environ):
     if name.startswith("BATCHJIT_") or name in ("GITHUB_ACTIONS", "MAKEFLAGS"):
         del os.environ[name]
+
+# A shell's background job ignores Ctrl-C, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
