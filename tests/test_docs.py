@@ -210,7 +210,7 @@ def test_troubleshooting_quotes_real_messages():
 
 def test_nothing_asks_pypi_for_batchjit():
     """The name is not ours there, so pip would run a stranger's code."""
-    bare = r"""(?:pip install |requires = \[.*)['"]?batchjit(?:\[\w+\])?(?:['"`](?!s)|$)"""
+    bare = r"""(?:pip install ['"]?|requires = \[.*['"])batchjit(?:\[\w+\])?(?:['"`=<>~](?!s)|$)"""
     files = [ROOT / page for page in PAGES] + list(CONFIGS.glob("*/*.toml"))
     for path in [*files, *(ROOT / "batchjit").rglob("*.py")]:
         assert not re.search(bare, path.read_text(), re.M), path
