@@ -22,10 +22,6 @@ _BUILD_FLAGS = {options.spelled(name): flag for name, flag in options.FLAGS.item
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        unknown = message.removeprefix("unrecognized arguments: ")
-        if unknown != message and unknown.startswith("--"):
-            close = suggest(unknown.split()[0].partition("=")[0], _BUILD_FLAGS)
-            message += f"; {close}" if close.endswith("?") else ""
         self.exit(2, f"error: {message}\nsee `{self.prog} --help`\n")
 
 
@@ -56,7 +52,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        parser = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        parser.set_defaults(parser=parser)
+        return parser
 
     for parser in (
         command("build", "build once"),
@@ -102,6 +100,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--max-size", metavar="SIZE", help="for prune (default: the size cap)")
     parser.add_argument("--json", action="store_true", help="print JSON on standard output")
     return top
+
+
+def _arguments() -> argparse.Namespace:
+    arguments, rest = _parser().parse_known_args()
+    if arguments.command == "show" and not any(word.startswith("-") for word in rest):
+        # Python 3.11's argparse leaves over the values that follow a flag.
+        arguments.values += rest
+    elif rest:
+        message = f"unrecognized arguments: {' '.join(rest)}"
+        flag, known = rest[0].partition("=")[0], arguments.parser._option_string_actions
+        if flag in known:
+            message += f"; put flags after `{arguments.command}`"
+        elif flag.startswith("--") and (close := suggest(flag, known)).endswith("?"):
+            message += f"; {close}"
+        arguments.parser.error(message)
+    return arguments
 
 
 def _build(arguments: argparse.Namespace) -> int:
@@ -163,7 +177,7 @@ def main() -> NoReturn:
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, _interrupt)
     try:
-        status = _run(_parser().parse_args())
+        status = _run(_arguments())
         with contextlib.suppress(BrokenPipeError):
             sys.stdout.flush()
     except BrokenPipeError:

@@ -52,7 +52,7 @@ def test_one_kernel_of_one_variant_with_its_source(compiler, shown, kind, arch, 
 def test_it_shares_the_cache_with_a_build(shown):
     shown.build()
     before = shown.outputs()
-    run = shown.run("show", "k", "N=1", "--sass")
+    run = shown.run("show", "k", "--sass", "N=1")
     assert "0 compiled, 1 cached" in run.stderr and hex(1800) in run.stdout
     assert shown.outputs() == before
 
