@@ -37,11 +37,12 @@ def _add_flags(parser: argparse.ArgumentParser, chosen: Iterable[str]) -> None:
     for name in chosen:
         flag = _BUILD_FLAGS[name]
         names = [flag.short, name] if flag.short else [name]
+        text = f"{flag.help} [${flag.variable}]" if flag.variable else flag.help
         if flag.value is None:
-            parser.add_argument(*names, action="store_const", const=True, help=flag.help)
+            parser.add_argument(*names, action="store_const", const=True, help=text)
         else:
             action = "append" if flag.repeatable else "store"
-            parser.add_argument(*names, action=action, metavar=flag.value, help=flag.help)
+            parser.add_argument(*names, action=action, metavar=flag.value, help=text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,13 +57,15 @@ def _parser() -> argparse.ArgumentParser:
         parser.set_defaults(parser=parser)
         return parser
 
-    for parser in (
-        command("build", "build once"),
-        command("watch", "build, then rebuild on change"),
-        command("verify", "build, and compare each kernel with a compile that takes no shortcut"),
-    ):
+    build = command("build", "build once")
+    watch = command("watch", "build, then rebuild on change")
+    text = "build, and compare each kernel with a compile that takes no shortcut"
+    verify = command("verify", text)
+    for parser in (build, watch, verify):
         parser.add_argument("manifest", nargs="?", help="a file or folder (default: search upward)")
         _add_flags(parser, _BUILD_FLAGS)
+    for refused in ("--dry-run", "--shard"):
+        verify._option_string_actions[refused].help = argparse.SUPPRESS
 
     parser = command("show", "print one variant's PTX or SASS, building it if need be")
     parser.add_argument("module", metavar="MODULE")
@@ -70,13 +73,14 @@ def _parser() -> argparse.ArgumentParser:
     kinds = parser.add_mutually_exclusive_group(required=True)
     kinds.add_argument("--ptx", action="store_true", help="print PTX")
     kinds.add_argument("--sass", action="store_true", help="print machine code")
-    parser.add_argument("--arch", metavar="ARCH", help="default: the module's first")
+    text = "default: the module's first compute_ arch for PTX, or sm_ arch for machine code"
+    parser.add_argument("--arch", metavar="ARCH", help=text)
     parser.add_argument("--kernel", metavar="NAME", help="print only this kernel")
     parser.add_argument("--manifest", help="a file or folder (default: search upward)")
     _add_flags(parser, ["--profile", "--define", "--cuda", "--cache-dir"])
 
     parser = command("init", "write a manifest for a folder's .cu files, or a starter project")
-    parser.add_argument("folder", nargs="?", default=".", metavar="DIR")
+    parser.add_argument("folder", nargs="?", default=".", metavar="DIR", help="default: this one")
     text = "take the sources and their flags from this compile_commands.json"
     parser.add_argument("--from", dest="database", metavar="FILE", help=text)
 
@@ -88,15 +92,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("old", metavar="OLD", help="an index.json, or its folder")
     parser.add_argument("new", metavar="NEW", help="an index.json, or its folder")
     parser.add_argument("--markdown", action="store_true", help="print Markdown")
-    text = "exit with 1 on more registers, spills or stack, or a lost kernel or arch"
+    text = "exit with 1 on more registers, spills or stack, a new signature, or anything lost"
     parser.add_argument("--fail-on-regression", action="store_true", help=text)
 
     parser = command("doctor", "show the compilers and headers in use, and what is missing")
-    parser.add_argument("--cuda", metavar="VERSION", help="look at this version")
+    _add_flags(parser, ["--cuda"])
 
     parser = command("cache", "show, shrink or empty the local cache")
     parser.add_argument("action", choices=["stats", "prune", "clear"])
-    parser.add_argument("--cache-dir", metavar="DIR", help="default: ~/.cache/batchjit")
+    _add_flags(parser, ["--cache-dir"])
     parser.add_argument("--max-size", metavar="SIZE", help="for prune (default: the size cap)")
     parser.add_argument("--json", action="store_true", help="print JSON on standard output")
     return top

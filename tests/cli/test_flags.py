@@ -1,4 +1,4 @@
-"""What the command line says to a flag that it does not take."""
+"""What --help offers, and what is said to a flag that a command does not take."""
 
 import pytest
 
@@ -15,3 +15,8 @@ import pytest
 def test_advice_is_about_the_command_in_use(project, line, said):
     stderr = project.run(*line.split(), status=2).stderr
     assert stderr == f"error: unrecognized arguments: {said}\n"
+
+
+def test_help_names_variables_and_offers_no_refused_flag(project):
+    text = project.run("verify", "--help").stdout
+    assert "$BATCHJIT_ARCHS" in text and "--dry-run" not in text and "--shard" not in text
