@@ -13,6 +13,14 @@ def test_init_makes_a_starter_project_once(project):
     assert "exists already" in project.run("init", "new", status=2).stderr
 
 
+def test_init_asks_nobody_to_remove_a_file_that_is_no_manifest(project):
+    project.write("compile_commands.json", "[]")
+    said = project.run("init", "compile_commands.json", status=2).stderr
+    assert "is not a folder" in said and "--from" in said
+    project.write("pyproject.toml", "[tool.batchjit]\nname = 'k'")
+    assert "[tool.batchjit] in pyproject.toml exists" in project.run("init", status=2).stderr
+
+
 @pytest.mark.slow
 def test_init_turns_a_folder_into_a_working_manifest(project):
     project.write(

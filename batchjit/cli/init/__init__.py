@@ -26,14 +26,23 @@ def _say(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    root = Path(os.path.abspath(arguments.folder))
+def _check_room(root: Path) -> None:
+    if root.exists() and not root.is_dir():
+        raise ConfigError(
+            f"{shown(str(root))} is not a folder; name the project's folder,"
+            " and put --from before a compile_commands.json"
+        )
     try:
         existing = load.find(str(root))
     except ConfigError:
-        existing = None
-    if existing:
-        raise ConfigError(f"{shown(existing)} exists already; edit it, or remove it first")
+        return
+    table = "[tool.batchjit] in " if os.path.basename(existing) == "pyproject.toml" else ""
+    raise ConfigError(f"{table}{shown(existing)} exists already; edit it, or remove it first")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    root = Path(os.path.abspath(arguments.folder))
+    _check_room(root)
 
     name = re.sub(r"\W+", "_", root.name, flags=re.ASCII).strip("_")[:100] or "kernels"
     head = f'name = "{name}"\n'
