@@ -222,3 +222,10 @@ def test_the_architecture_page_names_every_package():
     )
     found = [*ROOT.glob("batchjit/**/__init__.py"), *ROOT.glob("workers/**/__init__.py")]
     assert {path.parent.name for path in found} <= named
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    found = [str(p) for top in ("batchjit", "workers", "tests") for p in (ROOT / top).rglob("*.*")]
+    for name in re.findall(r"`([\w/]+\.(?:py|cpp))`", prose(page)):
+        assert any(path.endswith(f"/{name}") for path in found), name
