@@ -11,6 +11,7 @@ from typing import Any
 
 _FORMAT = 2
 _NO_MATRIX = "it has no matrix, so give no keys"
+_TRUTHS = ("True", "False")
 _ENTRY = {"name": str, "variant": dict, "file": str, "sha256": str, "kernels": dict, "images": list}
 
 
@@ -110,7 +111,12 @@ def complete(name: str, listed: list[dict[str, str]], wanted: dict[str, str]) ->
 
 
 def as_texts(variant: Mapping[str, object]) -> dict[str, str]:
-    return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in variant.items()}
+    texts = {}
+    for key, value in variant.items():
+        text = str(value)
+        # NumPy's booleans are no `bool`, and to the preprocessor `True` is 0.
+        texts[key] = text.lower() if text in _TRUTHS and not isinstance(value, str) else text
+    return texts
 
 
 def shown(variant: dict[str, str]) -> str:

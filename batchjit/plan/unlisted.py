@@ -16,6 +16,7 @@ from batchjit.plan import variants
 from batchjit.plan.variants import Sources, Variant
 
 _LONGEST = 2000
+_TRUTHS = {"true": True, "false": False}
 # Numbers, names, types and arithmetic. There is no way to write a string, a comment, a statement
 # or a file's name with these.
 _PLAIN = re.compile(
@@ -98,7 +99,17 @@ class Choices:
                 f"a value of {key} that the matrix does not list must be a number, a name, a type"
                 " or arithmetic; list any other"
             )
-        return {"true": True, "false": False}.get(text, text)
+        # `false` is no macro at all, so `#ifdef` tells it from 0.
+        listed = {each: value for (own, each), value in self._values.items() if own == key}
+        truths = [value for each, value in listed.items() if each in _TRUTHS]
+        if text not in _TRUTHS and len(truths) == len(listed):
+            raise LookupError(f"{key} is true or false in the matrix; give one, or list {text} too")
+        if text in _TRUTHS and not truths:
+            raise LookupError(
+                f"{key} is never true or false in the matrix; give {_TRUTHS[text]:d}, or list"
+                f" {text} too"
+            )
+        return _TRUTHS[text] if text in _TRUTHS and isinstance(truths[0], bool) else text
 
 
 @contextlib.contextmanager

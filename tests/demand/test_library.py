@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import batchjit
@@ -25,6 +26,13 @@ def test_a_value_outside_the_matrix_is_compiled_once(compiler, project):
     second = Watched(project)
     assert (second.module("k", N=7).data, second.compiled) == (module.data, 0)
     assert [path.name for path in project.root.iterdir()] == ["batchjit.toml"]
+
+
+def test_booleans_are_numpys_too_and_are_spelled_as_the_matrix_spells_them(project):
+    code = f"#ifdef F\n{storing('10 + F + W')}#else\n{storing('20 + W')}#endif"
+    project.manifest(f"[modules.k]\ncode = '''{code}'''\nmatrix = {{ F = true, W = 'true' }}")
+    module = Watched(project).module
+    assert [stored(module("k", F=each, W=False)) for each in np.arange(2) > 0] == [[20], [11]]
 
 
 def test_it_shares_its_results_with_build(project):

@@ -79,6 +79,9 @@ def test_a_value_cannot_carry_a_directive_a_statement_or_a_path(choices, text):
     [
         ({"N": "9"}, "fits 2 variants; give T, WIDE too"),
         ({"N": "2", "T": "double", "WIDE": "true"}, "`exclude` rules it out"),
+        ({"N": "9", "T": "float", "WIDE": "0"}, "WIDE is true or false in the matrix"),
+        ({"N": "9", "T": "float", "WIDE": "True"}, "WIDE is true or false in the matrix"),
+        ({"N": "false", "T": "float"}, "N is never true or false in the matrix; give 0"),
         ({"N": "2", "OP": "inner/add"}, "OP names a file"),
         ({"N": "2", "OP": "*"}, "OP names a file"),
         ({"N": "2", "OP": "sub"}, "`sub.cu` does not exist"),
