@@ -219,6 +219,16 @@ def test_a_cpp_kernel_of_the_same_name_does_not_lend_its_types(project):
     ]
 
 
+@pytest.mark.parametrize("scope", ["{}", "namespace near {{ {} }}"])
+def test_nor_does_a_device_function(project, scope):
+    project.write("deep.h", 'namespace far { extern "C" __global__ void k(int x) {} }')
+    own = scope.format("__device__ void k(float x) {}")
+    project.write("k.cu", f'#include <deep.h>\nextern "C" {{}}\n{own}')
+    project.manifest('[modules.k]\nsources = ["k.cu"]\ninclude_dirs = ["."]')
+    project.build()
+    assert types(project, "k") == [None]
+
+
 def test_prebuilt_ptx_has_sizes_and_no_types(project):
     project.write(
         "k.ptx",

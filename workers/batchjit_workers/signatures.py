@@ -2,8 +2,8 @@
 
 A *probe* is text that follows the source, with a name expression for each kernel. The expression
 names a template that is only declared, so nothing reaches the image, and its mangled name spells
-the kernel's type. The kernels' names are needed before the compile, so they are guessed from the
-text. A wrong guess gets no answer, and one that is missing costs a second compile.
+the kernel's type and symbol. The kernels' names are needed before the compile, so they are guessed
+from the text. A wrong guess gets no answer, and one that is missing costs a second compile.
 """
 
 import functools
@@ -27,9 +27,10 @@ namespace {ours}_absent {{}}
 namespace {ours} {{
 using namespace {ours}_absent; {using}
 template <class> __global__ void {ours}_of();
+template <class {ours}_T, {ours}_T> struct {ours}_is;
 template <class... {ours}_A>
 __device__ auto {ours}_pick(void (*)({ours}_A...), int) -> void (*)({ours}_A...);
-__device__ int {ours}_pick(int (*)(), long);
+__device__ auto {ours}_pick(int (*)(), long) -> int (*)();
 }}
 """
 _QUESTION = """\
@@ -37,10 +38,11 @@ _QUESTION = """\
 namespace {ours} {{ typedef int {ours}_{number}; }}
 #else
 namespace {ours}_absent {{ __device__ int {name}(); }}
-namespace {ours} {{ typedef decltype({ours}_pick({name}, 0)) {ours}_{number}; }}
+namespace {ours} {{ typedef {ours}_is<decltype({ours}_pick({name}, 0)), &{name}> {ours}_{number}; }}
 #endif
 """
-_ANSWER = re.compile(rf"void {_OURS}::{_OURS}_of<void \(\*\)(\(.*\))>\(\)")
+# A C++ function of the same name would show its parameters or its namespace there.
+_ANSWER = re.compile(rf".*?{_OURS}_is<void \(\*\)(\(.*\)), &\w+> ?>\(\)")
 
 _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?!C")(?:\\.|[^"\\\n])*"|'\\?.'|("C")""", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -133,9 +135,7 @@ class Probed(Program):
                 if again.compile(self._options)[0]:
                     answers |= probe.answers(again.lowered)
             again.close()
-        # If a C++ kernel has the name too, that may be the one that the probe found.
-        taken = set(re.findall(r"(\w+)\(", " ".join(found.kernels.values())))
-        return {name: answers[name] for name in wanted if name in answers and name not in taken}
+        return {name: answers[name] for name in wanted if name in answers}
 
 
 def _unmangled(symbols: Iterable[str]) -> list[str]:
