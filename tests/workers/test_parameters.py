@@ -96,6 +96,30 @@ def test_every_kind_of_image_gives_the_same_parameters(project, toolchain):
 
 
 @pytest.mark.slow
+def test_nvcc_gives_them_too_and_in_a_merged_module(project, with_nvcc):
+    project.write("k.cu", SOURCE + HIDDEN)
+    module = 'sources = ["k.cu"]\nkernels = ["generic<float>"]'
+    project.manifest(f"""
+[modules.k]
+{module}
+[modules.lto]
+{module}
+archs = ["sm_80"]
+lto = true
+[modules.merged]
+code = 'typedef ELEM T; extern "C" __global__ void k(T* p) {{}}'
+matrix.ELEM = ["int", "float"]
+merge = true
+""")
+    project.build()
+    for name in ("k", "lto"):
+        assert found(project, name) == EXPECTED | {"hidden": [("unsigned int*", 8, 0)]}
+    assert project.fatbin("merged", ELEM="int") == project.fatbin("merged", ELEM="float")
+    for kind in ("int", "float"):
+        assert found(project, "merged", ELEM=kind) == {"k": [(f"{kind}*", 8, 0)]}
+
+
+@pytest.mark.slow
 def test_the_probe_leaves_the_bytes_as_they_are(project, tmp_path):
     every_way(project)
     project.build()

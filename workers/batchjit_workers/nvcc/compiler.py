@@ -12,7 +12,7 @@ import msgspec
 from batchjit_workers import contents, linker, logs, protocol
 from batchjit_workers.compiler import Run, reads_clock
 from batchjit_workers.files import job_folder, read_file
-from batchjit_workers.nvcc import names, preprocessor, programs, steps
+from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs
 from batchjit_workers.protocol import CheckNvcc, Contents, Diagnostic, NvccCompile, Reply
 
 # The one line of the report of ptxas that does not start with its name.
@@ -160,4 +160,5 @@ class _Compilation:
             found = (
                 linker.ltoir_contents(data, wanted) if request.list_ltoir_kernels else Contents()
             )
-        return msgspec.structs.replace(found, lowered=lowered)
+        declared = stubs.declared(self._filled(self._steps.translate))
+        return msgspec.structs.replace(found, lowered=lowered, declared=declared)

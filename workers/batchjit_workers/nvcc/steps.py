@@ -10,7 +10,7 @@ import re
 import shlex
 from typing import NamedTuple
 
-from batchjit_workers.nvcc import programs
+from batchjit_workers.nvcc import programs, stubs
 from batchjit_workers.protocol import ImageKind, Nvcc
 
 SOURCE, FOLDER, SEED = "/BATCHJIT_SOURCE.cu", "/BATCHJIT_FOLDER", "BATCHJIT_SEED"
@@ -65,9 +65,8 @@ def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
     if names[1:] != expected:
         raise Refused(f"`options` make nvcc run {', '.join(names)}, which gives no plain {output}")
     preprocess = [nvcc.host, *commands[0][1:]]
-    return Steps(
-        variables, preprocess, commands[1], commands[2] if output == "cubin" else None, said
-    )
+    translate = stubs.asked_of(commands[1], FOLDER)
+    return Steps(variables, preprocess, translate, commands[2] if output == "cubin" else None, said)
 
 
 def output_of(command: list[str]) -> str:
