@@ -292,6 +292,11 @@ def test_the_first_releases_cache_gives_parameters_without_a_compile(new_project
             ("A<B<int>, 2>", "int (*) [3]"),
         ),
         ("void k<>(int, )", ("int",)),
+        ("void k<void (int)>(int)", ("int",)),
+        (
+            "void k<3>(If<((3)>(2)), int>::type*, A<(3)<<(1)>, float)",
+            ("If<((3)>(2)), int>::type*", "A<(3)<<(1)>", "float"),
+        ),
     ],
 )
 def test_types_are_split_at_the_outer_commas(signature, expected):

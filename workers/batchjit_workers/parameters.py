@@ -12,6 +12,8 @@ _PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?")
 _PTX_PARAMETER = re.compile(
     r"\s*\.param\s+(?:\.align\s+(\d+)\s*)?\.[bsuf](8|16|32|64|128)\b[^\[]*(?:\[\s*(\d+)\s*\]\s*)?"
 )
+# A demangler puts the operands of a comparison or a shift in parentheses: `(3)>(2)`.
+_MARK = re.compile(r"(?<=\))(?P<operator>[<>]+=?)(?=\()|[][()<>{},]")
 
 BySymbol = dict[str, tuple[Parameter, ...]]
 # The size and offset of each parameter.
@@ -73,7 +75,9 @@ def types_in(signature: str) -> tuple[str, ...]:
     if not signature.endswith(")"):
         return ()
     types, depth, end = [], 0, len(signature) - 1
-    for mark in reversed(list(re.finditer(r"[][()<>{},]", signature))):
+    for mark in reversed(list(_MARK.finditer(signature))):
+        if mark["operator"]:
+            continue
         depth += (mark[0] in ")]>}") - (mark[0] in "([<{")
         if not depth or (depth == 1 and mark[0] == ","):
             types.append(signature[mark.end() : end].strip())
