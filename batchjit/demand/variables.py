@@ -21,26 +21,35 @@ _TOOLKIT = ("cuda", "cub", "thrust", "std", "cooperative_groups", "nv")
 _NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _ATTRIBUTES = re.compile(r"\b(?:__align__|alignas)\s*\([^()]*\)|^[ \t]*#.*", re.MULTILINE)
 _ON_DEVICE = re.compile(r"\b__(?:device|constant|managed)__\b")
+_DEVICE_VARIABLE = re.compile(rf"{_ON_DEVICE.pattern}[^;{{}}()=\[]*\b(\w+)\s*[\[=;{{]")
+_STATIC = re.compile(r"\bstatic\b")
 _USE = re.compile(r"(?:\s*+\w++\s*+,)++\s*|\s*\w+ \* ")
+_STATEMENT = re.compile(r"([^{};]*)([{};])")
+_NAMESPACE = re.compile(r"\b(?:namespace\b[\w\s:]*|extern\s*)$")
+_CLASS = re.compile(r"\b(?:struct|class|union)\b(?!.*\)[\w\s]*$)", re.DOTALL)
 _STATEMENTS = ("return", "else", "do", "using", "typedef", "struct", "class", "namespace")
 
 
 def changeable(images: Iterable[tuple[Arch, bytes]], texts: Iterable[bytes]) -> list[str]:
     """`texts` are the sources and their headers, less the toolkit's."""
     held = {pair for arch, data in images for pair in _symbols(arch, data)}
-    own = [(_mangled(s), size) for s, size in held if s[0] not in "$." and not _is_toolkits(s)]
-    if not own:
+    symbols = [(_mangled(symbol), size) for symbol, size in held if symbol[0] not in "$."]
+    if not symbols:
         return []
-    code = ";".join(each.decode(errors="replace") for each in texts)
-    code = _ATTRIBUTES.sub(" ", _NOT_CODE.sub(" ", code))
+    files = [_ATTRIBUTES.sub(" ", _NOT_CODE.sub(" ", t.decode(errors="replace"))) for t in texts]
+    code, outer = ";".join(files), "".join(part for each in files for part in _outer(each))
     found = set()
-    declarations = functools.cache(lambda name: list(_declarations(code, name)))
-    for symbol, size in own:
-        if name := next(filter(declarations, _static_names(symbol)), None):
-            declared = [each for each in declarations(name) if re.search(r"\bstatic\b", each)]
+    declarations = functools.cache(lambda text, name: list(_declarations(text, name)))
+    # A project may have a namespace `cuda` of its own.
+    on_device = set(_DEVICE_VARIABLE.findall(outer))
+    for symbol, size in symbols:
+        if _is_toolkits(symbol) and _leading(symbol)[-1] not in on_device:
+            continue
+        if name := next((n for n in _static_names(symbol) if declarations(code, n)), None):
+            declared = [each for each in declarations(code, name) if _STATIC.search(each)]
         else:
             *scopes, name = (symbol[:3] != "_ZZ" and _leading(symbol)) or [symbol]
-            declared = declarations(name)
+            declared = declarations(outer, name)
             # The empty tags that libraries declare through macros.
             if size == 1 and scopes:
                 declared = [each for each in declared if _ON_DEVICE.search(each)] or ["const"]
@@ -81,7 +90,7 @@ def _leading(symbol: str) -> list[str]:
 
 
 def _is_toolkits(symbol: str) -> bool:
-    names = _leading(_mangled(symbol))
+    names = _leading(symbol)
     return len(names) > 1 and names[0] in _TOOLKIT
 
 
@@ -100,6 +109,22 @@ def _static_names(symbol: str) -> Iterator[str]:
         name, rest = found[2][: int(found[1])], found[2][int(found[1]) :]
         if len(name) == int(found[1]) and re.fullmatch(end, rest):
             yield name
+
+
+def _outer(code: str) -> Iterator[str]:
+    """The statements that can declare a global. A local or a field says nothing of its namesake."""
+    scopes = ["namespace"]
+    for statement, end in _STATEMENT.findall(code + ";"):
+        scope = scopes[-1]
+        if scope == "namespace" or (scope == "class" and _STATIC.search(statement)):
+            yield statement + end
+        if end == "}":
+            del scopes[max(len(scopes) - 1, 1) :]
+        elif end == "{" and _NAMESPACE.search(statement):
+            scopes.append("namespace")
+        elif end == "{":
+            is_class = scope != "function" and _CLASS.search(statement)
+            scopes.append("class" if is_class else "function")
 
 
 def _declarations(code: str, name: str) -> Iterator[str]:

@@ -17,6 +17,8 @@ CHANGEABLE = {
     "template": "namespace a { struct Tag; template <class T> __device__ int w[4]; }\n#define v a::w<a::Tag>",
     "second": "__device__ int first = 1, v[4];",
     "local": "__device__ int* at() { static int v[4]; return v; }\n#define v at()",
+    "shadowed": "#define MAKE(n) __device__ int n[4];\nMAKE(v)\nstruct S { const int v; };\ntemplate <class T> __device__ int f() { static const int v = 2; return v; }",
+    "cuda": "namespace cuda { __device__ int v[4]; } using cuda::v;",
     "comment": "/* const */ __device__ int v[4]; // const int v[4];",
 }
 FIXED = {
@@ -26,6 +28,8 @@ FIXED = {
     "local": "__device__ const int* at() { static const int v[4] = {1, 5, 3, 9}; return v; }\n#define v at()",
     "member": "template <int N> struct C { static constexpr int value = N; };\nstruct D { int value; };\nconstexpr int n = 2; __device__ void f() { for (int i = 0; i < n; ++i) {} }\n__device__ __noinline__ const int* at(const int& x) { return &x; }\n#define v at(C<8>::value)",
     "template": "namespace a { template <int> struct C; template <class... T> __device__ constexpr int w[4] = {1, 5, 3, 9}; }\n#define v a::w<a::C<4>, a::C<a::w<>[0] + 3>>",
+    "shadowed": 'extern "C" { __device__ const int v[4] = {1, 5, 3, 9}; }\n__device__ int f() { int v = 2; return v; }',
+    "field": "struct C { static constexpr int n = 8; };\n__device__ __noinline__ const int* at(const int& x) { return &x; }\n#define v at(C::n)",
     "shared": "__shared__ int v[4];",
     "compilers": '__device__ int* at(int* p) { printf("%f", sinf(*p) + sin(1.0 * *p)); return p; }\n#define v at(p)',
     "toolkits": "#include <cuda/std/utility>\n#include <cuda/std/tuple>\n#define v p",
