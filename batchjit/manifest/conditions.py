@@ -1,6 +1,7 @@
 """`where`: conditions in Python's spelling, which are read as a tree and never run as code."""
 
 import ast
+import itertools
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -40,6 +41,7 @@ _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.BitOr: operator.or_,
     ast.BitXor: operator.xor,
 }
+_BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor)
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -106,8 +108,16 @@ class Condition:
             case ast.Constant(value=int() | float() | str() as written):
                 constant = _operand(written) if isinstance(written, str) else written
                 return lambda values: constant
+            case ast.BoolOp(op=ast.And()):
+                return _either(list(map(inner, tree.values)), ends_on=False)
             case ast.BoolOp():
-                return _either(list(map(inner, tree.values)), ends_on=isinstance(tree.op, ast.Or))
+                for before, part in itertools.pairwise(tree.values):
+                    if isinstance(before, ast.Compare) and isinstance(part, ast.Constant):
+                        self.node.fail(
+                            f"`{self._text_of(part)}` is compared with nothing; write one like"
+                            " `TILE in [1, 2]`"
+                        )
+                return _either(list(map(inner, tree.values)), ends_on=True)
             case ast.UnaryOp(op=ast.Not()):
                 negated = inner(tree.operand)
                 return lambda values: not negated(values)
@@ -128,6 +138,12 @@ class Condition:
             items = list(map(inner, part.elts))
             return lambda values: [item(values) for item in items]
 
+        for middle in tree.comparators[:-1]:
+            if isinstance(middle, ast.BinOp) and isinstance(middle.op, _BITWISE):
+                self.node.fail(
+                    f"`{self._text_of(middle)}` would be worked out before the comparisons around"
+                    " it, unlike in C; join them with `and` or `or`"
+                )
         first, steps = inner(tree.left), []
         for op, part in zip(tree.ops, tree.comparators, strict=True):
             among = isinstance(op, ast.In | ast.NotIn)
@@ -146,8 +162,10 @@ class Condition:
         return chain
 
     def _refuse(self, tree: ast.expr) -> NoReturn:
-        part = ast.get_source_segment(self.text, tree)
-        self.node.fail(f"`{part}` cannot stand in a condition; use only {_ALLOWED}")
+        self.node.fail(f"`{self._text_of(tree)}` cannot stand in a condition; use only {_ALLOWED}")
+
+    def _text_of(self, tree: ast.expr) -> str | None:
+        return ast.get_source_segment(self.text, tree)
 
 
 def _either(parts: list[Term], *, ends_on: bool) -> Term:
@@ -177,6 +195,8 @@ def _number(operand: Operand) -> int | float:
 
 def _calculated(apply: Callable[..., Any], *operands: Operand) -> int | float:
     numbers = list(map(_number, operands))
+    if apply is operator.invert and isinstance(numbers[0], bool):
+        raise _Undefined("it has `~` for `not`, and `~true` is not false")
     try:
         if apply in (operator.pow, operator.lshift) and numbers[1] > MAX_BITS:
             raise OverflowError

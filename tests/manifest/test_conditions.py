@@ -1,7 +1,7 @@
 """`where`."""
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import batchjit
@@ -81,6 +81,10 @@ def test_the_limits_count_what_is_left(planned):
         ("8 % SIZE == 0", "divides by zero for SIZE=0"),
         ("E * 9", "the text `int` as a number for E=int"),
         ("E < 9", "the text `int` as a number"),
+        ("SIZE == 0 or 2", "`2` is compared with nothing"),
+        ("E == 'long' or 'short'", "`'short'` is compared with nothing"),
+        ("SIZE > 1 & SIZE < 3", "`1 & SIZE` would be worked out before"),
+        ("~(SIZE == 0)", "`~` for `not`"),
         ("9 ** 9 ** 9 ** 9", "more than 128 bits"),
         ("1 << 10 ** 30", "more than 128 bits"),
         ("1.5 & 1", "has no answer"),
@@ -118,7 +122,11 @@ EXPRESSIONS = st.recursive(
 
 @given(EXPRESSIONS, st.integers(-4, 4), st.integers(-4, 4))
 def test_a_condition_means_what_it_means_in_python(text, a, b):
-    ours, values = matrix(text, A=1, B=1), {"A": str(a), "B": str(b)}
+    try:
+        ours, values = matrix(text, A=1, B=1), {"A": str(a), "B": str(b)}
+    except batchjit.ConfigError as error:
+        assume("is compared with nothing" not in str(error))
+        raise
     try:
         expected = bool(eval(text, {"A": a, "B": b}))
     except ZeroDivisionError:
