@@ -39,7 +39,7 @@ _REFUSED = {
 _IDLE = re.compile(r"-g|--debug|--?x[= ]+cu|(?:-t|--threads)[= ]*\d+|-v|--verbose|--?jobserver")
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _HOST_COMPILER = re.compile(r"(?:-ccbin|--compiler-bindir)[= ]+(.*)")
-# In the order in which nvcc hands them to the preprocessor.
+# In the order in which nvcc hands them to the preprocessor, but it keeps -U and -D as they come.
 _LISTS = {
     "-I": re.compile(r"(?:-I=?|--include-path[= ]+)(.+)"),
     "-isystem=": re.compile(r"(?:-isystem|--system-include)[= ]*(.+)"),
@@ -83,7 +83,8 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
     for option, for_host in unpacked(options):
         kind, values = listed(option, root, split=not for_host)
         if kind:
-            (early if for_host else lists[kind]).extend(kind + each for each in values)
+            into = early if for_host else lists["-D" if kind == "-U" else kind]
+            into.extend(kind + each for each in values)
         elif for_host:
             # A flag and its value were joined by `=`, which GCC takes only for some.
             spaced = re.sub(r"^(-(?:iquote|idirafter|imacros|isysroot))=", r"\1", option)

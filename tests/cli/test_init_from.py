@@ -85,7 +85,7 @@ def test_each_build_systems_spelling_gives_the_same_settings(project, read, spel
         ("-gencode arch=compute_80,code=lto_80", {"archs": ("sm_80",), "lto": True}),
         ("-lineinfo", {"debug": "lines"}),
         ("-G -lineinfo", {"debug": "full"}),
-        ("-DA -UA -DB=1 -DB=2", {"defines": ("A", "B=2")}),
+        ("-DA -UA -UB -DB=1 -DB=2", {"defines": ("B=2",), "options": ("-UA",)}),
         ("-Xcompiler -DA,-DB,-UB -UC", {"defines": ("A",), "options": ("-UB", "-UC")}),
         (r"""'-DQ="a,b"' '-DT=p<a\,b>' -DE=""", {"defines": ('Q="a,b"', "T=p<a,b>", "E=")}),
         ("-Ia -Xcompiler -I../b", {"include_dirs": (Folder("b"), Folder("build/a"))}),

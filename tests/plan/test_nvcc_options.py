@@ -33,7 +33,7 @@ def test_the_preprocessors_options_get_the_order_and_the_meaning_that_nvcc_gives
     given += ["-Xcompiler", "-fPIC,-DH", "-O3", "-g", "-x", "cu", "--threads", "4"]
     recipe = options_of(given)
     assert recipe.options[3:] == (
-        *("-DH", "-Ix", "-Iy", "-isystem=z", "-UA", "-DA=1", "-DB", '-DS="a,b"'),
+        *("-DH", "-Ix", "-Iy", "-isystem=z", "-DA=1", "-DB", "-UA", '-DS="a,b"'),
         *("-Xcompiler=-fPIC", "-O3"),
     )
     assert recipe.folder is None

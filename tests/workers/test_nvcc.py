@@ -1,6 +1,7 @@
 """What an nvcc module gives, held against nvcc itself."""
 
 import contextlib
+import json
 import re
 import signal
 import subprocess
@@ -60,6 +61,21 @@ def test_the_example_has_the_machine_code_of_nvcc(new_project, tmp_path):
     subprocess.run(command, cwd=example.root, check=True)
     own = machine_code((tmp_path / "own").read_bytes())
     assert machine_code(images(example, "norms")["sm_90"]) == own != {}
+
+
+def assert_as_nvcc_has_it(project, options, text):
+    project.write("k.cu", text)
+    project.manifest(f"{K}archs = 'sm_80'\noptions = {json.dumps(options)}")
+    project.build()
+    command = [nvcc.locate("13")[0], "-cubin", "-arch=sm_80", *options, "k.cu", "-o", "own"]
+    subprocess.run(command, cwd=project.root, check=True)
+    own = machine_code((project.root / "own").read_bytes())
+    assert machine_code(images(project, "k")["sm_80"]) == own
+
+
+def test_macros_are_those_that_nvcc_defines(with_nvcc):
+    options = ["-DGONE", "-UGONE", "-UBACK", "-DBACK=1"]
+    assert_as_nvcc_has_it(with_nvcc, options, "#ifdef GONE\n#error\n#endif\n" + storing("BACK"))
 
 
 @pytest.mark.parametrize(

@@ -42,9 +42,10 @@ def settings_of(
     arguments: Iterable[str], directory: str, root: str, left_out: dict[str, None]
 ) -> Settings:
     """`arguments` lacks the compiler and the source. The host's flags are added to `left_out`."""
-    lists: dict[str, list[str]] = {"-I": [], "-isystem=": [], "-U": [], "-D": [], "-include=": []}
-    # By name: the definition, or None where the macro is undefined.
-    macros: dict[str, str | None] = {}
+    lists: dict[str, list[str]] = {"-I": [], "-isystem=": [], "-include=": []}
+    # By name: the last definition, or None where the macro is undefined.
+    hosts_macros: dict[str, str | None] = {}
+    own_macros: dict[str, str | None] = {}
     for_host_first: list[str] = []
     targets: list[tuple[str, str]] = []
     on: set[str] = set()
@@ -56,7 +57,8 @@ def settings_of(
     for option, for_host in nvcc_options.unpacked(words.joined(arguments)):
         kind, values = nvcc_options.listed(option, "/", split=not for_host)
         switch = next((k for k, each in _SWITCHES.items() if re.fullmatch(each, option)), None)
-        if kind in ("-D", "-U") and for_host:
+        if kind in ("-D", "-U"):
+            macros = hosts_macros if for_host else own_macros
             macros |= {_name(each): each if kind == "-D" else None for each in values}
         elif kind:
             (for_host_first if for_host and kind == "-I" else lists[kind]).extend(values)
@@ -70,8 +72,8 @@ def settings_of(
             on = on - {"rdc"} if switch == "no rdc" else on | {switch}
         else:
             options.append(option)
-    # nvcc puts each -U before every -D, whatever their order, and both after the host's.
-    macros |= dict.fromkeys(lists["-U"]) | {_name(each): each for each in lists["-D"]}
+    # nvcc puts its own after the host's.
+    macros = hosts_macros | own_macros
 
     searched = (*for_host_first, *lists["-I"], *lists["-isystem="])
     # GCC ignores an -I that names one of the -isystem folders.
