@@ -1,11 +1,13 @@
 """Take options that were written for nvcc, as far as NVRTC can give them the same meaning."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 from batchjit.manifest import words
 
 _FOR_THE_HOST_COMPILER = re.compile(r"(?:-Xcompiler|--compiler-options)[= ]+(.*)", re.DOTALL)
+_ITEM = re.compile(r'(?:\\.|"(?:\\.|[^"])*"|[^,])+', re.DOTALL)
 # nvcc preprocesses device code with the host compiler, so these reach it.
 _PREPROCESSING = re.compile(r"-[DUI].|-(?:isystem|include)=")
 # The host compiler's flags that neither make device code nor define a macro that it could need.
@@ -22,13 +24,34 @@ _NVCC_ALONE = re.compile(
 )
 
 
+def items(value: str) -> list[str]:
+    """nvcc splits a value at each comma that is neither in double quotes nor after a backslash."""
+    return _ITEM.findall(value)
+
+
+def unescaped(item: str) -> str:
+    return re.sub(r"(?s)\\(.)", r"\1", item)
+
+
 def for_the_host_compiler(option: str) -> tuple[str, ...] | None:
     """The flags inside an `-Xcompiler`."""
     found = _FOR_THE_HOST_COMPILER.fullmatch(option)
     if not found:
         return None
-    flags = re.split(r"(?<!\\)[,\s]+", found[1].strip("\"' "))
-    return words.joined(flag.replace("\\,", ",") for flag in flags if flag)
+    # Quotes around the whole were meant for the shell that a command line is typed into.
+    value = re.sub(r"""^(["'])((?:(?!\1).)*)\1$""", r"\2", found[1].strip())
+    # nvcc hands the items to a shell.
+    line = " ".join(map(unescaped, items(value)))
+    try:
+        return words.joined(shlex.split(line))
+    except ValueError:
+        return words.joined(line.split())
+
+
+def to_the_host_compiler(flag: str) -> str:
+    """The `-Xcompiler` that hands on one flag, letter for letter."""
+    for_the_shell = re.sub(r"[^\w@%+=:,./-]", r"\\\g<0>", flag)
+    return "-Xcompiler=" + re.sub(r'[\\,"]', r"\\\g<0>", for_the_shell)
 
 
 def sort(options: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -47,7 +47,6 @@ _LISTS = {
     "-D": re.compile(r"(?:-D=?|--define-macro[= ]+)(.+)", re.DOTALL),
     "-include=": re.compile(r"(?:-include|--pre-include)[= ]+(.+)"),
 }
-_ITEM = re.compile(r'(?:\\.|"[^"]*"|[^,])+', re.DOTALL)
 
 
 class NvccOptions(NamedTuple):
@@ -88,7 +87,7 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
         elif for_host:
             # A flag and its value were joined by `=`, which GCC takes only for some.
             spaced = re.sub(r"^(-(?:iquote|idirafter|imacros|isysroot))=", r"\1", option)
-            others.append("-Xcompiler=" + spaced.replace(",", "\\,"))
+            others.append(dialect.to_the_host_compiler(spaced))
         elif not _IDLE.fullmatch(option) and not _HOST_COMPILER.fullmatch(option):
             others.append(option)
     for variable, kind in (("CPATH", "-I"), ("CPLUS_INCLUDE_PATH", "-isystem=")):
@@ -119,9 +118,10 @@ def unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:
 def listed(option: str, root: str, *, split: bool) -> tuple[str | None, list[str]]:
     for kind, pattern in _LISTS.items():
         if found := pattern.fullmatch(option):
-            values = _ITEM.findall(found[1]) if split else [found[1]]
-            values = [each.replace("\\,", ",") for each in values]
-            return kind, values if kind in ("-D", "-U") else [relative(v, root) for v in values]
+            values = dialect.items(found[1]) if split else [found[1]]
+            if kind in ("-D", "-U"):
+                return kind, list(map(dialect.unescaped, values)) if split else values
+            return kind, [relative(each.replace("\\,", ","), root) for each in values]
     return None, []
 
 

@@ -88,6 +88,8 @@ def test_each_build_systems_spelling_gives_the_same_settings(project, read, spel
         ("-DA -UA -UB -DB=1 -DB=2", {"defines": ("B=2",), "options": ("-UA",)}),
         ("-Xcompiler -DA,-DB,-UB -UC", {"defines": ("A",), "options": ("-UB", "-UC")}),
         (r"""'-DQ="a,b"' '-DT=p<a\,b>' -DE=""", {"defines": ('Q="a,b"', "T=p<a,b>", "E=")}),
+        (r"""'-DQ=\"a\"' -Xcompiler '-DB="1"'""", {"defines": ("B=1", 'Q="a"')}),
+        ("-Xcompiler -iquote,../q", {"options": ("-Xcompiler=-iquote=q",)}),
         ("-Ia -Xcompiler -I../b", {"include_dirs": (Folder("b"), Folder("build/a"))}),
         ("-Ia -Ib -isystem a", {"include_dirs": (Folder("build/b"), Folder("build/a"))}),
         ("-I../../beside -I/no/such", {"include_dirs": (Folder("../beside"), Folder("/no/such"))}),

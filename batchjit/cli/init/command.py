@@ -31,10 +31,8 @@ _FORWARDED = re.compile(
     r"|-pipe|-O[gs]|-g(?:\d|gdb\d?)|-W(?!error=(?:all-|cross-|reorder|default-|missing-l|ext-l|dep)"
     r"|reorder|default-stream|missing-launch|ext-lambda|no-deprecated-(?:gpu|decl)).+"
 )
-_WITH_A_PATH = re.compile(
-    r"(-Xptxas=(?:--options-file|-optf)=|-Xcompiler=-(?:iquote|idirafter|imacros|isysroot)=?"
-    r"|-Xcompiler=--sysroot=)(.+)"
-)
+_WITH_A_PATH = re.compile(r"(-(?:iquote|idirafter|imacros|isysroot)=?|--sysroot=)(.+)")
+_FILE_FOR_PTXAS = re.compile(r"(-Xptxas=(?:--options-file|-optf)=)(.+)")
 _WARNINGS_FAIL = re.compile(r"--?Werror=")
 
 
@@ -65,7 +63,9 @@ def settings_of(
         elif found := _STD.fullmatch(option):
             std = f"c++{found[1]}"
         elif for_host or _FORWARDED.fullmatch(option):
-            options.append("-Xcompiler=" + option.replace(",", "\\,"))
+            found = _WITH_A_PATH.fullmatch(option)
+            flag = found[1] + moved(found[2]) if found else option
+            options.append(dialect.to_the_host_compiler(flag))
         elif found := _ARCH.fullmatch(option):
             targets.append((found[1], found[2]))
         elif switch:
@@ -94,7 +94,7 @@ def settings_of(
         if would_fail or _NOT_NEEDED.fullmatch(option) or not dialect.sort([option])[0]:
             left_out[option.removeprefix("-Xcompiler=")] = None
         else:
-            kept.append(_WITH_A_PATH.sub(lambda m: m[1] + moved(m[2]), option))
+            kept.append(_FILE_FOR_PTXAS.sub(lambda m: m[1] + moved(m[2]), option))
 
     archs = list(dict.fromkeys(_archs(targets)))
     return Settings(
