@@ -16,6 +16,7 @@ from batchjit.plan import dialect
 from batchjit.plan.variants import relative
 from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 from batchjit_workers.files import digest, read_file
+from batchjit_workers.nvcc import OWN_FOLDERS
 
 _PHASE = "batchjit chooses what nvcc makes, by `archs`; remove it"
 _FILES = "it would have nvcc write a file of its own; remove it"
@@ -81,7 +82,10 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
     others: list[str] = []
     for option, for_host in unpacked(options):
         kind, values = listed(option, root, split=not for_host)
-        if kind:
+        if kind == "-include=" and for_host:
+            # This one is read before cuda_runtime.h, and nvcc's own after it.
+            others.append(dialect.to_the_host_compiler(f"-include{values[0]}"))
+        elif kind:
             into = early if for_host else lists["-D" if kind == "-U" else kind]
             into.extend(kind + each for each in values)
         elif for_host:
@@ -90,12 +94,12 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
             others.append(dialect.to_the_host_compiler(spaced))
         elif not _IDLE.fullmatch(option) and not _HOST_COMPILER.fullmatch(option):
             others.append(option)
-    for variable, kind in (("CPATH", "-I"), ("CPLUS_INCLUDE_PATH", "-isystem=")):
-        folders = os.environ[variable].split(":") if os.environ.get(variable) else ()
-        lists[kind] += [kind + relative(os.path.abspath(each), root) for each in folders]
     _refuse(others, node)
 
     acting = [*early, *(each for values in lists.values() for each in values), *others]
+    # GCC searches these after the command's folders, so another CUDA there hides nothing.
+    if late := list(_folders_of_variables(root)):
+        acting += [OWN_FOLDERS, *late]
     identified = toolchain.nvcc(host_of(options, root))
     if any(each.endswith("=native") for each in others):
         # The host compiler then defines a macro for each feature of this machine's CPU.
@@ -103,6 +107,12 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
         identity = digest(identified.identity.encode() + (features[0] if features else b""))
         identified = identified._replace(identity=identity)
     return NvccOptions(acting, identified)
+
+
+def _folders_of_variables(root: str) -> Iterator[str]:
+    for variable, kind in (("CPATH", "-I"), ("CPLUS_INCLUDE_PATH", "-isystem=")):
+        for each in os.environ[variable].split(":") if os.environ.get(variable) else ():
+            yield kind + relative(os.path.abspath(each), root)
 
 
 def unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:

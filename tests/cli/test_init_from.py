@@ -90,6 +90,7 @@ def test_each_build_systems_spelling_gives_the_same_settings(project, read, spel
         (r"""'-DQ="a,b"' '-DT=p<a\,b>' -DE=""", {"defines": ('Q="a,b"', "T=p<a,b>", "E=")}),
         (r"""'-DQ=\"a\"' -Xcompiler '-DB="1"'""", {"defines": ("B=1", 'Q="a"')}),
         ("-Xcompiler -iquote,../q", {"options": ("-Xcompiler=-iquote=q",)}),
+        ("-Xcompiler -include,../src/k.cu.h", {"options": ("-Xcompiler=-include=src/k.cu.h",)}),
         ("-Ia -Xcompiler -I../b", {"include_dirs": (Folder("b"), Folder("build/a"))}),
         ("-Ia -Ib -isystem a", {"include_dirs": (Folder("build/b"), Folder("build/a"))}),
         ("-I../../beside -I/no/such", {"include_dirs": (Folder("../beside"), Folder("/no/such"))}),

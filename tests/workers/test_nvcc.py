@@ -73,6 +73,15 @@ def assert_as_nvcc_has_it(project, options, text):
     assert machine_code(images(project, "k")["sm_80"]) == own
 
 
+def test_headers_come_in_nvccs_order(with_nvcc, monkeypatch):
+    for variable, header in (("CPATH", "library_types.h"), ("CPLUS_INCLUDE_PATH", "cuda/version")):
+        with_nvcc.write(f"{variable}/{header}", "#error another CUDA's\n")
+        monkeypatch.setenv(variable, str(with_nvcc.root / variable))
+    with_nvcc.write("first.h", "#ifdef CUDART_VERSION\n#error too late\n#endif\n#define V 1\n")
+    text = "#include <library_types.h>\n#include <cuda/version>\n" + storing("V")
+    assert_as_nvcc_has_it(with_nvcc, ["-Xcompiler", "-include,first.h"], text)
+
+
 def test_macros_are_those_that_nvcc_defines(with_nvcc):
     options = ["-DGONE", "-UGONE", "-UBACK", "-DBACK=1"]
     options += [r"-DA=\"a\"", r'-DB="b\\n"', "-Xcompiler", """-DC='"c c"',-iquote'a b',-DD="1\""""]

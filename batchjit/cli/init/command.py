@@ -52,12 +52,18 @@ def settings_of(
     def moved(path: str) -> str:
         return paths.from_root(os.path.join(directory, path), root)
 
+    def included(name: str) -> str:
+        # One that is not in the command's folder is found on the include path.
+        return moved(name) if os.path.isfile(os.path.join(directory, name)) else name
+
     for option, for_host in nvcc_options.unpacked(words.joined(arguments)):
         kind, values = nvcc_options.listed(option, "/", split=not for_host)
         switch = next((k for k, each in _SWITCHES.items() if re.fullmatch(each, option)), None)
         if kind in ("-D", "-U"):
             macros = hosts_macros if for_host else own_macros
             macros |= {_name(each): each if kind == "-D" else None for each in values}
+        elif kind == "-include=" and for_host:
+            options.append(dialect.to_the_host_compiler(kind + included(values[0])))
         elif kind:
             (for_host_first if for_host and kind == "-I" else lists[kind]).extend(values)
         elif found := _STD.fullmatch(option):
@@ -82,10 +88,7 @@ def settings_of(
     folders = [each for each in folders if not paths.is_always_searched(each)]
 
     kept = [f"-U{name}" for name, definition in macros.items() if definition is None]
-    for name in lists["-include="]:
-        # One that is not in the command's folder is found on the include path.
-        beside = os.path.isfile(os.path.join(directory, name))
-        kept.append(f"--pre-include={moved(name) if beside else name}")
+    kept += [f"--pre-include={included(name)}" for name in lists["-include="]]
     for option in options:
         if nvcc_options.is_about_outputs(option):
             continue

@@ -12,7 +12,7 @@ import msgspec
 from batchjit_workers import contents, linker, logs, protocol
 from batchjit_workers.compiler import Run, reads_clock
 from batchjit_workers.files import job_folder, read_file
-from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs
+from batchjit_workers.nvcc import OWN_FOLDERS, names, preprocessor, programs, steps, stubs
 from batchjit_workers.protocol import CheckNvcc, Contents, Diagnostic, NvccCompile, Reply
 
 # The one line of the report of ptxas that does not start with its name.
@@ -71,7 +71,9 @@ class _Compilation:
         own = f"{os.path.dirname(request.nvcc.program)}/../"
         alias = f"{protocol.NVCC_ALIAS}/"
         seen_as = request.view.locate(alias) if request.real_paths else alias
-        command = [host, *self._direct, *(each.replace(own, seen_as) for each in arguments)]
+        arguments = [each.replace(own, seen_as) for each in arguments]
+        at = [*self._direct, OWN_FOLDERS].index(OWN_FOLDERS)
+        command = [host, *self._direct[:at], *arguments, *self._direct[at + 1 :]]
         whole = text + names.appended(request.expressions)
         seen = preprocessor.run(request, whole, command, self._folder, self._steps.variables)
         self._ended.append(seen.ended)
