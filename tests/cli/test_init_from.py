@@ -81,6 +81,8 @@ def test_each_build_systems_spelling_gives_the_same_settings(project, read, spel
     ("flags", "expected"),
     [
         ("-arch=sm_75 -arch sm_86", {"archs": ("sm_86", "compute_86")}),
+        ("-arch=sm_90a", {"archs": ("sm_90a", "compute_90a", "compute_90")}),
+        ("-gencode arch=compute_100f,code=sm_100", {"archs": ("sm_100f",)}),
         ("-arch=all-major", {"archs": ("all-major",)}),
         ("-gencode arch=compute_80,code=lto_80", {"archs": ("sm_80",), "lto": True}),
         ("-lineinfo", {"debug": "lines"}),

@@ -122,7 +122,12 @@ def _archs(targets: list[tuple[str, str]]) -> Iterator[str]:
     for flag, value in targets:
         if flag not in ("-arch", "--gpu-architecture"):
             code = re.sub(r"arch=\w+", "", value)
+            # Code for a family stays that, even if `code` does not say so.
+            if re.search(r"arch=compute_\d+f", value):
+                code = re.sub(r"\bsm_\d+\b", r"\g<0>f", code)
             yield from re.findall(r"(?:sm|compute|lto)_\w+", code)
     if alone and not has_code:
         # The last one holds, and a real arch brings its PTX along.
         yield from (alone[-1], alone[-1].replace("sm_", "compute_"))
+        if special := re.fullmatch(r"sm_(\d+)[af]", alone[-1]):
+            yield f"compute_{special[1]}"
