@@ -93,6 +93,8 @@ def test_each_build_systems_spelling_gives_the_same_settings(project, read, spel
         (r"""'-DQ=\"a\"' -Xcompiler '-DB="1"'""", {"defines": ("B=1", 'Q="a"')}),
         ("-Xcompiler -iquote,../q", {"options": ("-Xcompiler=-iquote=q",)}),
         ("-Xcompiler -include,../src/k.cu.h", {"options": ("-Xcompiler=-include=src/k.cu.h",)}),
+        ("-DA other.cu -lineinfo lib.a", {"defines": ("A",), "debug": "lines"}),
+        ("-mavx -mno-avx -mavx", {"options": tuple(f"-Xcompiler=-m{n}avx" for n in ("", "no-", ""))}),
         ("-Ia -Xcompiler -I../b", {"include_dirs": (Folder("b"), Folder("build/a"))}),
         ("-Ia -Ib -isystem a", {"include_dirs": (Folder("build/b"), Folder("build/a"))}),
         ("-I../../beside -I/no/such", {"include_dirs": (Folder("../beside"), Folder("/no/such"))}),
@@ -107,6 +109,12 @@ def test_flags_keep_nvccs_meaning(project, read, flags, expected):
     project.write("src/k.cu.h", "")
     (module,) = read(f"nvcc {flags} -c ../src/k.cu")
     assert module.settings == Settings(compiler="nvcc", **expected)
+
+
+def test_the_flags_in_a_commands_variables_count(read):
+    variables = "NVCC_APPEND_FLAGS='-DA=3 -DB' NVCC_PREPEND_FLAGS=-DC=1"
+    (module,) = read(f"{variables} nvcc -DA=2 -DC=2 -c ../src/k.cu")
+    assert module.settings.defines == ("C=2", "A=3", "B")
 
 
 def test_a_package_is_named_and_the_toolkit_is_left_to_the_build(read):

@@ -108,7 +108,7 @@ def settings_of(
         lto="lto" in on or any(each.startswith("lto_") for each in archs),
         include_dirs=tuple(dict.fromkeys(paths.include_dir(each, root) for each in folders)),
         defines=tuple(filter(None, macros.values())),
-        options=(*dict.fromkeys(tuning.net(kept)), *[RELOCATABLE] * ("rdc" in on)),
+        options=(*tuning.net(kept), *[RELOCATABLE] * ("rdc" in on)),
     )
 
 

@@ -22,6 +22,9 @@ _MAX_RESPONSE_FILES = 64
 _NVCC = re.compile(r"(?:.*/)?nvcc(?:-[\d.]+)?")
 _END_OF_COMMAND = re.compile(r"&&|\|\|?|;|\d?[<>].*")
 _OPTIONS_FILES = re.compile(r"(?:--options-file|-optf)(?:=(.+))?")
+# One command may compile and link several files.
+_INPUT = re.compile(r"[^-=][^=]*\.(?:cu|c|cc|cpp|cxx|o|a|so)")
+_TAKES_A_FILE = re.compile(r"-[oDI]|-M[FTQ]|-include|-isystem|-X\w+|--pre-include|--output-file")
 # Where CMake and Meson put a target's objects.
 _TARGET = re.compile(r"CMakeFiles/([^/]+)\.dir/|(?:^|/)(?:lib)?([^/.]+)[^/]*\.p/")
 _HOW_TO_GET_ONE = (
@@ -55,7 +58,12 @@ def read(given: str, root: str, say: Callable[[str], None]) -> tuple[list[Module
             continue
         compiler, arguments, working = found
         source = os.path.join(directory, entry.file)
-        flags = [each for each in arguments if not _is_a_source(each, source, working)]
+        flags = [
+            word
+            for before, word in itertools.pairwise(["", *arguments])
+            if _TAKES_A_FILE.fullmatch(before)
+            or not (_INPUT.fullmatch(word) or _is_a_source(word, source, working))
+        ]
         if entry.file.endswith(".cu") or re.search(r" --?x[= ]cu ", " ".join(["", *flags, ""])):
             output = entry.output or dict(itertools.pairwise(flags)).get("-o", "")
             target = _TARGET.search(output)
@@ -135,7 +143,12 @@ def _nvcc_command(entry: _Entry, directory: str) -> tuple[str, list[str], str] |
             rest = words[place + 1 :]
             if not entry.arguments:
                 rest = list(itertools.takewhile(lambda w: not _END_OF_COMMAND.fullmatch(w), rest))
-            return word, list(_with_response_files(rest, directory)), directory
+            variables = dict(each.partition("=")[::2] for each in words[:place])
+            first, last = (
+                _split(variables.get(name, ""), name)
+                for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+            )
+            return word, list(_with_response_files([*first, *rest, *last], directory)), directory
     return None
 
 
