@@ -33,6 +33,13 @@ def unescaped(item: str) -> str:
     return re.sub(r"(?s)\\(.)", r"\1", item)
 
 
+def in_a_file(text: str) -> list[str]:
+    """The words in one of nvcc's files of options, where `'` is a letter like any other."""
+    reader = shlex.shlex(text, posix=True)
+    reader.quotes, reader.commenters, reader.whitespace_split = '"', "", True
+    return list(reader)
+
+
 def for_the_host_compiler(option: str) -> tuple[str, ...] | None:
     """The flags inside an `-Xcompiler`."""
     found = _FOR_THE_HOST_COMPILER.fullmatch(option)

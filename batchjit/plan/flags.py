@@ -59,7 +59,8 @@ def of(
         from batchjit.plan import nvcc_options
 
         node = settings.nodes.get("options", module.node)
-        given = _expanded(nvcc_options.with_variables(settings.options), node, snapshot)
+        options = nvcc_options.with_variables(settings.options)
+        given = _expanded(options, node, snapshot, dialect.in_a_file)
         acting, nvcc = nvcc_options.read(list(given), node, view.root, toolchain)
     else:
         acting, idle = dialect.sort(written("options"))
@@ -103,7 +104,11 @@ def of(
 
 
 def _expanded(
-    options: Iterable[str], node: Node, snapshot: Snapshot, depth: int = 0
+    options: Iterable[str],
+    node: Node,
+    snapshot: Snapshot,
+    split: Callable[[str], list[str]] = shlex.split,
+    depth: int = 0,
 ) -> Iterator[str]:
     """The options, with each file of options read in, which makes that file an input."""
     for option in options:
@@ -118,8 +123,8 @@ def _expanded(
             if depth == _MAX_NESTED_FILES:
                 node.fail(f"{name} is nested over {depth} deep; see whether it names itself")
             try:
-                inner = shlex.split(data.decode(errors="replace"))
+                inner = split(data.decode(errors="replace"))
             except ValueError as error:
                 node.fail(f"{name} is no list of options: {str(error).lower()}; correct it")
             inner = ["-Xptxas", " ".join(inner)] if found[1] and inner else inner
-            yield from _expanded(words.joined(inner), node, snapshot, depth + 1)
+            yield from _expanded(words.joined(inner), node, snapshot, split, depth + 1)

@@ -117,6 +117,11 @@ def test_the_flags_in_a_commands_variables_count(read):
     assert module.settings.defines == ("C=2", "A=3", "B")
 
 
+def test_a_single_quote_in_nvccs_file_is_a_letter(project, read):
+    project.write("build/a.rsp", "-DA='1'")
+    assert read("nvcc -optf a.rsp -c ../src/k.cu")[0].settings.defines == ("A='1'",)
+
+
 def test_a_package_is_named_and_the_toolkit_is_left_to_the_build(read):
     toolkit = installation.find(None).headers["<cuda>"]
     inside = os.path.dirname(pytest.__file__)

@@ -86,7 +86,9 @@ def test_macros_are_those_that_nvcc_defines(with_nvcc):
     options = ["-DGONE", "-UGONE", "-UBACK", "-DBACK=1"]
     options += [r"-DA=\"a\"", r'-DB="b\\n"', "-Xcompiler", """-DC='"c c"',-iquote'a b',-DD="1\""""]
     with_nvcc.write("a b/x.h", "#ifdef GONE\n#error\n#endif\n")
-    value = "BACK + sizeof(A) * 10 + sizeof(B) * 100 + sizeof(C) * 1000 + D * 10000"
+    options += ["--options-file", "more"]
+    with_nvcc.write("more", "-DE='1'")
+    value = "E + BACK + sizeof(A) * 10 + sizeof(B) * 100 + sizeof(C) * 1000 + D * 10000"
     assert_as_nvcc_has_it(with_nvcc, options, '#include "x.h"\n' + storing(value))
 
 

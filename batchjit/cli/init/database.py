@@ -14,6 +14,7 @@ import msgspec
 from batchjit.cli.init import command, paths
 from batchjit.cli.init.draft import Module
 from batchjit.errors import ConfigError
+from batchjit.plan import dialect
 from batchjit.text import counted, shown
 from batchjit.toolchain import installation
 from batchjit_workers.files import clean_text, read_file
@@ -152,9 +153,9 @@ def _nvcc_command(entry: _Entry, directory: str) -> tuple[str, list[str], str] |
     return None
 
 
-def _split(text: str, what: str) -> list[str]:
+def _split(text: str, what: str, split: Callable[[str], list[str]] = shlex.split) -> list[str]:
     try:
-        return shlex.split(text)
+        return split(text)
     except ValueError as error:
         raise ValueError(f"{what} cannot be read: {str(error).lower()}; correct it") from None
 
@@ -178,7 +179,8 @@ def _with_response_files(words: list[str], directory: str) -> Iterator[str]:
             if (opened := opened + 1) > _MAX_RESPONSE_FILES:
                 fix = f"see whether {shown(path)} names itself"
                 raise ValueError(f"it reads over {_MAX_RESPONSE_FILES} response files; {fix}")
-            waiting += _split(clean_text(data).decode(errors="replace"), shown(path))[::-1]
+            text = clean_text(data).decode(errors="replace")
+            waiting += _split(text, shown(path), dialect.in_a_file if found else shlex.split)[::-1]
 
 
 def _is_a_source(word: str, source: str, directory: str) -> bool:
