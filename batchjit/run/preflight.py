@@ -32,16 +32,19 @@ def check(
     for options, user in {job.nvrtc_options(): job for job in jobs}.items():
         users.update(dict.fromkeys(options, user))
     if users:
-        # By place and fix, so that one error names all the options that share them.
-        refused: dict[tuple[Node, str], list[str]] = {}
+        # By place, library and fix, so that one error names all the options that share them.
+        refused: dict[tuple[Node, str, str], list[str]] = {}
         for refusal in ask(protocol.CheckOptions(tuple(users))).diagnostics:
             if refusal.detail not in users:
                 raise ConfigError(refusal.message)
-            node, problem, fix = _refusal(refusal, users[refusal.detail], toolchain)
-            refused.setdefault((node, fix), []).append(problem)
+            user = users[refusal.detail]
+            node, problem, fix = _refusal(refusal, user, toolchain)
+            # For a module of nvcc's, NVRTC is asked only in place of the linker.
+            library = "nvJitLink" if user.module.settings.compiler == "nvcc" else "NVRTC"
+            name = f"{library} {toolchain.versions()[library.lower()]}"
+            refused.setdefault((node, name, fix), []).append(problem)
         if refused:
-            name = f"NVRTC {toolchain.versions()['nvrtc']}"
-            said = (f"{name} {', and '.join(some)}; {fix}" for (_, fix), some in refused.items())
+            said = (f"{by} {', and '.join(some)}; {fix}" for (_, by, fix), some in refused.items())
             next(iter(refused))[0].fail(". ".join(said))
 
     tried = set()

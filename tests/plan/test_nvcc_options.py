@@ -75,3 +75,11 @@ def test_options_that_only_start_like_refused_ones_pass(options_of):
         "-Xcompiler=-O2",
     ]
     assert options_of(given).options[3:] == tuple(given)
+
+
+def test_an_arch_that_cannot_be_linked_is_not_put_down_to_nvrtc(with_nvcc):
+    with_nvcc.write("k.cu", "")
+    with_nvcc.manifest("[modules.k]\narchs = 'sm_99'\nsources = 'k.cu'\nlto = true")
+    said = with_nvcc.run("build", status=2).stderr
+    assert "cannot build for sm_99" in said
+    assert "archs: nvJitLink" in said
