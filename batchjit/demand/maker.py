@@ -104,7 +104,8 @@ class Maker:
                     progress.restart(str(changed))
                     errors.clear()
         except BuildError as error:
-            raise BuildError(_with_diagnostics(error, errors)) from None
+            error.args = (_with_diagnostics(error, errors),)
+            raise
         finally:
             store.settle()
             tell(progress.summary(ok=ok))

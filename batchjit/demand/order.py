@@ -10,6 +10,7 @@ from batchjit.cache.store import Store
 from batchjit.demand import targets
 from batchjit.demand.messages import Request
 from batchjit.demand.workshop import Workshop
+from batchjit.errors import BuildError
 from batchjit.loader._index import shown
 from batchjit.manifest.load import Manifest, Module
 from batchjit.output import describe, optional
@@ -87,7 +88,13 @@ class Order(NamedTuple):
         narrator = Narrator(progress, self.snapshot.view, workshop.compilers.toolchain, None)
         for job in sifted.at_fault:
             narrator.rejected(job, results.known[job])
-        progress.check(sifted.problems)
+        try:
+            progress.check(sifted.problems)
+        except BuildError as error:
+            if not sifted.kept:
+                # A prefetch may have had others in hand, which it did not ask for.
+                vars(error)["none_left"] = True
+            raise
         for each in sifted.left_out:
             progress.emit(events.LeftOut(each.name, each.variant, each.arch, each.reason))
         return sifted.kept

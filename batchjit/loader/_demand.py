@@ -31,7 +31,8 @@ class Compiler(Protocol):
 
         `sources` is that of an earlier entry, which the new ones must agree with. An entry also
         says if the manifest leaves it `unlisted`, and why it is `refused`, if it is. None
-        stands for an optional variant that failed, but never for all that were asked for.
+        stands for an optional variant that failed. If all did, it raises an error with the
+        attribute `none_left`.
         """
 
 
@@ -101,21 +102,32 @@ class CompilingLibrary(Library):
         wanted = [as_texts(each) for each in variants]
         known = self._by_request
         fresh = [each for each in wanted if (name, *each.items()) not in known]
-        for each, module in zip(fresh, self._modules(name, fresh)):  # noqa: B905 - Python 3.9
+        made = self._modules(name, fresh, needs_one=len(fresh) == len(wanted))
+        for each, module in zip(fresh, made):  # noqa: B905 - Python 3.9
             if module:
                 known.setdefault((name, *each.items()), module)
 
     def _module(self, name: str, wanted: dict[str, str]) -> Module:
-        (module,) = self._modules(name, [wanted])
+        (module,) = self._modules(name, [wanted], needs_one=True)
         assert module
         return module
 
-    def _modules(self, name: str, wanted: list[dict[str, str]]) -> list[Module | None]:
-        return self._compiled({"name": name, "sources": None}, wanted)
+    def _modules(
+        self, name: str, wanted: list[dict[str, str]], *, needs_one: bool
+    ) -> list[Module | None]:
+        """None for each optional variant that fails. With `needs_one`, not all of them may."""
+        return self._compiled({"name": name, "sources": None}, wanted, needs_one=needs_one)
 
-    def _compiled(self, like: dict[str, Any], wanted: list[dict[str, str]]) -> list[Module | None]:
+    def _compiled(
+        self, like: dict[str, Any], wanted: list[dict[str, str]], *, needs_one: bool
+    ) -> list[Module | None]:
         held = self._by_variant
-        made = self._compiling.variants(like, wanted) if wanted else []
+        try:
+            made = self._compiling.variants(like, wanted) if wanted else []
+        except Exception as error:
+            if needs_one or not hasattr(error, "none_left"):
+                raise
+            return [None] * len(wanted)
         return [module and held.setdefault(identity(module._entry), module) for module in made]
 
 
@@ -150,18 +162,21 @@ class PackageLibrary(CompilingLibrary):
             return bool(entry["sources"] == self._any_entry()["sources"])
         return entry == in_index
 
-    def _modules(self, name: str, wanted: list[dict[str, str]]) -> list[Module | None]:
+    def _modules(
+        self, name: str, wanted: list[dict[str, str]], *, needs_one: bool
+    ) -> list[Module | None]:
         found: dict[int, Module | None] = {}
         lacking: dict[int, dict[str, str]] = {}
         for place, each in enumerate(wanted):
             try:
                 found[place] = self._built(name, each)
             except LeftOut:
-                if len(wanted) == 1:
+                if needs_one and not found and not lacking and place == len(wanted) - 1:
                     raise
             except LookupError:
                 # A module is missing as a whole if the build was for none of its archs.
                 lacking[place] = self._completed(name, each) if name in self._entries else each
-        made = self._compiled(self._any_entry() | {"name": name}, list(lacking.values()))
+        like = self._any_entry() | {"name": name}
+        made = self._compiled(like, list(lacking.values()), needs_one=needs_one and not found)
         found.update(zip(lacking, made))  # noqa: B905 - Python 3.9
         return [found.get(place) for place in range(len(wanted))]

@@ -159,6 +159,10 @@ def test_limits_bind_and_prefetch_leaves_out_optional_variants(project):
     watched.prefetch("k", [{"N": n} for n in (3, 4, 100)])
     assert [event["variant"]["N"] for event in watched.of("left_out")] == ["3", "100"]
     assert watched.module("k", N=4).kernels == ("k",)
+    # The one that is left is in hand this time.
+    watched.prefetch("k", [{"N": n} for n in (3, 4, 100)])
+    with pytest.raises(batchjit.BuildError, match="no variant of k is left"):
+        watched.prefetch("k", [{"N": n} for n in (3, 100)])
     for value, why in ((3, "static assertion failed"), (100, "400, over the limit of 64")):
         with pytest.raises(batchjit.BuildError, match=why):
             watched.module("k", N=value)

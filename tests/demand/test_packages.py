@@ -219,11 +219,13 @@ def test_a_variant_that_the_build_left_out_is_no_miss(project):
         import sys
         sys.path.append("build")
         import kernels
-        kernels.prefetch("k", [{"N": 1}, {"N": 2}])
+        for _ in range(2):
+            kernels.prefetch("k", [{"N": 1}, {"N": 2}])
         try:
             kernels.module("k", N=2)
         except LookupError as error:
             print(str(error)[:32], "batchjit" in sys.modules)
+        kernels.prefetch("k", [{"N": "4 - 2"}, {"N": 1}])
     """
     printed = run(project, code, env={"BATCHJIT_RECORD": "seen.jsonl"})
     assert printed == ["k(N=2) was left out of the build False"]
