@@ -10,7 +10,7 @@ import msgspec
 from batchjit import events
 from batchjit.cache.store import Store
 from batchjit.demand import order
-from batchjit.demand.messages import Request
+from batchjit.demand.messages import Inputs, Request
 from batchjit.demand.workshop import Workshop
 from batchjit.errors import BuildError, ConfigError, suggest
 from batchjit.loader import LoadError
@@ -126,7 +126,7 @@ class Maker:
         found = installation.find(request.options.cuda or manifest.cuda)
         snapshot = Snapshot(aliases.view_of(manifest, found), manifest.out, before.states)
         earlier = request.sources
-        if isinstance(earlier, order.Inputs) and (changed := order.changed(earlier, snapshot)):
+        if isinstance(earlier, Inputs) and (changed := order.changed(earlier, snapshot)):
             raise LookupError(
                 f"{changed[0]} has changed since this {module.name} was made, so more code would"
                 " not belong with it; call reload(), and ask for the module again"

@@ -10,10 +10,18 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 if TYPE_CHECKING:
     from batchjit.manifest.load import Origin
     from batchjit.options import Options
+    from batchjit_workers.protocol import Reads
 
 # How often one who waits looks whether the other side still lives.
 TICK_SECONDS = 0.25
 _SIZE = struct.Struct("<Q")
+
+
+class Inputs(NamedTuple):
+    """The user's files, as they were when a module was made."""
+
+    states: "Reads"
+    globs: dict[str, list[str]]
 
 
 class Request(NamedTuple):

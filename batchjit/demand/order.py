@@ -8,7 +8,7 @@ from batchjit import events
 from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.demand import targets
-from batchjit.demand.messages import Request
+from batchjit.demand.messages import Inputs, Request
 from batchjit.demand.workshop import Workshop
 from batchjit.errors import BuildError
 from batchjit.loader._index import shown
@@ -25,14 +25,6 @@ from batchjit.run.control import Control
 from batchjit.run.narrator import Narrator
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot, is_toolkits
-from batchjit_workers.protocol import Reads
-
-
-class Inputs(NamedTuple):
-    """The user's files, as they were when a module was made."""
-
-    states: Reads
-    globs: dict[str, list[str]]
 
 
 def changed(inputs: Inputs, snapshot: Snapshot) -> list[str]:

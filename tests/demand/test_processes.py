@@ -163,8 +163,9 @@ def test_idle_compilers_are_let_go_and_come_back(project, monkeypatch):
 def test_the_program_gets_no_thread_and_no_compiler(project):
     project.manifest(STORE)
     code = """
-        import os, batchjit
+        import os, sys, batchjit
         batchjit.jit().module("k", N=3)
+        assert "batchjit.plan" not in sys.modules
         maps = open("/proc/self/maps").read()
         print(len(os.listdir("/proc/self/task")), "libnvrtc" in maps, "libcuda" in maps)
     """
