@@ -99,7 +99,10 @@ class CompilingLibrary(Library):
 
     def prefetch(self, name: str, variants: Iterable[Mapping[str, object]], /) -> None:
         """Get many variants ready, compiling them side by side."""
-        wanted = [as_texts(each) for each in variants]
+        given = list(variants)
+        if not all(isinstance(each, Mapping) for each in given):
+            raise TypeError('prefetch takes a dict for each variant, like [{"N": 1}, {"N": 2}]')
+        wanted = [as_texts(each) for each in given]
         known = self._by_request
         fresh = [each for each in wanted if (name, *each.items()) not in known]
         made = self._modules(name, fresh, needs_one=len(fresh) == len(wanted))

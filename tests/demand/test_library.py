@@ -180,6 +180,8 @@ def test_a_refusal_compiles_nothing(project):
     ]:
         with pytest.raises(LookupError, match=message):
             watched.module(name, **variant)
+    with pytest.raises(TypeError, match="a dict for each variant"):
+        watched.prefetch("k", {"N": [1, 2]})
     assert watched.compiled == 0
 
 
