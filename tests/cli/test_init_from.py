@@ -95,6 +95,7 @@ def test_each_build_systems_spelling_gives_the_same_settings(project, read, spel
         ("-Xcompiler -include,../src/k.cu.h", {"options": ("-Xcompiler=-include=src/k.cu.h",)}),
         ("-DA other.cu -lineinfo lib.a", {"defines": ("A",), "debug": "lines"}),
         ("-mavx -mno-avx -mavx", {"options": tuple(f"-Xcompiler=-m{n}avx" for n in ("", "no-", ""))}),
+        ("-iquote../q", {"options": ("-Xcompiler=-iquoteq",)}),
         ("-Ia -Xcompiler -I../b", {"include_dirs": (Folder("b"), Folder("build/a"))}),
         ("-Ia -Ib -isystem a", {"include_dirs": (Folder("build/b"), Folder("build/a"))}),
         ("-I../../beside -I/no/such", {"include_dirs": (Folder("../beside"), Folder("/no/such"))}),

@@ -28,6 +28,7 @@ _NOT_NEEDED = re.compile(
 # CMake has nvcc hand these to the host compiler. The exceptions are nvcc's own.
 _FORWARDED = re.compile(
     r"-f(?!tz|mad|atbin|template-|device-|orward-|random-).+|-m(?!64|axrreg).+|-pthread|-pedantic"
+    r"|-i(?:quote|dirafter|macros).+"
     r"|-pipe|-O[gs]|-g(?:\d|gdb\d?)|-W(?!error=(?:all-|cross-|reorder|default-|missing-l|ext-l|dep)"
     r"|reorder|default-stream|missing-launch|ext-lambda|no-deprecated-(?:gpu|decl)).+"
 )
