@@ -63,3 +63,12 @@ def test_a_macro_on_the_command_line_wins_over_all_but_a_matrix(project):
     assert project.value("k") == 1111 and not run.events("diagnostic")
     run = project.build(*flags, "-DN=0", "-DC=10")
     assert project.value("k") == 1121 and "-D N does not replace the values" in run.stderr
+
+
+def test_a_define_wins_wherever_the_options_hold_its_macro(compiler, project):
+    project.write("k.cu", storing("A + B + C"))
+    project.write("more.txt", "-DC=3")
+    lists = "'-DA=1,B=20', '-Xcompiler', '-DA=2'" if compiler == "nvcc" else "'-DA=1', '-DB=20'"
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\noptions = [{lists}, '-optf=more.txt']")
+    run = project.build("-DA=100", "-DC=5")
+    assert (project.value("k"), run.events("diagnostic")) == (125, [])

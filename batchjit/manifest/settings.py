@@ -20,7 +20,6 @@ LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "fil
 PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
 
 _USUAL_GROUP, _LARGEST_GROUP = 32, 4096
-_SETS_MACRO = re.compile(r"(?:-[DU]=?|--(?:un)?define-macro[= ])\s*(\w+)")
 _MACRO = re.compile(rf"({IDENTIFIER.pattern})(\([\w\s,.]*\))?")
 
 
@@ -53,6 +52,8 @@ class Settings(msgspec.Struct, frozen=True):
     limits: dict[str, int | None] = {}
     # "gpus": a tuple of Arch; "cuda_driver": (major, minor).
     supports: dict[str, Any] = {}
+    # The macros of the command line's -D, on which `options` have no say.
+    commanded: frozenset[str] = frozenset()
     # Where each setting was last written, and under `setting.part` each part of one that merges.
     nodes: dict[str, Node] = {}
 
@@ -77,13 +78,8 @@ class Settings(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, **changes)
 
     def defining(self, macros: dict[str, tuple[str, Value]]) -> "Settings":
-        """With the macros of -D, in place of whatever `defines` and `options` say of them."""
-        options = tuple(
-            option
-            for option in self.options
-            if not (found := _SETS_MACRO.match(option)) or found[1] not in macros
-        )
-        return msgspec.structs.replace(self, defines=self.defines | macros, options=options)
+        defines = self.defines | macros
+        return msgspec.structs.replace(self, defines=defines, commanded=frozenset(macros))
 
 
 def _archs(node: Node) -> tuple[Choice, ...]:

@@ -17,6 +17,7 @@ from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 _DEBUG = {"off": (), "lines": ("-lineinfo",), "full": ("-G",)}
 _OPTIONS_FILE = re.compile(r"(-Xptxas=)?(?:--options-file|-optf)[= ]+(.*)")
 _MAX_NESTED_FILES = 8
+_SETS_MACRO = re.compile(r"(?:-[DU]=?|--(?:un)?define-macro[= ])\s*(\w+)")
 # The one other file that code generation reads.
 _CONTROLS = re.compile(r"(-Xptxas=--?apply-controls=)(.*)")
 _RELOCATABLE = re.compile(
@@ -67,6 +68,12 @@ def of(
         if idle:
             notice(f"leaving out {' '.join(dict.fromkeys(idle))}: no effect on device code")
         acting = [re.sub(r"^-isystem[= ]+", "-I", option) for option in acting]
+    # Only here does each option set one macro: files are read in, and nvcc's lists are split.
+    acting = [
+        option
+        for option in acting
+        if not (found := _SETS_MACRO.match(option)) or found[1] not in settings.commanded
+    ]
     tuned = tuning.Tuning((*_DEBUG[settings.debug], *acting))
     real_paths = tuned.has_debug_info or not (nvcc or toolchain.abilities.traced)
 
