@@ -82,7 +82,7 @@ assert not importlib.util.find_spec("batchjit") and not importlib.util.find_spec
 module = kernels.module(name, **kernels.variants(name)[0])
 print(module.data[:4].hex(), module.symbol(module.kernels[-1]), module.path)
 """
-SYMBOLS = {"hatchling": "_Z5scaleIfEvPT_di", "setuptools": "_Z7averagePKfPfi"}
+SYMBOLS = {"hatchling": "_Z5scaleIfEvPT_di", "setuptools": "_ZN12batchjit_v0_7averageEPKfPfi"}
 
 
 @pytest.mark.slow
