@@ -28,7 +28,11 @@ _ONLY_FOR_NVCC = re.compile(
 )
 # Under nvcc, merely including CUB gives this kernel, which does nothing.
 _UNASKED = re.compile(r"cub::[\w:]*EmptyKernel\b")
-_MAY_HIDE_CODE = re.compile(rb"<<<|__CUDACC_RTC__|__NVCC__|__GNUC__|__linux__")
+_MAY_HIDE_CODE = re.compile(rb"<<<|__CUDACC_RTC__")
+# Only nvcc and its host compiler define these, so the same kernels could have other code.
+_HOST_MACRO = re.compile(
+    rb"\b__(?:NVCC|GNU[CG]|GNUC_MINOR|linux|unix|ELF|x86_64|amd64|aarch64)__\b|\b__GLIBC(?:XX)?__\b"
+)
 
 # By the module's place in the list: each kernel's name and symbol.
 Built = dict[int, dict[str, str]]
@@ -53,13 +57,17 @@ def with_compilers(
     files = Files(root)
     for number, kernels in built.items():
         module = modules[number]
+        names = files.reached(module.sources, module.settings.include_dirs)
+        for name in reversed(names):
+            if found := _HOST_MACRO.search(files.code(name)):
+                tester, macro = os.path.basename(name), found[0].decode()
+                reasons[number] = f"{tester} tests {macro}, which NVRTC does not define"
         if number in by_nvcc:
             lost = [n for n in by_nvcc[number] if n not in kernels and not _UNASKED.match(n)]
             if lost:
                 reasons[number] = f"With NVRTC, {file[number]} lacks the kernel {lost[0]}"
             continue
         # With no word from nvcc, the text must show that nothing is lost.
-        names = files.reached(module.sources, module.settings.include_dirs)
         texts = list(map(files.code, names))
         guarded = any(map(_MAY_HIDE_CODE.search, texts))
         if guarded and templates.may_lack_kernels(texts, kernels.values()):
