@@ -216,7 +216,7 @@ def _some(*choices):
             lto=st.booleans(),
             include_dirs=_some(Folder("a"), Folder('b "\x7f'), Folder("c" * 120, "p")),
             defines=_some("A=1", 'S="\\\\"', "F(x)=x"),
-            options=_some("-w", "--pre-include=a.h", "--pre-include=b.h"),
+            options=st.lists(st.sampled_from(["-w", "-DA", "-UA"]), max_size=4).map(tuple),
         ),
         min_size=1,
         max_size=3,
@@ -231,7 +231,7 @@ def test_sharing_settings_changes_no_module(tmp_path_factory, every):
         assert (got.compiler, tuple(map(str, got.archs)), got.std, got.debug, got.lto) == own[:5]
         assert tuple((each.path, each.package) for each in got.include_dirs) == own.include_dirs
         assert {f"{k}{args}={v}" for k, (args, v) in got.defines.items()} == set(own.defines)
-        assert sorted(got.options, key="-w".__eq__) == sorted(own.options, key="-w".__eq__)
+        assert got.options == own.options
 
 
 @pytest.mark.slow

@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from batchjit.manifest.settings import PRE_INCLUDE
-
 _WIDTH = 100
 
 
@@ -75,21 +73,24 @@ def _shared(every: Sequence[Settings]) -> Settings:
     while folders and any(each.include_dirs[-len(folders) :] != folders for each in every):
         folders = folders[1:]
     defines = set(first.defines).intersection(*(each.defines for each in every))
-    options = set(first.options).intersection(*(each.options for each in every))
-    included = {tuple(o for o in each.options if PRE_INCLUDE.match(o)) for each in every}
-    if len(included) > 1:  # Their order counts.
-        options = options.difference(*included)
+    # A module's options come last, and order counts, so only the first ones can be shared.
+    options = first.options
+    while any(each.options[: len(options)] != options for each in every):
+        options = options[:-1]
     return Settings(
         **usual,
         include_dirs=folders,
         defines=tuple(each for each in first.defines if each in defines),
-        options=tuple(each for each in first.options if each in options),
+        options=options,
     )
 
 
 def _changes(base: Settings, own: Settings) -> Iterator[str]:
     for key, old, new in zip(Settings._fields, base, own, strict=True):
-        if key in ("include_dirs", "defines", "options"):
+        if key == "options":
+            if added := own.options[len(base.options) :]:
+                yield _line(key, added)
+        elif key in ("include_dirs", "defines"):
             if added := tuple(each for each in new if each not in old):  # type: ignore[attr-defined,operator]
                 yield _line(key, added)
         elif new != old:
