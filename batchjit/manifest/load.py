@@ -132,7 +132,9 @@ def _section(top: Node) -> Node | None:
 def load(path: str, profile: str | None = None, table: dict[str, Any] | None = None) -> Manifest:
     top = _read(path) if table is None else Node(path, "", table)
     if os.path.basename(path) == "pyproject.toml":
-        top = _section(top) or top.fail("has no [tool.batchjit] table; add one")
+        whole, top = top, _section(top) or top.fail("has no [tool.batchjit] table; add one")
+        for key in whole.table().keys() & {"defaults", "modules", "profiles"}:
+            whole.child(key).fail(f"in this file it belongs under [tool.batchjit.{key}]")
     if misplaced := READERS.keys() & top.table().keys():
         fix = "move it under [defaults], a module or a profile"
         top.child(min(misplaced)).fail(f"this is a setting; {fix}")

@@ -24,6 +24,9 @@ def test_pyproject_and_the_search_upward(project, monkeypatch):
     path.write_text(text + "modules.k.lot = true\n")
     with pytest.raises(batchjit.ConfigError, match=r":6: tool\.batchjit\.modules\.k\.lot: .*`lto`"):
         load.load(str(path))
+    path.write_text(text + "[defaults]\narchs = 90\n")
+    with pytest.raises(batchjit.ConfigError, match=r":6: defaults: .*\[tool\.batchjit\.defaults\]"):
+        load.load(str(path))
 
 
 @pytest.mark.parametrize(
