@@ -158,7 +158,7 @@ class Options(msgspec.Struct, frozen=True):
         None
     )
     keep_going: Annotated[bool, Flag("after a failure, run every job that can still run")] = False
-    dry_run: Annotated[bool, Flag("list the jobs that would run, and write nothing")] = False
+    dry_run: Annotated[bool, Flag("list the jobs that would run, and build nothing")] = False
     explain: Annotated[bool, Flag("say why each job runs")] = False
     json: Annotated[bool, Flag("print one JSON event a line on standard output")] = False
     depfile: Annotated[

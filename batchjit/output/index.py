@@ -124,6 +124,7 @@ def read(place: str) -> Index:
     """Read an index, given its file or its folder."""
     path = os.path.join(place, FILE) if os.path.isdir(place) else place
     data = read_file(path)
-    if data is None:
-        raise ConfigError(f"{path} cannot be read; name an output folder or its {FILE}")
+    if data is None or path.endswith((".fatbin", ".cubin", ".whl")):
+        problem = "cannot be read" if data is None else "is no index"
+        raise ConfigError(f"{path} {problem}; name an output folder or its {FILE}")
     return decode(path, data)

@@ -74,3 +74,5 @@ def test_a_missing_or_damaged_index_is_a_clear_error(built):
         assert error.startswith("error: bad.json")
         assert expected in error
     assert "run `batchjit build`" in built.run("inspect", "nowhere", status=2).stderr
+    built.write("k.fatbin", "")
+    assert "name an output folder" in built.run("inspect", "k.fatbin", status=2).stderr

@@ -13,6 +13,7 @@ def test_common_stumbles_get_a_hint(project):
         "int twice(int x) { return 2 * x; }": "mark it __device__",
         "#include <curand_globals_too.h>": "pip install nvidia-curand",
         "#include <cstdint>": "`std_headers = true`",
+        '#error "<cub/cub.cuh> is not supported with NVRTC"': "include only what you use",
         '#include "mine.h"': "`inclde` in `include_dirs` does not exist",
         "__global__ void k(uint n) {}": "<sys/types.h>",
     }

@@ -125,6 +125,8 @@ def _host_code(diagnostic: Diagnostic) -> str | None:
     message = diagnostic.message
     if "is considered a host" in message and not is_toolkits(diagnostic.file):
         return f"if the GPU uses it, mark it __device__; if the host does, set {_NVCC}"
+    if "<cub/cub.cuh>" in message:
+        return f"include only what you use, like <cub/block/block_scan.cuh>, or set {_NVCC}"
     if "device-side kernel launch" in message or "requires separate compilation" in message:
         return (
             f"for a launch from the host, set {_NVCC}; for one from a kernel, include"
@@ -141,7 +143,8 @@ def for_either_compiler(diagnostic: Diagnostic) -> str | None:
         return "add the source that defines it to this module's `sources`"
     if diagnostic.file == "__nv_name_map":
         return (
-            "in `kernels`, write a template with its arguments, like f<int>, and a variable as &v"
+            "in `kernels`, write a template with its namespace and arguments, like ops::f<int>, and"
+            " a variable as &v"
         )
     if re.search(r"/cut(e|lass)/", f"/{diagnostic.file}") and "cuda/std/__tuple_dir/" in message:
         return (

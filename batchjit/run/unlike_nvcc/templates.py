@@ -28,7 +28,8 @@ class _Kernel(NamedTuple):
 def advice(kernel: str) -> str:
     return (
         f"the kernel template `{kernel}` is never instantiated, so no fatbin holds it; list it in"
-        f' `kernels` as "{kernel}<...>", or set compiler = "nvcc" to build what the host launches'
+        f' `kernels` as "{kernel}<...>", with its namespace if it has one, or set compiler = "nvcc"'
+        " to build what the host launches"
     )
 
 
