@@ -10,19 +10,34 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import c_char_p, c_int, c_void_p
-from typing import cast
+from ctypes import byref, c_char_p, c_int, c_void_p
 
 from batchjit_workers.files import UNREADABLE, clean_text, digest, memory_file, read_input
 from batchjit_workers.intercept import Imports, libc
 from batchjit_workers.protocol import Compile, Reads
 
-libc.fdopen.restype = c_void_p
+libc.fdopen.restype = libc.open_memstream.restype = c_void_p
 
 # LTO-IR records the working folder, so NVRTC is told of one that is the same everywhere.
 _WORKING_FOLDER = "/proc/self/cwd"
 # What NVRTC writes under this name is kept in memory. It must be the same for a PCH's every user.
 EXPANDED = "<expanded>"
+
+
+class _MemoryStream:
+    """NVRTC flushes after each line, which with a file would be 100,000 system calls for CUB."""
+
+    def __init__(self) -> None:
+        self._start, self._size = c_void_p(), ctypes.c_size_t()
+        self.file: int | None = libc.open_memstream(byref(self._start), byref(self._size))
+        _streams.append(self)
+
+    def written(self) -> bytes:
+        return ctypes.string_at(self._start, self._size.value)
+
+
+# Closing is up to NVRTC, and writes to these, so none is freed. A worker that has grown is retired.
+_streams: list[_MemoryStream] = []
 
 
 class Trace:
@@ -31,7 +46,7 @@ class Trace:
         self.unsteady = False
         # Known once the trace is closed.
         self.expanded = b""
-        self._expanded_file: int | None = None
+        self._expansion: _MemoryStream | None = None
         # Why each could not be read. NVRTC takes these for absent, and goes on to the next folder.
         self.unreadable: dict[str, str | None] = {}
         self._request = request
@@ -57,10 +72,8 @@ class Trace:
         return first is not None and os.lseek(first, 0, os.SEEK_CUR) == 0
 
     def close(self) -> None:
-        if (file := self._expanded_file) is not None:
-            libc.fflush(None)
-            self.expanded = os.pread(file, os.fstat(file).st_size, 0)
-            os.close(file)
+        if self._expansion:
+            self.expanded = self._expansion.written()
         if self._first_stand_in is not None:
             os.close(self._first_stand_in)
 
@@ -85,8 +98,8 @@ class Trace:
         if name is None:
             return real(path, mode)
         if name == EXPANDED:
-            self._expanded_file = memory_file()
-            return cast(int, libc.fdopen(os.dup(self._expanded_file), mode))
+            self._expansion = _MemoryStream()
+            return self._expansion.file
         if not mode.startswith(b"r"):
             return real(os.fsencode(self._request.view.locate(name)), mode)
         text = self._text(name)
