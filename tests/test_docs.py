@@ -22,7 +22,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from batchjit import cli, events, options
+from batchjit import events, options
+from batchjit.cli.arguments import _parser
 from batchjit.manifest import load, settings
 from support import CONFIGS, ROOT
 
@@ -168,7 +169,7 @@ def test_the_table_of_flags_is_that_of_the_code():
 
 
 def test_every_command_and_its_flags_are_in_the_manual():
-    (commands,) = [a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction)]
+    (commands,) = [a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction)]
     listed = {row[0][0].split()[0] for row in rows("docs/commands.md", "Commands")}
     assert listed == {*commands.choices, "--version"}
     manual = " ".join((ROOT / page).read_text() for page in PAGES)

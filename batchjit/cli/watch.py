@@ -5,6 +5,7 @@ saving by rename, switching branches and the build's own output need no special 
 """
 
 import contextlib
+import gc
 import itertools
 import os
 import time
@@ -29,6 +30,8 @@ _MAX_CHANGES = 12
 
 
 def watch(session: Session, say: Callable[[str], None]) -> NoReturn:
+    # Unlike the other commands, this one lives long enough to pile up garbage.
+    gc.set_threshold(1000)
     watcher = _Watcher(session)
     while True:
         build = Background(session.build)
