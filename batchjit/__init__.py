@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 from batchjit.errors import BatchjitError, BuildError, ConfigError
 
 if TYPE_CHECKING:
-    from batchjit.api import build, build_async
+    from batchjit.api import BuildResult, build, build_async
     from batchjit.demand.start import jit
     from batchjit.loader import Library, LoadError, Module, load
-    from batchjit.session import BuildResult
 
 __all__ = [
     "BatchjitError",
@@ -25,7 +24,7 @@ __all__ = [
     "load",
 ]
 
-_HOMES = {"build": "api", "build_async": "api", "BuildResult": "session", "jit": "demand.start"}
+_HOMES = {"build": "api", "build_async": "api", "BuildResult": "api", "jit": "demand.start"}
 
 # Loading kernels imports nothing of the build, and building nothing of the loader.
 if not TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
@@ -11,10 +12,20 @@ from batchjit.errors import suggest
 from batchjit.manifest import load
 from batchjit.reports.terminal import Terminal
 from batchjit.run.control import Background, Control
-from batchjit.session import BuildResult, Session
+from batchjit.session import Session
 
 StrPath = str | os.PathLike[str]
 Manifest = StrPath | Mapping[str, Any] | None
+
+
+class BuildResult(msgspec.Struct, frozen=True):
+    """What a successful build did. The counts are those of the `summary` event."""
+
+    out: Path
+    compiled: int
+    linked: int
+    cached: int
+    seconds: float
 
 
 class BuildOptions(TypedDict, total=False):
@@ -72,7 +83,9 @@ def _start(manifest: Manifest, given: BuildOptions) -> Background:
     def run(control: Control) -> BuildResult:
         chosen = options.resolve(given)
         with Session(load.origin(manifest, given.get("root")), chosen, emit) as session:
-            return session.build(control)
+            summary = session.build(control)
+        out = Path(session.snapshot.out)
+        return BuildResult(out, summary.compiled, summary.linked, summary.cached, summary.seconds)
 
     return Background(run)
 

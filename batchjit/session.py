@@ -4,11 +4,8 @@ import contextlib
 import functools
 import itertools
 import os
-from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
-
-import msgspec
 
 from batchjit import events
 from batchjit.cache.store import Store
@@ -31,16 +28,6 @@ if TYPE_CHECKING:
 
 # How often a build starts over because its inputs changed under it.
 _ROUNDS = 3
-
-
-class BuildResult(msgspec.Struct, frozen=True):
-    """What a successful build did. The counts are those of the `summary` event."""
-
-    out: Path
-    compiled: int
-    linked: int
-    cached: int
-    seconds: float
 
 
 class Session:
@@ -73,7 +60,7 @@ class Session:
         if self._compilers:
             self._compilers.close()
 
-    def build(self, control: Control) -> BuildResult:
+    def build(self, control: Control) -> events.Summary:
         """Build once. However it ends, the last event is a summary."""
         options = self._options
         logged = bool(options.report or options.junit)
@@ -106,8 +93,7 @@ class Session:
         self._listener(summary)
         if failure:
             raise failure
-        out = Path(self.snapshot.out)
-        return BuildResult(out, summary.compiled, summary.linked, summary.cached, summary.seconds)
+        return summary
 
     def _until_steady(self, store: Store, progress: Progress, control: Control) -> None:
         for number in itertools.count(1):

@@ -2,8 +2,8 @@
 
 import os
 import re
+import stat
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -95,21 +95,32 @@ def origin(
 
 def find(given: str | None) -> str:
     """The manifest's absolute path, from a file, a folder, or a search upward."""
-    start = Path(os.path.abspath(given or "."))
-    if start.is_file():
-        return str(start)
-    if not start.is_dir():
+    folder = start = os.path.abspath(given or ".")
+    if stat.S_ISREG(_mode(start)):
+        return start
+    if not stat.S_ISDIR(_mode(start)):
         raise ConfigError(f"{given}: no such file or folder; name a manifest, or its folder")
-    for folder in [start] if given else [start, *start.parents]:
-        if (folder / "batchjit.toml").is_file():
-            return str(folder / "batchjit.toml")
-        project = str(folder / "pyproject.toml")
+    while True:
+        own, project = os.path.join(folder, "batchjit.toml"), os.path.join(folder, "pyproject.toml")
+        if stat.S_ISREG(_mode(own)):
+            return own
         if b"batchjit" in (read_file(project) or b"") and _section(_read(project)):
             return project
+        if given or folder == os.path.dirname(folder):
+            break
+        folder = os.path.dirname(folder)
     raise ConfigError(
         f"no batchjit.toml, or pyproject.toml with [tool.batchjit], in {start}"
         f"{'' if given else ' or above it'}; `batchjit init` writes one"
     )
+
+
+def _mode(path: str) -> int:
+    """0 if nothing is there. A path that may not be searched raises, and so gives its cause."""
+    try:
+        return os.stat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return 0
 
 
 def _read(path: str) -> Node:

@@ -1,5 +1,6 @@
 """Describe what was built, for the index: each fatbin's kernels by the names that people write."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -162,6 +163,8 @@ def _leading_name(symbol: str) -> str:
     return without_namespace("::".join(parts)) if is_plain_function else symbol
 
 
+# Most variants of a module have the same kernels.
+@functools.lru_cache(maxsize=1024)
 def _short(signature: str) -> str:
     """A demangled function without its return type and its parameters."""
     if not signature.endswith(")"):

@@ -13,7 +13,7 @@ _MANY_SECONDS = 20
 def on_merging(fatbins: list[PackJob], seconds: Mapping[Job, float]) -> str | None:
     """`seconds` has the jobs that this build ran. A manifest that mentions `merge` has chosen."""
     spent: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for fatbin in fatbins:
+    for fatbin in fatbins if seconds else ():
         if "merge" in fatbin.module.settings.nodes or fatbin.relocatable:
             continue
         compiles = {job for image in fatbin.needs for job in image.needs or [image]}

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from batchjit.errors import suggest
@@ -43,7 +42,10 @@ def link_kind(name: str) -> InputKind | None:
 
 def relative(path: str, root: str) -> str:
     """A path from the manifest as the compiler should see it: relative wherever it can be."""
-    path = str(PurePosixPath(os.path.expanduser(path.replace("\\", "/"))))
+    path = os.path.expanduser(path.replace("\\", "/"))
+    # Not normpath: after a symbolic link, `..` does not undo the step before it.
+    steps = (step for step in path.split("/") if step not in ("", "."))
+    path = ("/" if path.startswith("/") else "") + "/".join(steps) or "."
     return "." if path == root else _no_option(path.removeprefix(root + "/"))
 
 
