@@ -105,8 +105,9 @@ class Results:
 
     def trusts(self, job: Job, result: Result) -> bool:
         """Whether a current result is right, even if an earlier release made it."""
-        lists = (self.reads(each) or {} for each in result.reads)
-        missed_macros = result.rules < 1 and predefined.needed(job, lists, self._snapshot)
+        missed_macros = result.rules < 1 and predefined.needed(
+            job, (self.reads(each) or {} for each in result.reads), self._snapshot
+        )
         return job.trusts(result) and not missed_macros
 
     def find(self, job: Job) -> Result | None:
@@ -155,21 +156,24 @@ class Results:
         `wanted` has the final jobs, each with the digest of the copy that is already in place.
         Bytes are read only where they will be used, so a build with nothing to do reads none.
         """
+        known, is_known = self.known, self.known.__contains__
         for job in jobs:
-            if job.has_no_image(self.known) and all(each in self.known for each in job.needs):
+            if job.needs and not all(map(is_known, job.needs)):
+                continue
+            if job.has_no_image(known):
                 self.record(job, Reply(True), [], keep=False)
-            elif job not in self.known and all(each in self.known for each in job.needs):
+            elif job not in known:
                 self.find(job)
         while True:
             for job in jobs:
-                if job in self.known and not all(each in self.known for each in job.needs):
-                    del self.known[job]
-            pending = [job for job in jobs if job not in self.known]
-            used = [each for job in pending for each in job.needs if each in self.known]
+                if job.needs and job in known and not all(map(is_known, job.needs)):
+                    del known[job]
+            pending = [job for job in jobs if job not in known]
+            used = [each for job in pending for each in job.needs if each in known]
             used += [
                 job
                 for job, present in wanted.items()
-                if job in self.known and self.known[job].digest != present
+                if job in known and known[job].digest != present
             ]
             if all([self.hold(job) for job in dict.fromkeys(used)]):  # noqa: C419 - try them all
                 return pending

@@ -1,8 +1,9 @@
 """The commands and their flags."""
 
 import argparse
+import functools
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from batchjit import options
 from batchjit.errors import suggest
@@ -11,6 +12,11 @@ _BUILD_FLAGS = {options.spelled(name): flag for name, flag in options.FLAGS.item
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **given: Any) -> None:
+        # With no width, argparse imports shutil and asks the terminal again for every flag.
+        formatter = functools.partial(argparse.HelpFormatter, width=78)
+        super().__init__(**given, allow_abbrev=False, formatter_class=formatter)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}\nsee `{self.prog} --help`\n")
 
@@ -36,14 +42,12 @@ def _add_flags(parser: argparse.ArgumentParser, chosen: Iterable[str]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    top = _Parser(
-        prog="batchjit", description="Build CUDA kernels into fatbins.", allow_abbrev=False
-    )
+    top = _Parser(prog="batchjit", description="Build CUDA kernels into fatbins.")
     top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str) -> argparse.ArgumentParser:
-        parser = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        parser = commands.add_parser(name, help=text, description=text)
         parser.set_defaults(parser=parser)
         return parser
 

@@ -54,6 +54,8 @@ class ModulePlanner:
         self._inline = variants.inline_name(module) if module.code else None
         self._only_ltoir = all(arch.kind == "lto" for arch in targets)
         self._has_ptx = any(arch.kind == "compute" for arch in targets)
+        # Where a row of the matrix lacks a key, `defines` may give the default.
+        self._defaults = {key: value for key, (_, value) in module.settings.defines.items()}
         base = module.settings.base_arch
         for arch in targets:
             if base and arch.kind != "lto" and not base.fits(arch):
@@ -63,9 +65,9 @@ class ModulePlanner:
                 )
 
     def _new(self, kind: type[J], group: list[Wanted], **fields: Any) -> J:
-        jobs, texts = self._planned.jobs, tuple(each.variant.texts for each in group)
-        merged = texts if len(texts) > 1 else ()
-        job = kind(id=len(jobs), module=self._module, variant=texts[0], variants=merged, **fields)
+        jobs, first = self._planned.jobs, group[0].variant.texts
+        merged = tuple(each.variant.texts for each in group) if len(group) > 1 else ()
+        job = kind(id=len(jobs), module=self._module, variant=first, variants=merged, **fields)
         jobs.append(job)
         return job
 
@@ -77,11 +79,9 @@ class ModulePlanner:
         for kernel in variant.kernels:
             source = self.source_of(kernel, names, listed)
             listed[source] = tuple(dict.fromkeys((*listed.get(source, ()), kernel)))
-        # Where a row of the matrix lacks a key, `defines` may give the default.
-        defaults = {key: value for key, (_, value) in module.settings.defines.items()}
         macros = tuple(
             (key, flags.macro_text(value))
-            for key, value in sorted((defaults | variant.values).items())
+            for key, value in sorted((self._defaults | variant.values).items())
             if key in module.macros and value is not False
         )
         return Wanted(variant, place, file, names, macros, listed)
@@ -114,18 +114,14 @@ class ModulePlanner:
 
     def _fatbin(self, group: list[Wanted], macros: merging.Macros, file: str) -> PackJob:
         module, settings, names = self._module, self._module.settings, group[0].names
-        compiled = [name for name in names if not variants.link_kind(name)]
-
-        def compile_for(name: str, arch: Arch, relocatable: bool) -> CompileJob:
-            return self._compile(group, name, arch, relocatable, macros)
-
-        alone = len(names) == len(compiled) == 1 and not self._libraries
+        one_source = len(names) == 1 and not variants.link_kind(names[0])
+        alone = one_source and not self._libraries
         images: list[Job] = []
         for arch in self._targets:
             # An lto_XX image is left unlinked, so its libraries are the consumer's to add.
-            unlinked = arch.kind == "lto" and len(names) == len(compiled) == 1
+            unlinked = arch.kind == "lto" and one_source
             if unlinked or (alone and not settings.lto and not settings.base_arch):
-                images.append(compile_for(names[0], arch, False))
+                images.append(self._compile(group, names[0], arch, False, macros))
                 continue
             if finished := self._finished(arch, names):
                 images.append(self._link(group, arch, (finished,)))
@@ -137,7 +133,7 @@ class ModulePlanner:
             inputs = [
                 self._prebuilt(name)
                 if variants.link_kind(name)
-                else compile_for(name, parsed, True)
+                else self._compile(group, name, parsed, True, macros)
                 for name in names
             ]
             images.append(self._link(group, arch, (*inputs, *self._libraries)))
@@ -204,7 +200,9 @@ class ModulePlanner:
             self._options[arch, relocatable] = (f"-arch={target}", *mode, *self._flags.compile)
         text, text_digest = self._text(name)
         nvcc = self._flags.nvcc
-        members = tuple(Member(each.macros, each.listed.get(name, ())) for each in group)
+        members: tuple[Member, ...] = ()
+        if len(group) > 1:
+            members = tuple(Member(each.macros, each.listed.get(name, ())) for each in group)
         recipe = Recipe(
             compiler=(nvcc or self._toolchain).identity,
             source=name,
@@ -212,8 +210,8 @@ class ModulePlanner:
             output=IMAGE_KINDS[arch.kind],
             options=self._options[arch, relocatable],
             macros=macros,
-            expressions=() if members[1:] else members[0].expressions,
-            members=members if members[1:] else (),
+            expressions=() if members else group[0].listed.get(name, ()),
+            members=members,
             stand_ins=self._flags.stand_ins,
             list_ltoir_kernels=self._only_ltoir,
             folder=os.path.realpath(self._snapshot.view.root) if self._flags.real_paths else None,

@@ -1,5 +1,6 @@
 """Expand a module into its variants: their values, sources, kernel names and file names."""
 
+import functools
 import glob
 import os
 import re
@@ -24,6 +25,7 @@ LINK_INPUTS: dict[str, InputKind] = {
 }
 _MAX_STEM = 120
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]+")
+_UNSAFE_IN_MODULE = re.compile(r"[^A-Za-z0-9_-]+|^-")
 
 
 class Variant(NamedTuple):
@@ -36,6 +38,7 @@ class Variant(NamedTuple):
     unlisted: bool = False
 
 
+@functools.lru_cache(maxsize=4096)
 def link_kind(name: str) -> InputKind | None:
     return LINK_INPUTS.get(name[name.rfind(".") :].lower())
 
@@ -61,9 +64,10 @@ def inline_name(module: Module) -> str:
 def file_stem(module: str, variant: dict[str, str], *, clashes: bool = False) -> str:
     """A readable name, with a hash wherever something had to be left out of it."""
     pairs = sorted(variant.items())
-    name = re.sub(r"[^A-Za-z0-9_-]+|^-", "_", module)
-    stem = ".".join([name, *(f"{key}-{_UNSAFE.sub('_', value)}" for key, value in pairs)])
-    exact = name == module and not any(map(_UNSAFE.search, variant.values()))
+    name = _UNSAFE_IN_MODULE.sub("_", module)
+    exact = name == module and not _UNSAFE.search("".join(variant.values()))
+    safe = pairs if exact else [(key, _UNSAFE.sub("_", value)) for key, value in pairs]
+    stem = ".".join([name, *map("-".join, safe)])
     if exact and len(stem) <= _MAX_STEM and not clashes:
         return stem
     return f"{stem[:_MAX_STEM]}.{digest(repr((module, pairs)).encode())[:12]}"

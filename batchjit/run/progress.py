@@ -1,5 +1,6 @@
 """Turn what happens in one build into events, and keep its counts."""
 
+import operator
 import time
 from collections.abc import Container, Iterable
 from typing import NamedTuple
@@ -16,6 +17,9 @@ class PchUse(NamedTuple):
     # The id of the job that created it, unless that was in an earlier build.
     creator: int | None
     heap_needed: int
+
+
+_id_of = operator.attrgetter("id")
 
 
 class Progress:
@@ -84,10 +88,10 @@ class Progress:
 
     def cached(self, job: Job) -> None:
         # A build that starts over finds its own results in the cache.
-        if job.recipe and job.key({}) not in self._counted:
-            self._counted.add(job.key({}))
+        if job.recipe and (key := job.key({})) not in self._counted:
+            self._counted.add(key)
             self._cached += len(job.served())
-        self.emit(events.JobDone(*job.subject(), "cached", tuple(each.id for each in job.needs)))
+        self.emit(events.JobDone(*job.subject(), "cached", tuple(map(_id_of, job.needs))))
 
     def ran(self, job: Job, reply: Reply, worker: str, started: float, pch: PchUse | None) -> None:
         # A declined group's variants are counted when they are built one by one.
@@ -103,7 +107,7 @@ class Progress:
             events.JobDone(
                 *job.subject(),
                 status="rejected" if reply.contents.rejected else "built" if reply.ok else "failed",
-                needs=tuple(each.id for each in job.needs),
+                needs=tuple(map(_id_of, job.needs)),
                 worker=worker,
                 start=round(started - self._started, 4),
                 seconds=round(time.monotonic() - started, 4),

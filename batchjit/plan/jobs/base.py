@@ -150,7 +150,8 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
         return next(filter(None, (job.rejected(known) for job in self.needs)), None)
 
     def has_no_image(self, known: Known) -> bool:
-        return bool(self.declined(known) or self.rejected(known))
+        may_lack = self.variants or self.module.settings.optional
+        return bool(may_lack and (self.declined(known) or self.rejected(known)))
 
     def suspects(self, known: Known) -> set[int]:
         """The numbers of the variants that seem to be why its group was declined."""
