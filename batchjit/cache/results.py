@@ -112,9 +112,13 @@ class Results:
 
     def find(self, job: Job) -> Result | None:
         """Look a job up, once all that it needs is known."""
-        for result in self.store.load("result", job.key(self.known), RESULTS) or ():
+        key = job.key(self.known)
+        stored = self.store.load("result", key, RESULTS) or ()
+        for result in stored:
             if all(map(self.is_current, result.reads)) and self.trusts(job, result):
-                self.store.touch("blob", result.digest)
+                # The image of a key's only result was last marked together with the key.
+                if len(stored) > 1 or key in self.store.woken:
+                    self.store.touch("blob", result.digest)
                 self.known[job] = result
                 return result
         return None

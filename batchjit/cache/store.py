@@ -29,6 +29,8 @@ _CHECKSUM_BYTES = 32
 _LEDGER_STEP = 16 * MIB
 _LEDGER_LINES = 1000
 _ABANDONED_SECONDS = 3600
+# Marking an entry as used is a write, so one that was marked this recently is left alone.
+_RECENT_SECONDS = 600
 
 
 def entry_name(kind: str, key: str) -> str:
@@ -72,6 +74,8 @@ class Store:
         self._size_cap = size_cap
         self._warn = warn
         self._writable = folder is not None and not frozen
+        # The keys that were read here, and had not been used recently.
+        self.woken: set[str] = set()
         self._uncounted = 0
         self._counting = threading.Lock()
 
@@ -87,7 +91,9 @@ class Store:
             if len(data) == 1 << 14:
                 with open(descriptor, "rb", closefd=False) as file:
                     data += file.read()
-            self._mark_used(descriptor)
+            if abs(time.time() - os.fstat(descriptor).st_mtime) > _RECENT_SECONDS:
+                self._mark_used(descriptor)
+                self.woken.add(key)
         except OSError:
             return None
         finally:
@@ -102,10 +108,8 @@ class Store:
 
     def _mark_used(self, file: int | str) -> None:
         if self._writable:
-            try:  # noqa: SIM105 - this runs for every hit, and suppress() is slow
+            with contextlib.suppress(OSError):
                 os.utime(file)
-            except OSError:
-                pass
 
     def put(self, kind: str, key: str, payload: bytes) -> None:
         if not self._writable:

@@ -143,6 +143,18 @@ def test_the_least_recently_used_entries_go_first(tmp_path):
     assert [bool(store.get("blob", key)) for key in keys] == [True, False, False, True, True, True]
 
 
+def test_a_build_with_nothing_to_do_marks_only_what_has_lain_idle(built):
+    kinds = ("result", "reads", "blob")
+    entries = [path for kind in kinds for path in built.cache.glob(f"*/*/*.{kind}")]
+    assert {path.suffix[1:] for path in entries} == set(kinds)
+    for idle, is_marked in ((60, False), (3600, True)):
+        then = int(time.time()) - idle
+        for path in entries:
+            os.utime(path, (then, then))
+        assert built.build().compiled == 0
+        assert {path.stat().st_mtime > then for path in entries} == {is_marked}
+
+
 def test_cache_commands_touch_only_their_own_files(built):
     shelf = next(built.cache.glob("*/??"))
     mine = [built.cache / "notes.txt", shelf.parent / "notes.txt", shelf / "notes.blob"]
