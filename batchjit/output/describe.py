@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from batchjit.cache.results import Results
 from batchjit.events import Diagnostic
@@ -13,6 +13,8 @@ from batchjit.output import members
 from batchjit.output.index import FORMAT, Entry, Image, Index, LeftOut
 from batchjit.plan.jobs.pack import PackJob
 from batchjit_workers.protocol import Contents, Parameter, without_namespace
+
+_Pairs = tuple[tuple[str, str], ...]
 
 
 def entries(
@@ -79,9 +81,11 @@ def _entry(
     """The entry, and a message for each listed name that an image lacks."""
     kernels: dict[str, str] = {}
     signatures: dict[str, tuple[Parameter, ...]] = {}
-    images, problems = [], []
+    result, images, problems = results.known[job], [], []
     for arch, (contents, listed, taken) in zip(job.archs, held, strict=True):
-        names = _names(contents, listed, job.expected)
+        label, names = str(arch), _names(tuple(contents.kernels.items()), tuple(listed.items()))
+        if job.expected:
+            names = _with_expected(names, contents, job.expected)
         # LTO-IR is not listed when another image can say what it holds.
         if arch.kind != "lto":
             problems += [
@@ -104,15 +108,14 @@ def _entry(
         ptx_version = contents.ptx_version if arch.kind == "compute" else None
         images.append(
             Image(
-                str(arch),
+                label,
                 resources if arch.kind == "sm" else None,
                 ptx_version,
                 own,
                 different,
-                relocatable=str(arch) in results.known[job].contents.unlinked,
+                relocatable=label in result.contents.unlinked,
             )
         )
-    result = results.known[job]
     entry = Entry(
         name=job.module.name,
         variant=variant,
@@ -129,17 +132,27 @@ def _entry(
     return entry, problems
 
 
-def _names(contents: Contents, listed: dict[str, str], expected: Iterable[str]) -> dict[str, str]:
-    names = dict(listed)
+# Most variants of a module have the same kernels.
+@functools.lru_cache(maxsize=64)
+def _names(kernels: _Pairs, listed: _Pairs) -> Mapping[str, str]:
+    """The symbol of each name, from each symbol's signature and each listed name's symbol."""
+    names, signatures = dict(listed), dict(kernels)
     # A listed instantiation keeps the spelling that it was given, and gets no second name.
-    taken = {symbol for name, symbol in listed.items() if "<" in name}
-    short = {s: _short(text) for s, text in contents.kernels.items() if s not in taken}
+    taken = {symbol for name, symbol in listed if "<" in name}
+    short = {s: _short(text) for s, text in kernels if s not in taken}
     overloaded = len(set(short.values())) < len(short) and Counter(short.values())
     for symbol, name in sorted(short.items()):
         if overloaded and overloaded[name] > 1:
-            name = contents.kernels[symbol].removeprefix("void ")
+            name = signatures[symbol].removeprefix("void ")
         # Two sources may each have a static kernel of one signature.
         names[name if names.get(name, symbol) == symbol else symbol] = symbol
+    return dict(sorted(names.items()))
+
+
+def _with_expected(
+    known: Mapping[str, str], contents: Contents, expected: Iterable[str]
+) -> Mapping[str, str]:
+    names = dict(known)
     for name in expected:
         everything = (contents.kernels | contents.variables).items()
         wanted = _squeezed(name.removeprefix("&"))
@@ -163,8 +176,6 @@ def _leading_name(symbol: str) -> str:
     return without_namespace("::".join(parts)) if is_plain_function else symbol
 
 
-# Most variants of a module have the same kernels.
-@functools.lru_cache(maxsize=1024)
 def _short(signature: str) -> str:
     """A demangled function without its return type and its parameters."""
     if not signature.endswith(")"):

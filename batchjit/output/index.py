@@ -112,12 +112,16 @@ def is_damaged(data: bytes) -> bool:
 
 def decode(path: str, data: bytes) -> Index:
     data = data.removeprefix(b"\xef\xbb\xbf")
+    problem = ""
+    try:
+        index = msgspec.json.decode(data, type=Index)
+        if index.format <= FORMAT:
+            return index
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        problem = str(error)
     if newer := newer_format(data):
         raise ConfigError(f"{path} has format {newer}, from a newer batchjit; upgrade batchjit")
-    try:
-        return msgspec.json.decode(data, type=Index)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not a batchjit index ({error}); build it again") from None
+    raise ConfigError(f"{path} is not a batchjit index ({problem}); build it again")
 
 
 def read(place: str) -> Index:

@@ -11,12 +11,12 @@ _ITEM = re.compile(r'(?:\\.|"(?:\\.|[^"])*"|[^,])+', re.DOTALL)
 # nvcc preprocesses device code with the host compiler, so these reach it.
 _PREPROCESSING = re.compile(r"-[DUI].|-(?:isystem|include)=")
 # The host compiler's flags that neither make device code nor define a macro that it could need.
-_HOST_ALONE = re.compile(
+_HOST_ALONE = (
     r"-f(?:no-)?(?:PIC|PIE|pic|pie|strict-aliasing|omit-frame-pointer|function-sections"
     r"|data-sections|plt|stack-protector\S*|visibility\S*|diagnostics\S*|semantic-interposition)"
     r"|-W(?!p,)\S*|-w|-O[0-3gs]?|-g\w*|-pedantic|-pipe|-pthread|-rdynamic"
 )
-_NVCC_ALONE = re.compile(
+_NVCC_ALONE = (
     r"-O=?[0-3]|--optimize[= ]\d|-g|--debug|-m64|--m64|-c|--compile|-x[= ]cu|-shared|--shared"
     r"|(?:-t|--threads|--?cudart|--?compress-mode|-Xlinker|--linker-options|-Xfatbin)[= ].*|-t\d+"
     r"|--?(?:forward-unknown-to-host-\w+|Wno-deprecated-gpu-targets|allow-unsupported-compiler)"
@@ -70,7 +70,7 @@ def sort(options: Iterable[str]) -> tuple[list[str], list[str]]:
             if _PREPROCESSING.match(flag):
                 acting.append(flag)
             else:
-                (idle if _HOST_ALONE.fullmatch(flag) else acting).append(f"-Xcompiler={flag}")
+                (idle if re.fullmatch(_HOST_ALONE, flag) else acting).append(f"-Xcompiler={flag}")
         if for_the_host_compiler(option) is None:
-            (idle if _NVCC_ALONE.fullmatch(option) else acting).append(option)
+            (idle if re.fullmatch(_NVCC_ALONE, option) else acting).append(option)
     return acting, idle

@@ -24,7 +24,7 @@ _SETTINGS = {
     "lines": r"(?:-lineinfo|--generate-line-info)()",
     "dopt": r"--?dopt[= ]+(\w+)",
 }
-_SETTING = re.compile("|".join(f"(?:{pattern})" for pattern in _SETTINGS.values()))
+_SETTING = "|".join(f"(?:{pattern})" for pattern in _SETTINGS.values())
 # What --use_fast_math gives, unless an option says otherwise, before or after it.
 _FAST_MATH = {"ftz": "1", "prec-div": "0", "prec-sqrt": "0", "fma": "1"}
 _LINKERS_DEFAULTS = {"ftz": "0", "prec-div": "1", "prec-sqrt": "1", "fma": "1", "Ofc": "0"}
@@ -33,7 +33,7 @@ _PTXAS = "-Xptxas="
 
 
 def _setting(option: str) -> tuple[str, str] | None:
-    found = _SETTING.fullmatch(option)
+    found = re.fullmatch(_SETTING, option)
     if not found or not found.lastindex:
         return None
     value = found[found.lastindex]

@@ -126,8 +126,10 @@ class Sources:
 def expand(module: Module, sources: Sources) -> Iterator[Variant]:
     seen: set[tuple[tuple[str, str], ...]] = set()
     matrix = module.matrix
+    names: list[str] = []
+    vary = sources.vary()
     for values in matrix.expand({}):
-        names = sources.of(values)
+        names = sources.of(values) if vary or not names else names
         choices = [(values, names)]
         if module.each_source:
             choices = [({"source": stem, **values}, [name]) for stem, name in stems(module, names)]
