@@ -16,7 +16,7 @@ from batchjit.plan import dialect
 from batchjit.plan.variants import relative
 from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 from batchjit_workers.files import digest, read_file
-from batchjit_workers.nvcc import OWN_FOLDERS
+from batchjit_workers.protocol import OWN_FOLDERS
 
 _PHASE = "batchjit chooses what nvcc makes, by `archs`; remove it"
 _FILES = "it would have nvcc write a file of its own; remove it"

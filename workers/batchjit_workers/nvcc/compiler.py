@@ -12,8 +12,15 @@ import msgspec
 from batchjit_workers import contents, linker, logs, protocol
 from batchjit_workers.compiler import Run, reads_clock
 from batchjit_workers.files import job_folder, read_file
-from batchjit_workers.nvcc import OWN_FOLDERS, names, preprocessor, programs, steps, stubs
-from batchjit_workers.protocol import CheckNvcc, Contents, Diagnostic, NvccCompile, Reply
+from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs
+from batchjit_workers.protocol import (
+    OWN_FOLDERS,
+    CheckNvcc,
+    Contents,
+    Diagnostic,
+    NvccCompile,
+    Reply,
+)
 
 # The one line of the report of ptxas that does not start with its name.
 _REPORTED = re.compile(r"^ +\d+ bytes stack frame, .*\n", re.MULTILINE)
