@@ -9,7 +9,7 @@ import msgspec
 from batchjit.events import Diagnostic, LeftOut
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
-from batchjit.output import depfile, describe, folder, index, optional, ownership
+from batchjit.output import describe, folder, index, optional, ownership
 from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
 from batchjit.plan import advice, planner, supports, variants
@@ -101,14 +101,19 @@ class Pipeline:
             )
             if tip := advice.on_merging(fatbins, self.batch.history.measured):
                 progress.notice(tip)
-            if options.depfile:
-                libraries = msgspec.structs.astuple(toolchain.installation.libraries)
-                others = [
-                    *self._own_files(),
-                    *libraries,
-                    *(f for n in plan.nvccs() for f in n.files),
-                ]
-                depfile.write(options.depfile, options.depfile_target, snapshot, results, others)
+            self._write_depfile(plan)
+
+    def _write_depfile(self, plan: Plan) -> None:
+        if path := self._options.depfile:
+            from batchjit.output import depfile
+
+            others = [
+                *self._own_files(),
+                *msgspec.structs.astuple(self._toolchain.installation.libraries),
+                *(file for nvcc in plan.nvccs() for file in nvcc.files),
+            ]
+            target = self._options.depfile_target
+            depfile.write(path, target, self._snapshot, self.batch.results, others)
 
     def _write_compile_commands(self, fatbins: list[PackJob]) -> None:
         if path := self._options.compile_commands:

@@ -1,6 +1,6 @@
 """One source, variant and arch, compiled by NVRTC."""
 
-from batchjit.plan.jobs import hints, rejection
+from batchjit.plan.jobs import rejection
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, Result
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by
@@ -77,7 +77,11 @@ class CompileJob(Job, eq=False, kw_only=True):
         return ptx_written_by(self.compiler(toolchain)[1])
 
     def hint(self, diagnostic: Diagnostic, toolchain: Toolchain) -> str | None:
+        from batchjit.plan.jobs import hints
+
         return hints.for_compile(self.module, self.recipe, diagnostic, toolchain.installation)
 
     def buries_the_rest(self, diagnostic: Diagnostic) -> bool:
+        from batchjit.plan.jobs import hints
+
         return hints.clashing_macro(self.recipe, diagnostic) is not None
