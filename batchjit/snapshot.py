@@ -82,7 +82,9 @@ class Snapshot:
 
     def differences(self, reads: Reads) -> list[str]:
         """The names that are not now as a compile found them."""
-        return [name for name, seen in reads.items() if self.state(name) != seen]
+        # Most names are known from an earlier list, and no state is an empty string.
+        known = self.states.get
+        return [n for n, seen in reads.items() if known(n, "") != seen and self.state(n) != seen]
 
     def glob(self, pattern: str) -> list[str]:
         if pattern not in self.globs:

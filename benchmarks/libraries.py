@@ -217,9 +217,11 @@ def libraries(bench):
     trust = "include_file_ctime,include_file_mtime"
     env = {"CCACHE_DIR": str(WORK / "ccache"), "CCACHE_SLOPPINESS": trust}
     cached = bench.make(Ninja, Checkout({"build.ninja": ninja_file(entries, "ccache", "-c")}), env)
-    cached.build()
+    # A first build at one path can leave ccache some misses at the next few.
+    for _ in range(6):
+        cached.fresh_checkout()
     before = ccache_misses(env)
-    pairs = [(ours.fresh_checkout(), cached.fresh_checkout()) for _ in range(5)]
+    pairs = [(ours.fresh_checkout(), cached.fresh_checkout()) for _ in range(15)]
     assert not any(each["compiled"] for each, _ in pairs)
     yield "new checkout, batchjit", measure.median([each for each, _ in pairs])
     misses = {"misses": ccache_misses(env) - before}

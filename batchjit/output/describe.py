@@ -181,10 +181,10 @@ def _short(signature: str) -> str:
     if not signature.endswith(")"):
         return _leading_name(signature)
     depth = 0
-    for position in reversed(range(len(signature))):
-        depth += {")": 1, "(": -1}.get(signature[position], 0)
+    for bracket in reversed(list(re.finditer("[()]", signature))):
+        depth += 1 if bracket[0] == ")" else -1
         if not depth:
             break
     # The second is how the compilers qualify a static function in a template's arguments.
     private = r"\(anonymous namespace\)::|\b_INTERNAL_[0-9a-f]{8}_\w+::"
-    return re.sub(private, "", signature[:position].removeprefix("void "))
+    return re.sub(private, "", signature[: bracket.start()].removeprefix("void "))

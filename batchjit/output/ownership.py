@@ -72,7 +72,8 @@ class Ownership:
         Those are of the files that cannot show whose they are. The note does that once the index
         is gone, as after `make clean`, or if the build is killed before it has written the index.
         """
-        self._refuse_inputs(self._among(_inputs(self._snapshot), names))
+        if taken := [name for name in names if os.path.lexists(f"{self._folder}/{name}")]:
+            self._refuse_inputs(self._among(_inputs(self._snapshot), taken))
         noted = self._store.load("history", self._key, _DIGESTS) or {}
         for name in names:
             if name in digests and name not in self._listed and self._is_there(name):
@@ -87,7 +88,7 @@ class Ownership:
         """The files of the earlier build that this one may delete."""
         names = self._listed - built.listed() - {index.FILE}
         names -= {name for name in names & self._emitted if not self._has_marker(name)}
-        return names - self._among(_inputs(self._snapshot), names)
+        return names and names - self._among(_inputs(self._snapshot), names)
 
     def _among(self, paths: list[str], names: Iterable[str]) -> set[str]:
         """The names in the folder that one of the paths leads to, or through."""

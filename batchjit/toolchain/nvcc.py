@@ -13,7 +13,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -108,6 +107,8 @@ def stamps(paths: Iterable[str]) -> str:
 
 
 def identify(program: str, version: tuple[int, int], host: str) -> IdentifiedNvcc:
+    from concurrent.futures import ThreadPoolExecutor
+
     # This lists the compiler's version, its target, its include folders and its macros.
     said = _output(host, "-E", "-dM", "-v", "-x", "c++", os.devnull)
     preprocessor = re.search(r"^ (/.*/cc1plus) -E", said, re.MULTILINE)
