@@ -51,7 +51,7 @@ def against_peers(bench, workload, version=None, stride=1):
 
 
 def mixed(bench):
-    yield from against_peers(bench, workloads.mixed(), stride=7 if CORES < 8 else 1)
+    yield from against_peers(bench, workloads.mixed(), stride=7)
 
 
 def large(bench):
@@ -59,7 +59,7 @@ def large(bench):
 
 
 def header_free(bench):
-    yield from against_peers(bench, workloads.header_free(500), stride=7 if CORES < 8 else 1)
+    yield from against_peers(bench, workloads.header_free(500), stride=7)
 
 
 def templates(bench):
