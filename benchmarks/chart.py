@@ -5,28 +5,32 @@ import sys
 from pathlib import Path
 
 CASES = {
-    "mixed": "(a) mixed library",
-    "header_free": "(b) header-free",
-    "templates": "(c) templates",
-    "cutlass": "(d) CUTLASS",
+    "large": "large library",
+    "mixed": "mixed library",
+    "header_free": "header-free variants",
+    "cutlass": "CUTLASS",
 }
-BUILDERS = {
-    "batchjit": "batchjit",
-    "nvcc": "nvcc, ninja",
-    "pool": "cuda.core",
-    "pool+pch": "with PCH",
-}
-COLUMN, ROW, BAR, LONGEST = 400, 122, 21, 220
+PEERS = {"nvcc": "nvcc, ninja", "pool": "cuda.core", "pool+pch": "cuda.core"}
+COLUMN, ROW, BAR, LONGEST = 400, 100, 21, 220
+
+
+def bars(rows):
+    """The label, seconds and colour of batchjit's two builds and of the fastest peer."""
+    # A name with a comma is that of a sample.
+    times = {name.split()[0]: row["seconds"] for name, row in rows.items() if "," not in name}
+    peer = min(PEERS.keys() & times.keys(), key=times.get)
+    return [
+        ("merged", times["merged"], "#2a6fdb"),
+        ("unmerged", times["batchjit"], "#8fb4ee"),
+        (PEERS[peer], times[peer], "#b4bac4"),
+    ]
 
 
 def panel(rows, title, left, top):
-    """Each builder at nvcc's version, so that the bars compare like with like."""
-    version = next(name for name in rows if name.startswith("nvcc")).split()[1]
-    times = {label: rows[f"{name} {version}"]["seconds"] for name, label in BUILDERS.items()}
     yield f'<text x="{left}" y="{top}" font-weight="600">{title}</text>'
-    for number, (label, seconds) in enumerate(times.items()):
-        y, width = top + 10 + number * BAR, LONGEST * seconds / max(times.values())
-        colour = "#2a6fdb" if label == "batchjit" else "#b4bac4"
+    longest = max(seconds for _, seconds, _ in bars(rows))
+    for number, (label, seconds, colour) in enumerate(bars(rows)):
+        y, width = top + 10 + number * BAR, LONGEST * seconds / longest
         yield f'<text x="{left + 84}" y="{y + 13}" text-anchor="end">{label}</text>'
         yield f'<rect x="{left + 92}" y="{y}" width="{width:.0f}" height="16" fill="{colour}"/>'
         yield f'<text x="{left + 98 + width:.0f}" y="{y + 13}">{seconds:.1f} s</text>'
