@@ -54,6 +54,7 @@ def test_kernels_are_indexed_by_the_names_that_people_write(project):
         }
 
 
+@pytest.mark.slow
 def test_the_bytes_depend_on_neither_jobs_nor_place_nor_line_ends(project, new_project):
     files = {
         "k.cu": '#include "h.h"\nnamespace { __global__ void hidden() {} }\n' + storing("f(VALUE)"),

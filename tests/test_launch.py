@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 from test_loader import DRIVER
 
 LAUNCHING = r"""
@@ -59,6 +61,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_the_emitted_package_gives_each_gpu_its_images_parameters(project):
     project.manifest(
         """

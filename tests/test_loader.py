@@ -135,6 +135,7 @@ def test_the_loader_reads_the_format_that_builds_write():
     assert _index._FORMAT == index.FORMAT
 
 
+@pytest.mark.slow
 def test_reload_replaces_only_what_changed(project):
     def build(value):
         values = {"same": 1, "used": value, "unused": value + 1}

@@ -28,6 +28,7 @@ def built(project):
     return project
 
 
+@pytest.mark.slow
 def test_a_hit_restores_outputs_and_warnings(built):
     before = built.outputs()
     (built.out / "k.fatbin").write_bytes(b"x" * len(before["k.fatbin"]))
@@ -54,6 +55,7 @@ def test_a_build_with_nothing_to_do_imports_nothing_heavy(built):
     }
 
 
+@pytest.mark.slow
 def test_a_comment_edit_stops_after_the_compile(compiler, project):
     project.write("k.cu", "__device__ int f();\n" + storing("f()"))
     project.manifest(K + "archs = 80\ncode = '__device__ int f() { return 1; }'")
@@ -80,6 +82,7 @@ def test_another_place_and_environment_hit_the_same_cache(project, new_project, 
     assert copy.outputs() == copy.clean_build(env=elsewhere)[0]
 
 
+@pytest.mark.slow
 def test_another_build_of_the_compiler_rebuilds_everything(built, tmp_path):
     run = built.build("--explain", env=relocated_toolchain(tmp_path / "site", rebuilt=True))
     assert (run.compiled, built.value("k")) == (1, 7)
@@ -116,6 +119,7 @@ def test_a_damaged_entry_is_a_miss_and_is_repaired(built, kind):
         assert (built.build().compiled, built.outputs()) == (compiles, before)
 
 
+@pytest.mark.slow
 def test_an_unwritable_or_full_cache_is_only_a_warning(built):
     blocked = built.write("a file", "") / "cache"
     run = built.build("--cache-dir", blocked)
@@ -172,6 +176,7 @@ def test_cache_commands_touch_only_their_own_files(built):
     assert sorted(path for path in built.cache.rglob("*") if path.is_file()) == sorted(mine)
 
 
+@pytest.mark.slow
 def test_explain_says_why(built):
     def reasons():
         return [

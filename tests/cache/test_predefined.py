@@ -13,6 +13,7 @@ from support import READABLE, storing
 TEST = "#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__\n#endif\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "header", "hits"), [("", "", True), (TEST, "", False), ("", TEST, False)]
 )

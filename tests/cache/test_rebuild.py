@@ -165,6 +165,7 @@ def test_a_file_that_has_include_asks_for_appears_and_vanishes(project, driver, 
     assert (driver.next(), project.value("k")) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_header_outside_the_project_and_behind_a_link(project, driver, tmp_path):
     (tmp_path / "far").mkdir()
     (tmp_path / "far/real.h").write_text("#define V 1\n")
@@ -199,6 +200,7 @@ def test_a_file_edited_in_mid_compile(project, driver):
     assert project.value("k") == 1
 
 
+@pytest.mark.slow
 def test_watch_keeps_the_pch_of_a_single_job_and_its_scratch_stays_level(project, watch):
     project.manifest("[modules.k]\nsources = 'k.cu'")
     project.write("k.cu", HALF + storing(0))
@@ -215,6 +217,7 @@ def test_watch_keeps_the_pch_of_a_single_job_and_its_scratch_stays_level(project
     assert (watch.next(), watch.last["pch"]["used"], project.value("k")) == (1, 0, 9)
 
 
+@pytest.mark.slow
 def test_watch_survives_errors_a_broken_manifest_and_a_branch_switch(project, watch):
     manifest = "[modules.k]\nsources = 'src/**/*.cu'\neach_source = true\n"
     project.manifest(manifest)
@@ -239,6 +242,7 @@ def test_watch_survives_errors_a_broken_manifest_and_a_branch_switch(project, wa
     watch.assert_idle()
 
 
+@pytest.mark.slow
 def test_watch_cancels_the_job_that_an_edit_outdates(compiler, project, watch):
     project.manifest("[modules.k]\nsources = 'k.cu'")
     project.write("k.cu", storing(1))

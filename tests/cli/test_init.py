@@ -79,6 +79,7 @@ def test_init_tries_each_file_and_leaves_no_kernel_behind(project):
     assert (kernels["guarded"], kernels["instance"]) == (["fill<3>"], ["fill<5>"])
 
 
+@pytest.mark.slow
 def test_a_file_that_tests_for_the_host_compiler_stays_with_nvcc(project):
     project.write("v.h", "#ifdef __GNUC__\n#define V 1\n#else\n#define V 2\n#endif\n")
     project.write("tests.cu", '#include "v.h"\n' + storing("V"))
@@ -88,6 +89,7 @@ def test_a_file_that_tests_for_the_host_compiler_stays_with_nvcc(project):
     assert "v.h tests __GNUC__" in (project.root / "batchjit.toml").read_text()
 
 
+@pytest.mark.slow
 def test_without_nvcc_a_file_that_may_hide_a_kernel_is_still_given_to_it(project):
     guard = "#ifndef __CUDACC_RTC__\n{}\n#endif\n"
     project.write("guarded.cu", GUARDED)

@@ -31,6 +31,7 @@ def shown(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "arch", "value"), [("--ptx", "compute_90a", "2900"), ("--sass", "sm_90a", hex(2900))]
 )
@@ -49,6 +50,7 @@ def test_one_kernel_of_one_variant_with_its_source(compiler, shown, kind, arch, 
     assert not shown.out.exists()
 
 
+@pytest.mark.slow
 def test_it_shares_the_cache_with_a_build(shown):
     shown.build()
     before = shown.outputs()
@@ -57,6 +59,7 @@ def test_it_shares_the_cache_with_a_build(shown):
     assert shown.outputs() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
@@ -74,6 +77,7 @@ def test_mistakes(shown, arguments, status, said):
     assert said in run.stderr and not run.stdout
 
 
+@pytest.mark.slow
 def test_watch_says_what_an_edit_did_to_the_resources(project):
     kernel = "__global__ void k(int* p) { __shared__ volatile int s[%d * N]; s[*p] = 1; }"
     project.write("k.cu", kernel % 4)

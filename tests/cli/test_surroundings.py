@@ -91,6 +91,7 @@ def test_watch_goes_on_when_its_project_is_removed_and_comes_back(small, tmp_pat
     assert small.value("k") == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["-x.cu", "a b'\"$.cu", "two\nlines.cu", "é€.cu"])
 def test_a_source_may_have_any_name_in_utf8(project, name):
     project.write("v.h", "#define V 7")
@@ -101,6 +102,7 @@ def test_a_source_may_have_any_name_in_utf8(project, name):
     assert project.value("k") == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["source", "header", "absent header", "flag"])
 def test_a_name_that_is_not_utf8_is_spelled_out(small, what):
     if what == "source":

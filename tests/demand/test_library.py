@@ -45,6 +45,7 @@ def test_it_shares_its_results_with_build(project):
     assert watched.compiled == 1
 
 
+@pytest.mark.slow
 def test_a_remote_cache_serves_another_machine(project, tmp_path, known_toolchain):
     project.manifest(STORE)
     made = Watched(project, remote_cache=tmp_path / "remote").module("k", N=5)
@@ -54,6 +55,7 @@ def test_a_remote_cache_serves_another_machine(project, tmp_path, known_toolchai
     assert (other.module("k", N=5).data, other.compiled) == (made.data, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("merge", ["false", "true"])
 def test_what_was_prefetched_hits_when_asked_for_alone(project, merge):
     project.manifest(f"merge = {merge}\n{STORE}")
@@ -197,6 +199,7 @@ def test_a_bad_manifest_or_keyword_shows_at_once(project):
         batchjit.jit(project.root, root=".")
 
 
+@pytest.mark.slow
 def test_a_manifest_can_be_a_dict(project):
     project.write("include/base.h", "#define BASE 10\n")
     module = {"code": '#include "base.h"\n' + storing("BASE + N"), "matrix": {"N": range(1, 3)}}

@@ -103,6 +103,7 @@ def test_a_read_only_wheel_compiles_a_miss_and_the_next_release_has_it(project, 
     assert (project.root / "seen.jsonl").read_text() == recorded
 
 
+@pytest.mark.slow
 def test_a_package_compiles_with_its_builds_profile_and_files_above_the_manifest(new_project):
     project = new_project("top/cuda")
     (project.root.parent / "shared.h").write_text("#define BASE 10\n")
@@ -127,6 +128,7 @@ def test_a_package_compiles_with_its_builds_profile_and_files_above_the_manifest
     assert printed == ["True False", "k has no variant (N=5); nearest: (N=1)"]
 
 
+@pytest.mark.slow
 def test_a_package_that_is_rebuilt_under_a_program_mixes_no_sources(project):
     project.manifest(STORE, HEAD)
     project.build()
@@ -212,6 +214,7 @@ def test_a_partial_build_says_that_the_rest_may_not_match_the_sources(project):
     assert "build without --module before you ship" in project.build("--module", "k").stderr
 
 
+@pytest.mark.slow
 def test_a_variant_that_the_build_left_out_is_no_miss(project):
     project.manifest(STORE.replace("*out = N;", "static_assert(N != 2);") + "optional = true", HEAD)
     project.build()
@@ -247,6 +250,7 @@ def test_only_what_the_manifest_lacks_is_recorded(project, monkeypatch):
         assert watched.module("k", N=10).kernels == ("k",)
 
 
+@pytest.mark.slow
 def test_recorded_lines_are_built_in_one_order_and_outdated_ones_passed_over(project):
     project.manifest(STORE + 'matrix.ELEM = ["int"]\nwhere = ["N < 50"]', HEAD)
     assert project.build().compiled == 2

@@ -172,6 +172,7 @@ def test_the_sdist_has_what_any_arch_or_profile_reads_and_no_outputs(project, ba
     assert {name for name in names if ".egg-info" not in name} - own == needed.keys()
 
 
+@pytest.mark.slow
 def test_the_hook_finds_a_manifest_elsewhere(project):
     project.write("pyproject.toml", f"[project]\nname='p'\nversion='1'\n{HOOK}manifest='cuda'\n")
     project.write("p/__init__.py", "")
@@ -181,6 +182,7 @@ def test_the_hook_finds_a_manifest_elsewhere(project):
     assert {"p/__init__.py", "p/data/index.json", "p/data/k.fatbin"} <= files.keys()
 
 
+@pytest.mark.slow
 def test_the_plugin_keeps_a_custom_command_and_drops_old_variants(new_project):
     project = example(new_project, "setuptools")
     project.write(

@@ -68,6 +68,7 @@ def test_a_byte_order_mark_does_not_move_the_line():
         document.parse("m.toml", b"\xef\xbb\xbfa = 1\n\n#\xe9")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inherited", "own", "status"),
     [

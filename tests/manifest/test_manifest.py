@@ -87,6 +87,7 @@ def test_a_matrix_is_the_product_of_its_axes_less_the_excluded(axes):
     assert list(load.Matrix(top.table()).expand({})) == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.lists(

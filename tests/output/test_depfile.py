@@ -15,6 +15,7 @@ from batchjit.snapshot import Routes
 from support import READABLE, ROOT, needs, storing
 
 
+@pytest.mark.slow
 def test_make_rebuilds_by_the_depfile(new_project):
     project = new_project("with space")
     header = project.write("include/v$1.h", "#define V 7\n")
@@ -84,6 +85,7 @@ def test_the_recipes_of_the_manual(project, tool, file):
     assert [ran(), ran()] == [True, False]
 
 
+@pytest.mark.slow
 @needs("make")
 @pytest.mark.parametrize(
     ("out", "sources", "new"),

@@ -49,6 +49,7 @@ def compile_lookup(folder, compiler, name, prefix):
     return lookup
 
 
+@pytest.mark.slow
 @needs("gcc")
 def test_the_outputs_stand_alone_and_do_not_depend_on_the_folder(project):
     project.manifest(MODULES, HEAD)

@@ -7,6 +7,7 @@ from support import READABLE, storing
 MATRIX = "[modules.k]\nsources = 'k.cu'\nmatrix.VALUE = [11, 12, 13]\n"
 
 
+@pytest.mark.slow
 def test_a_build_removes_only_what_an_index_listed(project):
     project.write("k.cu", storing("VALUE"))
     project.manifest(MATRIX + "[modules.j]\nsources = 'k.cu'\ndefines.VALUE = 5")
@@ -21,6 +22,7 @@ def test_a_build_removes_only_what_an_index_listed(project):
     assert (project.value("j"), project.value("k", VALUE=14)) == (5, 14)
 
 
+@pytest.mark.slow
 def test_an_index_cannot_make_a_build_delete_elsewhere(project):
     project.write("k.cu", storing("VALUE"))
     project.manifest(MATRIX)
@@ -50,6 +52,7 @@ def test_a_failed_build_leaves_the_folder_as_it_was(project):
     assert project.outputs() == before
 
 
+@pytest.mark.slow
 def test_an_emitted_file_that_the_user_replaced_is_not_removed(project):
     module = f"[modules.k]\ncode = '''{storing(1)}'''"
     project.manifest(module, 'emit = "python"\n' + READABLE)

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from batchjit.manifest.settings import LIMITS
 from support import cuobjdump, storing
 from workers.test_contents import three_ways
@@ -34,6 +36,7 @@ def test_a_breach_names_kernel_variant_arch_value_and_limit(project):
     assert not project.out.exists()
 
 
+@pytest.mark.slow
 def test_each_limit_holds_to_the_byte_on_cache_hits_however_the_module_is_linked(project):
     three_ways(project, "80")
     manifest = (project.root / "batchjit.toml").read_text()
@@ -82,6 +85,7 @@ def test_limits_merge_by_key_and_false_lifts_one(project):
     assert project.build("--profile", "free").summary["ok"]
 
 
+@pytest.mark.slow
 def test_a_limit_that_cannot_be_checked_says_so(project):
     project.write("k.cu", storing(1))
     project.manifest('[modules.m]\nsources = "k.cu"\nlimits = { registers = 1 }')

@@ -32,6 +32,7 @@ def mixed(project):
     return project
 
 
+@pytest.mark.slow
 def test_failures_are_left_out_listed_and_remembered(mixed):
     first = mixed.build("--junit", "j.xml", "--report", "r.html")
     assert (values(mixed, "modules"), first.summary["failed"]) == ([2, 4, 6, 7], 0)
@@ -69,6 +70,7 @@ def test_the_loader_gives_the_reason(mixed):
         library.module("k", N=4)
 
 
+@pytest.mark.slow
 def test_a_remembered_error_ends_with_its_cause_and_a_lost_variant_is_a_regression(project):
     project.write("k.cu", '#if N == 2\n#include "late.h"\n#endif\n' + storing("N"))
     project.manifest(
@@ -96,6 +98,7 @@ def test_one_failing_arch_leaves_the_whole_variant_out(project):
     assert [each["arch"] for each in project.index()["left_out"]] == ["sm_90"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("merge", ["true", "false"])
 def test_a_limit_leaves_a_variant_out(mixed, merge):
     text = f"matrix.N = [2, 100, 4]\nmerge = {merge}\nlimits.static_shared_bytes = "

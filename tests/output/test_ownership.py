@@ -53,6 +53,7 @@ def test_every_flag_that_names_a_file_is_under_the_rule():
     assert named == ownership.NAMED.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", FLAGS)
 def test_a_flag_replaces_no_input_under_any_name(small, flag):
     table, soft, hard = (named_for(small, flag, stem) for stem in ("table", "soft", "hard"))
@@ -171,6 +172,7 @@ def test_the_copy_of_inline_code_is_no_input(project, out, debug):
         assert (project.root / out / "k.inline.cu").read_text() == code
 
 
+@pytest.mark.slow
 def test_a_folder_whose_index_was_cleaned_away_is_still_built_into(small):
     build(small)
     (small.out / "index.json").unlink()

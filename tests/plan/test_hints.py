@@ -80,6 +80,7 @@ def test_host_code_points_to_nvcc_and_no_installed_wheel_is_advised(project):
     assert "pip install" not in own
 
 
+@pytest.mark.slow
 def test_the_hints_for_a_launch_in_a_kernel_and_for_wide_integers_mend_the_source(project):
     launch = "__global__ void a() {}\n__global__ void b() { a<<<1, 1>>>(); }\n"
     hints = hints_for(project, [launch, "__global__ void k(__int128* p) { *p = 1; }"])

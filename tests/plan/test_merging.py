@@ -46,6 +46,7 @@ def test_a_bad_group_size_is_refused(planned, value):
         planned(FIVE + f"merge = {value}")
 
 
+@pytest.mark.slow
 def test_each_source_has_groups_of_its_own_and_the_index_keeps_its_order(project):
     for name in "ab":
         project.write(f"{name}.cu", storing("N"))
@@ -112,6 +113,7 @@ def test_limits_name_the_variant(project):
     assert [each["variant"] for each in errors] == [{"N": "4"}, {"N": "5"}]
 
 
+@pytest.mark.slow
 def test_the_loader_inspect_and_diff_speak_of_variants(project):
     project.write("k.cu", storing(f"0; {SHARED}"))
     project.manifest(FIVE, HEAD)

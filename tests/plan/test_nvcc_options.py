@@ -39,6 +39,7 @@ def test_the_preprocessors_options_get_the_order_and_the_meaning_that_nvcc_gives
     assert recipe.folder is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option",
     [

@@ -1,5 +1,6 @@
 """From a manifest to jobs."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -98,6 +99,7 @@ def test_a_job_that_modules_share_is_planned_once(planned):
     assert (len(made.fatbins), len(made.compiles)) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_compiles_are_allowed(planned):
     text = K + f"archs = '75 80 86 89 90'\nmatrix = {{ A = {[*range(100)]}, B = {[*range(200)]} }}"
     assert len(planned(text).compiles) == 100_000

@@ -112,11 +112,13 @@ def test_the_image_that_a_gpu_loads(names, gpu, image):
     assert str(fatbin_of(names).image_for(gpu)) == str(image)
 
 
+@pytest.mark.slow
 def test_a_build_fails_for_just_the_gpus_without_an_image(project):
     told = check(project, *(module(f"m{n}", row[0], row[1]) for n, row in enumerate(IMAGES)))
     assert refused(told) == {f"m{n}" for n, row in enumerate(IMAGES) if row[2] is None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuda", [None, "12.9", "12.6"])
 def test_the_oldest_driver_passes_and_the_one_before_it_fails(project, cuda):
     rows, modules = [row[1:] for row in DRIVERS if row[0] == cuda], []
@@ -129,6 +131,7 @@ def test_the_oldest_driver_passes_and_the_one_before_it_fails(project, cuda):
         assert f"needs a driver for CUDA {row[-1]} or newer" in told[f"old{n}"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuda", [None, "12.9", "12.6"])
 def test_the_rules_match_what_the_compilers_write(project, cuda):
     project.write("k.cu", storing(1))
@@ -169,6 +172,7 @@ def test_a_lone_ptx_file_keeps_its_version_but_a_cubin_from_it_does_not(project)
     assert "set `cuda = 12`" in cubin
 
 
+@pytest.mark.slow
 def test_it_fails_once_for_a_module_before_compiling_and_when_up_to_date(project):
     project.write("k.cu", storing("N"))
     text = '[modules.m]\nsources = "k.cu"\narchs = "sm_80"\nmatrix.N = [1, 2]\n'

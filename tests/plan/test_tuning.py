@@ -84,6 +84,7 @@ def test_optimized_debugging_stays_optimized_at_the_link(project):
     assert plain == lto
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "carried"),
     [
@@ -99,6 +100,7 @@ def test_a_ptx_image_carries_its_ptxas_options(project, options, carried):
     assert "".join(re.findall(r"ptxasOptions = (.*)", listing)).strip() == carried
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--options-file=more.txt", "-Xptxas=--options-file=more.txt"])
 def test_a_file_of_options_is_an_input(project, option):
     project.write("k.cu", KERNEL)

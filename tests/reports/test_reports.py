@@ -206,6 +206,7 @@ def test_five_thousand_jobs_are_all_there_to_zoom_sort_and_filter(tmp_path, brow
     assert browser.texts(shared) == ["1,234"]
 
 
+@pytest.mark.slow
 def test_names_and_diagnostics_stay_text_in_html_and_xml(tmp_path, browser):
     error = events.Diagnostic("error", AWKWARD, AWKWARD, 3, AWKWARD, AWKWARD, AWKWARD, job=0)
     failed = job(0, status="failed", module=AWKWARD, worker=AWKWARD)
@@ -222,6 +223,7 @@ def test_names_and_diagnostics_stay_text_in_html_and_xml(tmp_path, browser):
     assert (failure.get("message"), failure.text) == (AWKWARD, f"{AWKWARD}:3: error: {text}")
 
 
+@pytest.mark.slow
 def test_a_failed_build_is_reported_in_every_form(project, browser):
     project.write("src/a,b.cu", '\n#if N == 2\n#error a < b & "c" | 100%\n#endif\n' + storing("N"))
     project.manifest('[modules.m]\nsources = "src/*.cu"\narchs = "80 90"\nmatrix.N = [1, 2]')

@@ -223,6 +223,7 @@ def test_another_batchjit_is_refused_by_name(project, tmp_path):
         assert refused() == {"edited", "lacking", "upgraded"}
 
 
+@pytest.mark.slow
 def test_no_scheduler_is_a_clear_error(project):
     run = project.build("--dask", f"tls://127.0.0.1:{free_port()}", status=2)
     assert "cannot connect" in run.stderr

@@ -44,6 +44,7 @@ def test_a_timeout_fails_the_job(compiler, endless):
     assert_nothing_left(endless)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_retried_once(endless):
     killed = []
     with endless.start("build") as process:

@@ -88,6 +88,7 @@ def test_a_dependent_pre_include_is_not_shared(project, options):
     assert values(project) == [1, 1, 2, 2]
 
 
+@pytest.mark.slow
 def test_a_header_that_only_mentions_the_macro_is_shared(project):
     project.write("cfg.h", "#ifndef NT\n#define NT 1\n#endif\n#define TWICE (2 * NT)\n" + HALF)
     head = '// A comment.\n#define EARLY 1 /* with\n a comment */\n#if EARLY\n#include "cfg.h"\n#endif\n'
@@ -97,6 +98,7 @@ def test_a_header_that_only_mentions_the_macro_is_shared(project):
     assert values(project) == [6408, 12808, 19208, 25608]
 
 
+@pytest.mark.slow
 def test_an_undefined_macro_is_not_taken_for_a_defined_one(project):
     project.write(
         "cfg.h", HALF + "#ifdef FAST\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif\n"
@@ -155,6 +157,7 @@ def test_static_symbols_are_named_after_their_own_source(project, first, scope):
     assert build_both_ways(project).pch["used"] > 0
 
 
+@pytest.mark.slow
 def test_base_file_names_each_source(project):
     project.write("base.h", HALF + "constexpr int LENGTH = sizeof(__BASE_FILE__);\n")
     for name in ("a", "bb", "ccc"):
@@ -238,6 +241,7 @@ def test_no_pch_where_it_does_not_pay_or_is_off(project, source, setting):
     assert project.build().pch["created"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "size", "flags"),
     [(resource.RLIMIT_FSIZE, 3 << 20, []), (resource.RLIMIT_AS, 1500 << 20, ["--pch-heap", "64G"])],
@@ -250,6 +254,7 @@ def test_no_pch_trouble_fails_a_build(project, limit, size, flags):
     assert values(project) == [32, 64, 96, 128]
 
 
+@pytest.mark.slow
 def test_a_pch_is_deleted_when_its_jobs_are_done(project):
     project.write("k.cu", HALF + storing("NT"))
     project.manifest(MATRIX)
@@ -288,6 +293,7 @@ def test_a_macro_that_some_variants_lack_is_noticed_wherever_it_is_tested(
     assert build_both_ways(project).pch["used"] > 0
 
 
+@pytest.mark.slow
 def test_a_macro_that_ends_in_a_backslash_and_a_blank_line(project):
     head = "#ifndef SYNC\n#define SYNC \\\n  __syncthreads(); \\\n\n#define ANSWER 1\n#endif\n"
     project.write(
@@ -298,6 +304,7 @@ def test_a_macro_that_ends_in_a_backslash_and_a_blank_line(project):
     assert values(project) == [1] * 4
 
 
+@pytest.mark.slow
 def test_has_include_behind_a_macro_looks_beside_each_source(project):
     project.write("include/has.h", HALF + "#define HAS(x) __has_include(x)\n")
     head = '#include <has.h>\n#if HAS("cfg.h")\n#define V 1\n#else\n#define V 2\n#endif\n' + HALF

@@ -81,6 +81,7 @@ def test_only_the_first_use_of_a_type_in_device_code_counts():
     ]
 
 
+@pytest.mark.slow
 def test_one_instantiation_anywhere_in_the_build_is_enough(project):
     project.write(
         "k.cu", storing(1) + FILL + "#if V == 2\ntemplate __global__ void fill<2>(int*);\n#endif"
@@ -94,6 +95,7 @@ def test_one_instantiation_anywhere_in_the_build_is_enough(project):
     assert warnings(project.build()) == warnings(project.build("--module", "a")) == []
 
 
+@pytest.mark.slow
 def test_among_many_headers_they_follow_each_edit(project):
     for number in range(20):
         project.write(f"{number}.h", "")

@@ -34,6 +34,7 @@ def test_a_users_own_standard_header_wins(project):
 ORDER = "#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__\n#define V 2\n#else\n#define V 1\n#endif\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["", HALF], ids=["plain", "through a PCH"])
 def test_the_byte_order_needs_no_header(project, head):
     project.write("order.h", ORDER)

@@ -183,6 +183,7 @@ def test_other_systems_get_a_clear_message(monkeypatch):
         toolchain.find(None)
 
 
+@pytest.mark.slow
 def test_without_the_trace_builds_stay_right(project, tmp_path):
     """The fault is injected: the table of imports comes up empty."""
     (tmp_path / "site").mkdir()

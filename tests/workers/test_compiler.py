@@ -9,6 +9,7 @@ extern "C" __global__ void k(int* out) { *out = ++counter + ns::scale[1] + plain
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", ["", "archs = 'sm_80'", "archs = 'sm_80'\nlto = true"])
 def test_managed_variables_can_be_listed_and_stay_managed(project, settings):
     project.write("k.cu", MANAGED)

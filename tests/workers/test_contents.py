@@ -91,6 +91,7 @@ def test_figures_agree_with_cuobjdump(project, cuda, archs):
             assert ours["spills"]["stack_bytes"] >= (48 - 32) * 4
 
 
+@pytest.mark.slow
 def test_a_callees_spills_count_for_the_kernels_that_reach_it(project):
     kernels = """
         __device__ void heavy(float* data, int rounds);
@@ -109,6 +110,7 @@ def test_a_callees_spills_count_for_the_kernels_that_reach_it(project):
         assert resources["lean"]["spill_bytes"] == 0, module
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuda", [None, "13.0"])
 def test_with_recursion_the_stack_is_the_kernels_own_frame(project, cuda):
     kernels = """
@@ -129,6 +131,7 @@ def test_with_recursion_the_stack_is_the_kernels_own_frame(project, cuda):
     assert stack == int(frame, 16) >= 16 * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuda", [None, "12.9"])
 def test_the_device_runtimes_own_kernels_are_not_listed(new_project, cuda):
     project = new_project("linked", copy_of=CONFIGS / "linked")

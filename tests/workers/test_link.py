@@ -42,6 +42,7 @@ def functions(path):
     return set(re.findall(r"Function (\S+):", cuobjdump("-res-usage", path)))
 
 
+@pytest.mark.slow
 def test_the_linked_example(new_project):
     linked = new_project("linked", CONFIGS / "linked")
     summary = linked.build().summary
@@ -134,6 +135,7 @@ def test_a_finished_cubin_is_refused_for_another_arch_before_anything_runs(proje
     assert "k.cubin is a finished sm_80 image" in project.build(status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_fatbin_links_through_whichever_of_its_images_fits(project):
     prebuild(project, "h.fatbin", "sm_90 lto_80")
     link_with(project, "h.fatbin", "archs = [80, 90]")
@@ -168,6 +170,7 @@ def test_no_undefined_symbol_is_published(project, declaration, use, setting):
     assert not (project.out / "index.json").exists()
 
 
+@pytest.mark.slow
 def test_unlinked_ptx_may_use_only_what_the_driver_has(project):
     project.write("k.cu", CALLER)
     project.manifest("[modules.k]\nsources = 'k.cu'")
@@ -193,6 +196,7 @@ def test_relocatable_code_is_published_as_such(project):
     assert project.run("inspect", "--json").events()[0]["gpus"] == []
 
 
+@pytest.mark.slow
 def test_lto_ir_is_the_same_from_any_folder(new_project):
     made = []
     for name in ("one", "another"):
@@ -246,6 +250,7 @@ def test_undefined_and_duplicate_symbols_are_named_with_their_inputs(project, se
     assert "duplicate symbol `helper(int)` in a.cu, b.cu" in said
 
 
+@pytest.mark.slow
 def test_a_listed_name_that_the_image_lacks_is_an_error(project):
     prebuild(project, "k.ptx", "compute_80", "", storing(7))
     project.manifest("[modules.k]\nsources = 'k.ptx'\nkernels = ['k', 'absent']", SM80)
@@ -308,6 +313,7 @@ def test_base_arch_fixes_cuda_arch(project):
     assert (project.build().compiled, project.value("k")) == (1, 800)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lto", ["true", "false"])
 def test_sources_of_one_name_keep_their_anonymous_kernels_apart(project, lto):
     for folder in "xy":
@@ -321,6 +327,7 @@ def test_sources_of_one_name_keep_their_anonymous_kernels_apart(project, lto):
     assert functions(project.fatbin("k")) == symbols
 
 
+@pytest.mark.slow
 def test_plain_family_and_arch_specific_targets_stay_apart(project):
     test = "#if defined(__CUDA_ARCH_SPECIFIC__)\n#define V 3\n#elif defined(__CUDA_ARCH_FAMILY_SPECIFIC__)\n#define V 2\n#else\n#define V 1\n#endif\n"
     project.write(
@@ -345,6 +352,7 @@ def test_plain_family_and_arch_specific_targets_stay_apart(project):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lto", ["true", "false"])
 def test_a_listed_variable_is_found_in_the_linked_image(project, lto):
     project.write("h.cu", HELPER + "namespace ns { __device__ int table[4] = {1}; }")

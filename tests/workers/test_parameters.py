@@ -198,6 +198,7 @@ def test_under_lto_a_kernel_that_cannot_be_guessed_alone_lacks_its_types(project
     assert found(project) == {"hidden": [(None, 8, 0)], "k": [("char", 1, 0)]}
 
 
+@pytest.mark.slow
 def test_a_type_that_changes_no_code_still_reaches_a_linked_modules_index(project):
     project.write("other.cu", "__device__ int other() { return 1; }")
     project.manifest('[modules.k]\narchs = ["sm_80"]\nsources = ["k.cu", "other.cu"]')
@@ -207,6 +208,7 @@ def test_a_type_that_changes_no_code_still_reaches_a_linked_modules_index(projec
         assert types(project, "k") == [kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
@@ -243,6 +245,7 @@ def test_a_cpp_kernel_of_the_same_name_does_not_lend_its_types(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scope", ["{}", "namespace near {{ {} }}"])
 def test_nor_does_a_device_function(project, scope):
     project.write("deep.h", 'namespace far { extern "C" __global__ void k(int x) {} }')

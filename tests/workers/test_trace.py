@@ -27,6 +27,7 @@ def built(compiler, project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("locked", ["early/v.h", "early"])
 def test_an_unreadable_header_fails_the_build_until_it_is_readable(built, locked):
     built.write("early/v.h", "#define V 1\n")
@@ -43,6 +44,7 @@ def test_an_unreadable_header_fails_the_build_until_it_is_readable(built, locked
     assert built.value("k") == 1
 
 
+@pytest.mark.slow
 def test_an_unreadable_folder_that_is_named_like_a_header_is_passed_over(built):
     (built.root / "early/v.h").mkdir(mode=0)
     built.build("--no-cache", preexec_fn=bound_by_permissions)
@@ -63,6 +65,7 @@ def test_a_link_that_leads_in_a_circle_fails_has_include_and_a_pch_too(built):
     assert "early/loop.h cannot be read" in run.stderr
 
 
+@pytest.mark.slow
 def test_an_unreadable_folder_that_a_glob_passes_over_gives_a_notice(project):
     project.write("src/k.cu", storing(1))
     project.write("src/closed/j.cu", storing(2)).parent.chmod(0)

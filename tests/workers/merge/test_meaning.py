@@ -199,6 +199,7 @@ def test_redefining_a_macro_warns_only_the_variants_that_it_changes(project):
     assert [each[0] for each in said(project.build())] == ["1", "3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     ['static_assert(N == 2, "no");', "__shared__ volatile int s[N == 2 ? 1 : 99999]; s[*out] = 1;"],
