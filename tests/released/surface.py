@@ -13,7 +13,7 @@ from pathlib import Path
 
 import batchjit
 
-PROJECT = Path(__file__).parent / "70e9859/project"
+PROJECT = Path(__file__).parent / "e8e97c3/project"
 
 
 def run(*arguments, cwd=None):
@@ -21,7 +21,7 @@ def run(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
-def python_names(out):
+def python_names(project):
     def described(name, value):
         yield name
         if inspect.isfunction(value) or inspect.ismethod(value):
@@ -33,9 +33,13 @@ def python_names(out):
         yield from described(name, value)
         if inspect.isclass(value) and issubclass(value, Exception):
             yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:])
-    library = batchjit.load(out)
-    for value in (library, library.module("linked"), batchjit.BuildResult):
-        owner = value.__name__ if inspect.isclass(value) else type(value).__name__
+    library = batchjit.load(project / "build/kernels")
+    for owner, value in {
+        "Library": library,
+        "Module": library.module("linked"),
+        "BuildResult": batchjit.BuildResult,
+        "jit()": batchjit.jit(project, no_cache=True),
+    }.items():
         for name in dir(value):
             if not name.startswith("_"):
                 yield from described(f"{owner}.{name}", getattr(value, name))
@@ -55,9 +59,10 @@ def fields(name, value):
     if isinstance(value, list):
         for item in value:
             yield from fields(name, item)
-    elif isinstance(value, dict) and not name.endswith((".variant", ".kernels")):
+    elif isinstance(value, dict) and not name.endswith((".variant", ".variants", ".kernels")):
+        by_kernel = name.endswith((".resources", ".parameters"))
         for key, item in value.items():
-            yield from fields(f"{name}.{'*' if name.endswith('.resources') else key}", item)
+            yield from fields(f"{name}.{'*' if by_kernel else key}", item)
 
 
 def json_fields(project):
@@ -89,7 +94,7 @@ def surface():
         project = shutil.copytree(PROJECT, Path(folder, "project"))
         return {
             "json": sorted(set(json_fields(project))),
-            "python": sorted(python_names(project / "build/kernels")),
+            "python": sorted(python_names(project)),
             "flags": sorted(flags()),
             "entry points": sorted(entry_points()),
         }

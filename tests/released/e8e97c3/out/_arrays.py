@@ -1,0 +1,205 @@
+# From batchjit. A build replaces its copies of this file, so do not edit those.
+"""Take the address of another library's array, once its dtype, layout and device are checked.
+
+No library is imported here: one whose array is passed has been imported already. This file is
+copied into users' packages, like the loader.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+# CU_STREAM_LEGACY, which PyTorch and CuPy call 0.
+DEFAULT_STREAM = 1
+# DLPack's device types, and its DLTensor: data, device type and number, dimensions, the dtype's
+# code, bits and lanes, shape, strides, and an offset from data.
+_CUDA, _MANAGED = 2, 13
+_DLTENSOR = struct.Struct("PiiiBBHPPQ")
+_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_DLPACK_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+_INTERFACE_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+
+
+class ArgumentError(Exception):
+    """Its arguments are the class to raise, and the rest of a sentence about a parameter."""
+
+
+class Later(NamedTuple):
+    """An address that can be asked for only when the launch's stream is known."""
+
+    finish: Callable[[], Any]
+
+
+class Call:
+    """What one launch learns from its arrays."""
+
+    __slots__ = ("asked", "device", "held", "locate", "own_stream", "stream", "waiting")
+
+    def __init__(self, device: int, stream: int | None, locate: Callable[[int], Any]) -> None:
+        self.device, self.stream = device, stream
+        # From an address to its GPU's number, "host", or None if every GPU can reach it.
+        self.locate = locate
+        self.own_stream = DEFAULT_STREAM
+        # The library that was last asked for its current stream.
+        self.asked: object = None
+        self.waiting = False
+        self.held: tuple[Any, ...] = ()
+
+    def follow(self, stream: int, library: object) -> None:
+        stream = stream or DEFAULT_STREAM
+        if self.asked is not None and stream != self.own_stream:
+            raise ArgumentError(
+                ValueError,
+                "is on another stream than the arrays before it; order the two, and give `stream`",
+            )
+        self.own_stream, self.asked = stream, library
+
+
+Reader = Callable[[Any, "tuple[str, ...]", Call], Any]
+
+
+@functools.lru_cache(maxsize=256)
+def reader_of(kind: type) -> Reader | None:
+    """A reader gives an address, a `Later`, or None if the value is no array after all."""
+    for each in kind.__mro__:
+        package = each.__module__.partition(".")[0]
+        if (package, each.__name__) == ("torch", "Tensor"):
+            return _torch
+        if (package, each.__name__) == ("cupy", "ndarray"):
+            return _cupy
+        if (package, each.__name__) == ("cuda", "Buffer"):
+            return _buffer
+    return None if kind in (int, type(None)) else _by_protocol
+
+
+def device_of(value: Any, locate: Callable[[int], Any]) -> int | None:
+    """The GPU that an argument is on, if it is an array that tells."""
+    if hasattr(value, "__dlpack_device__"):
+        kind, number = value.__dlpack_device__()
+        return int(number) if kind == _CUDA else None
+    interface = getattr(value, "__cuda_array_interface__", None)
+    place = locate(interface["data"][0]) if interface else None
+    return place if isinstance(place, int) else None
+
+
+@functools.lru_cache(maxsize=256)
+def _dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _check(place: Any, dtype: str, contiguous: bool, dtypes: tuple[str, ...], call: Call) -> None:
+    if place == "host":
+        raise ArgumentError(ValueError, "got an array on the host; copy it to the GPU")
+    if place is not None and place != call.device:
+        raise ArgumentError(
+            ValueError,
+            f"got an array on GPU {place}, and the current device is GPU {call.device};"
+            " move the array, or make its device current",
+        )
+    if dtypes and dtype not in dtypes:
+        raise ArgumentError(
+            TypeError, f"takes an array of {' or '.join(dtypes)}, and got one of {dtype}"
+        )
+    if not contiguous:
+        raise ArgumentError(ValueError, "got an array that is not contiguous; pass a copy that is")
+
+
+def _torch(tensor: Any, dtypes: tuple[str, ...], call: Call) -> Any:
+    place = tensor.get_device() if tensor.is_cuda else "host"
+    dtype = _dtype_name(tensor.dtype)
+    _check(place, dtype, tensor.is_contiguous(), dtypes, call)
+    if dtype[0] == "c" and tensor.is_conj():
+        raise ArgumentError(ValueError, "got a conjugate view; pass `tensor.resolve_conj()`")
+    if call.stream is None and call.asked is not _torch:
+        # torch.cuda.current_stream() would take longer than the launch. Triton calls this too.
+        call.follow(sys.modules["torch"]._C._cuda_getCurrentRawStream(place), _torch)
+    return tensor.data_ptr()
+
+
+def _cupy(array: Any, dtypes: tuple[str, ...], call: Call) -> Any:
+    memory = array.data
+    _check(memory.device_id, _dtype_name(array.dtype), array.flags.c_contiguous, dtypes, call)
+    if call.stream is None and call.asked is not _cupy:
+        call.follow(sys.modules["cupy"].cuda.get_current_stream().ptr, _cupy)
+    return memory.ptr
+
+
+def _buffer(buffer: Any, dtypes: tuple[str, ...], call: Call) -> Any:
+    """A buffer is only bytes. Pinned and managed ones are reached from both sides."""
+    address = int(buffer.handle)
+    if not address and getattr(buffer, "is_closed", False):
+        raise ArgumentError(ValueError, "got a buffer that is closed")
+    if address and not buffer.is_device_accessible:
+        _check("host", "", True, (), call)
+    if address and not buffer.is_host_accessible:
+        _check(buffer.device_id, "", True, (), call)
+    return address
+
+
+def _by_protocol(array: Any, dtypes: tuple[str, ...], call: Call) -> Any:
+    """The CUDA array interface comes first, as only it names a stream. It lacks some dtypes."""
+    has_dlpack = hasattr(array, "__dlpack__")
+    try:
+        interface = array.__cuda_array_interface__
+    except Exception as error:
+        if not has_dlpack and not isinstance(error, AttributeError):
+            raise
+        interface = None
+    if interface and not (has_dlpack and interface["typestr"][1] == "V"):
+        return _by_interface(interface, dtypes, call)
+    if not has_dlpack:
+        return None
+    kind, number = array.__dlpack_device__()
+    _check(number if kind == _CUDA else None if kind == _MANAGED else "host", "", True, (), call)
+    call.waiting = True
+    return Later(functools.partial(_by_dlpack, array, dtypes, call))
+
+
+def _by_interface(interface: dict[str, Any], dtypes: tuple[str, ...], call: Call) -> Any:
+    address, text = interface["data"][0] or 0, interface["typestr"]
+    size = int(text[2:].partition("[")[0] or 8)
+    dtype = "bool" if text == "|b1" else text
+    if text[0] != ">" and text[1] in _INTERFACE_KINDS:
+        dtype = f"{_INTERFACE_KINDS[text[1]]}{8 * size}"
+    contiguous = _is_contiguous(interface["shape"], interface.get("strides"), size)
+    _check(call.locate(address) if address else None, dtype, contiguous, dtypes, call)
+    if interface.get("mask") is not None:
+        raise ArgumentError(ValueError, "got a masked array; pass its data and its mask apart")
+    if call.stream is None and interface.get("stream") is not None:
+        call.follow(interface["stream"], _by_interface)
+    return address
+
+
+@functools.cache
+def _opener() -> Any:
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def _by_dlpack(array: Any, dtypes: tuple[str, ...], call: Call) -> Any:
+    # The array's library orders its own work before that stream.
+    capsule = array.__dlpack__(stream=call.stream)
+    call.held += (capsule,)
+    fields = _DLTENSOR.unpack(ctypes.string_at(_opener()(capsule, b"dltensor"), _DLTENSOR.size))
+    address, _, _, count, code, bits, lanes, shape, strides, offset = fields
+    dtype = _DLPACK_NAMES.get(code) or f"{_DLPACK_KINDS.get(code, f'kind {code}, bits ')}{bits}"
+    dtype += f"x{lanes}" * (lanes != 1)
+    read = (ctypes.c_int64 * count).from_address
+    contiguous = not (count and strides) or _is_contiguous(read(shape)[:], read(strides)[:], 1)
+    _check(None, dtype, contiguous, dtypes, call)
+    return address + offset
+
+
+def _is_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step: int) -> bool:
+    if strides is None or 0 in shape:
+        return True
+    for axis in reversed(range(len(shape))):
+        if shape[axis] != 1 and strides[axis] != step:
+            return False
+        step *= shape[axis]
+    return True

@@ -1,0 +1,185 @@
+# From batchjit. A build replaces its copies of this file, so do not edit those.
+"""Libraries that compile what was not built. The compiling itself is left to batchjit."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+from ._index import LeftOut, LoadError, as_texts, identity, shown
+from ._library import Library
+from ._module import Fatbin, Module, Supplier
+from ._record import record
+
+SOURCES = "jit-sources.zip"
+
+
+class Compiler(Protocol):
+    """All that a package asks of whichever batchjit is installed, so no release may change it."""
+
+    def make(
+        self,
+        module: str,
+        variants: list[dict[str, str]],
+        sources: Any,
+        kernel: str | None,
+        gpu: int | None,
+    ) -> list[tuple[dict[str, Any], bytes] | None]:
+        """Each variant's index entry and fatbin, with only this kernel if one is named.
+
+        `sources` is that of an earlier entry, which the new ones must agree with. An entry also
+        says if the manifest leaves it `unlisted`, and why it is `refused`, if it is. None
+        stands for an optional variant that failed. If all did, it raises an error with the
+        attribute `none_left`.
+        """
+
+
+class NoCompiler(LookupError, LoadError):
+    """It is a LoadError too, which is what a GPU without an image gives in any other package."""
+
+
+class _Compiling(Supplier):
+    def __init__(self, compiler: Callable[[], Compiler | None]) -> None:
+        self._compiler = compiler
+
+    def variants(self, like: dict[str, Any], wanted: list[dict[str, str]]) -> list[Module | None]:
+        return self._made(like, wanted, None, None)
+
+    def instantiation(self, entry: dict[str, Any], kernel: str) -> Module | None:
+        return self._made(entry, [entry["variant"]], kernel, None)[0]
+
+    def image(self, entry: dict[str, Any], gpu: int) -> Module | None:
+        return self._made(entry, [entry["variant"]], entry.get("instantiation"), gpu)[0]
+
+    def _made(
+        self,
+        like: dict[str, Any],
+        wanted: list[dict[str, str]],
+        kernel: str | None,
+        gpu: int | None,
+    ) -> list[Module | None]:
+        name, compiler = like["name"], self._compiler()
+        if not compiler:
+            for variant in wanted if gpu is None else ():
+                record(like["library"], name, variant, kernel)
+            what = f"{f'`{kernel}` of ' if kernel else ''}{name}({shown(wanted[0])})"
+            raise NoCompiler(
+                f"{what} was not built{f' for sm_{gpu}' if gpu else ''}, and compiling it needs"
+                " batchjit; pip install batchjit's wheel, or a clone of its repository"
+            )
+        modules: list[Module | None] = []
+        try:
+            every = compiler.make(name, wanted, like["sources"], kernel, gpu)
+        except RuntimeError as error:
+            # A package has a class of its own, which is the one that its users catch.
+            if type(error).__name__ != "LoadError":
+                raise
+            raise LoadError(*error.args) from None
+        for made in every:
+            if not made:
+                modules.append(None)
+                continue
+            entry, data = made
+            if entry["unlisted"]:
+                record(entry["library"], name, entry["variant"], kernel)
+            if entry["refused"]:
+                raise LookupError(entry["refused"])
+            modules.append(Module(entry | {"instantiation": kernel}, Fatbin(data), self))
+        return modules
+
+
+class CompilingLibrary(Library):
+    """No lock is held during a compile, so one thread's miss never delays another's hit."""
+
+    def _start_compiling(self, compiler: Callable[[], Compiler | None]) -> None:
+        self._compiling = _Compiling(compiler)
+        self._start(self._compiling)
+
+    def prefetch(self, name: str, variants: Iterable[Mapping[str, object]], /) -> None:
+        """Get many variants ready, compiling them side by side."""
+        given = list(variants)
+        if not all(isinstance(each, Mapping) for each in given):
+            raise TypeError('prefetch takes a dict for each variant, like [{"N": 1}, {"N": 2}]')
+        wanted = [as_texts(each) for each in given]
+        known = self._by_request
+        fresh = [each for each in wanted if (name, *each.items()) not in known]
+        made = self._modules(name, fresh, needs_one=len(fresh) == len(wanted))
+        for each, module in zip(fresh, made):  # noqa: B905 - Python 3.9
+            if module:
+                known.setdefault((name, *each.items()), module)
+
+    def _module(self, name: str, wanted: dict[str, str]) -> Module:
+        (module,) = self._modules(name, [wanted], needs_one=True)
+        assert module
+        return module
+
+    def _modules(
+        self, name: str, wanted: list[dict[str, str]], *, needs_one: bool
+    ) -> list[Module | None]:
+        """None for each optional variant that fails. With `needs_one`, not all of them may."""
+        return self._compiled({"name": name, "sources": None}, wanted, needs_one=needs_one)
+
+    def _compiled(
+        self, like: dict[str, Any], wanted: list[dict[str, str]], *, needs_one: bool
+    ) -> list[Module | None]:
+        held = self._by_variant
+        try:
+            made = self._compiling.variants(like, wanted) if wanted else []
+        except Exception as error:
+            if needs_one or not hasattr(error, "none_left"):
+                raise
+            return [None] * len(wanted)
+        return [module and held.setdefault(identity(module._entry), module) for module in made]
+
+
+class PackageLibrary(CompilingLibrary):
+    """The output folder of a manifest with `jit = true`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        sources = os.fspath(self._path.parent / SOURCES)
+        found: dict[str, Compiler] = {}
+
+        def compiler() -> Compiler | None:
+            if sources not in found:
+                try:
+                    client = importlib.import_module("batchjit.demand.client")
+                except ModuleNotFoundError as error:
+                    if (error.name or "").partition(".")[0] != "batchjit":
+                        raise
+                    return None
+                found.setdefault(sources, client.for_package(sources))
+            return found[sources]
+
+        self._start_compiling(compiler)
+
+    def _any_entry(self) -> dict[str, Any]:
+        for entries in self._entries.values():
+            return entries[0]
+        raise LookupError(f"{self._path} lists no module; build it for an arch that one has")
+
+    def _is_current(self, entry: dict[str, Any], in_index: dict[str, Any] | None) -> bool:
+        if in_index is None and "unlisted" in entry:
+            return bool(entry["sources"] == self._any_entry()["sources"])
+        return entry == in_index
+
+    def _modules(
+        self, name: str, wanted: list[dict[str, str]], *, needs_one: bool
+    ) -> list[Module | None]:
+        found: dict[int, Module | None] = {}
+        lacking: dict[int, dict[str, str]] = {}
+        for place, each in enumerate(wanted):
+            try:
+                found[place] = self._built(name, each)
+            except LeftOut:
+                if needs_one and not found and not lacking and place == len(wanted) - 1:
+                    raise
+            except LookupError:
+                # A module is missing as a whole if the build was for none of its archs.
+                lacking[place] = self._completed(name, each) if name in self._entries else each
+        like = self._any_entry() | {"name": name}
+        made = self._compiled(like, list(lacking.values()), needs_one=needs_one and not found)
+        found.update(zip(lacking, made))  # noqa: B905 - Python 3.9
+        return [found.get(place) for place in range(len(wanted))]

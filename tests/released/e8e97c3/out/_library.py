@@ -1,0 +1,150 @@
+# From batchjit. A build replaces its copies of this file, so do not edit those.
+"""The modules of an output folder."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ._index import (
+    LeftOut,
+    LoadError,
+    as_texts,
+    complete,
+    entries_of,
+    file_of,
+    identity,
+    read_index,
+    select,
+)
+from ._module import Fatbin, Module, Supplier
+from ._record import record
+
+_STAGED = ".batchjit-staged-*"
+_PUBLISH_SECONDS = 5
+
+
+def load(path: str | os.PathLike[str]) -> Library:
+    """Open an output folder, given it or its index.json. Only the index is read."""
+    return Library(path)
+
+
+class Library:
+    """The modules of one output folder. Safe to share between threads."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        place = Path(os.path.abspath(path))
+        self._path = place if place.is_file() or place.suffix == ".json" else place / "index.json"
+        self._entries = read_index(self._path)
+        self._start(Supplier())
+
+    def _start(self, supplier: Supplier) -> None:
+        self._supplier = supplier
+        self._locks: dict[int, threading.Lock] = {}
+        self._by_variant: dict[object, Module] = {}
+        self._fatbins: dict[tuple[str, str], Fatbin] = {}
+        self._by_request: dict[object, Module] = {}
+
+    def _lock(self) -> threading.Lock:
+        """One for each process: a fork may inherit a lock that no thread of its own will free."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def modules(self) -> list[str]:
+        """The names of the modules that were built."""
+        return list(self._entries)
+
+    def variants(self, name: str, /) -> list[dict[str, str]]:
+        """The variants of a module that were built. A module without a matrix has one: `{}`."""
+        return [dict(entry["variant"]) for entry in entries_of(self._entries, name)]
+
+    def module(self, name: str, /, **variant: object) -> Module:
+        """One variant of a module, read and checked on first use. Keys that fit one select it."""
+        wanted = as_texts(variant)
+        request, known = (name, *wanted.items()), self._by_request
+        return known.get(request) or known.setdefault(request, self._module(name, wanted))
+
+    def reload(self) -> bool:
+        """Read the index again, and say whether anything changed. Modules in hand stay the same."""
+        with self._lock():
+            earlier, self._entries = self._entries, read_index(self._path)
+            now = {identity(entry): entry for each in self._entries.values() for entry in each}
+            # A module may come from a build in between, even if the two indexes are equal.
+            dropped = self._keep(lambda entry: self._is_current(entry, now.get(identity(entry))))
+            if dropped or earlier != self._entries:
+                self._by_request = {}
+                return True
+            return False
+
+    def _is_current(self, entry: dict[str, Any], in_index: dict[str, Any] | None) -> bool:
+        return entry == in_index
+
+    def _keep(self, picks: Callable[[dict[str, Any]], bool]) -> bool:
+        """Forget the modules whose entries are not picked, and say whether there were any."""
+        held = self._by_variant.copy()
+        kept = {key: module for key, module in held.items() if picks(module._entry)}
+        if len(kept) < len(held):
+            self._by_variant, self._by_request = kept, {}
+            self._fatbins = {file_of(module._entry): module._fatbin for module in kept.values()}
+        return len(kept) < len(held)
+
+    def _module(self, name: str, wanted: dict[str, str]) -> Module:
+        try:
+            return self._built(name, wanted)
+        except LeftOut:
+            raise
+        except LookupError as absent:
+            with contextlib.suppress(LookupError):
+                variant = self._completed(name, wanted)
+                record(self._entries[name][0]["library"], name, variant)
+            raise absent
+
+    def _completed(self, name: str, wanted: dict[str, str]) -> dict[str, str]:
+        built = entries_of(self._entries, name)
+        listed = [entry for entry in built if not entry.get("recorded")] or built
+        gone = [variant for variant, _ in built[0].get("left_out", ())]
+        return complete(name, [entry["variant"] for entry in listed] + gone, wanted)
+
+    def _built(self, name: str, wanted: dict[str, str]) -> Module:
+        with self._lock():
+            try:
+                entry = select(self._entries, name, wanted)
+            except LookupError as absent:
+                try:
+                    entry = select(self._entries, name, self._completed(name, wanted))
+                except LeftOut as gone:
+                    raise gone from None
+                except LookupError:
+                    raise absent from None
+            if identity(entry) not in self._by_variant:
+                self._by_variant[identity(entry)] = self._open(entry)
+            return self._by_variant[identity(entry)]
+
+    def _open(self, entry: dict[str, Any]) -> Module:
+        # A build stages all its files, renames the fatbins, and renames the index last. So a
+        # fatbin that differs is newer than our index, or than the one on disk, or else damaged.
+        deadline = time.monotonic() + _PUBLISH_SECONDS
+        while True:
+            path = self._path.parent / entry["file"]
+            if file_of(entry) in self._fatbins:
+                return Module(entry, self._fatbins[file_of(entry)], self._supplier)
+            try:
+                data = path.read_bytes()
+                if hashlib.sha256(data).hexdigest() == entry["sha256"]:
+                    self._fatbins[file_of(entry)] = Fatbin(data, path)
+                    continue
+                problem = f"does not match its checksum in {self._path.name}"
+            except OSError as error:
+                problem = f"cannot be read ({error.strerror})"
+            publishing = any(path.parent.glob(_STAGED)) and time.monotonic() < deadline
+            newest = select(read_index(self._path), entry["name"], entry["variant"])
+            if newest == entry:
+                if not publishing:
+                    raise LoadError(f"{path} {problem}; build or install it again")
+                time.sleep(0.01)
+            entry = newest

@@ -1,0 +1,2 @@
+__device__ int twice(int);
+extern "C" __global__ void call(int* out) { *out = twice(*out); }
