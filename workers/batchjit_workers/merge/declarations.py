@@ -8,10 +8,10 @@ import itertools
 import re
 from typing import Literal, NamedTuple
 
-from batchjit_workers import listing
 from batchjit_workers.merge import tokens
 from batchjit_workers.merge.lexing import WORD, Declined
 from batchjit_workers.merge.tokens import CLOSERS, Token, has_attribute
+from batchjit_workers.pch import listing
 from batchjit_workers.protocol import variant_in
 
 _MARKER = re.compile(r'^#(?:line)? (\d+)(?: "(.*)")?.*\n', re.MULTILINE)

@@ -25,7 +25,7 @@ from msgspec.structs import replace
 
 from batchjit_workers import compiler, logs, trap
 from batchjit_workers.files import read_file
-from batchjit_workers.listing import Listing
+from batchjit_workers.pch.listing import Listing
 from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply
 from batchjit_workers.trap import OURS, TRAP
 

@@ -1,0 +1,1 @@
+"""Create and use precompiled headers (PCHs), where the result is that of a plain compile."""
