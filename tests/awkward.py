@@ -98,6 +98,12 @@ PRAGMAS = [
     "#pragma GCC system_header\n",
     "#pragma nv_exec_check_disable\n",
     "#pragma once\n",
+    '#pragma ide diagnostic ignored "x"\n',
+    "#pragma region \\\n pack(1)\n",
+    '_Pragma("omp parallel")\n',
+    '#undef NEVER\n#define NEVER \\\n _Pragma("pack(1)")\n',
+    '#undef PACK\n#define PACK _Pragma("pack(2)")\nPACK\n',
+    '/*\n#define */ _Pragma("pack(4)")\n',
     '#line 100 "other.h"\n',
 ]
 BLANKS = [

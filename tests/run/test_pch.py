@@ -134,6 +134,10 @@ def test_sources_share_a_pch_only_if_their_includes_are_the_same_files(project):
         ("#pragma pack(16)\n", 80),
         ("#define DO(x) _Pragma(#x)\nDO(pack(8))\n", 72),
         ("# /* a\n b */ pra\\\ngma pack(2)\n", 66),
+        ('#define PACK \\\n _Pragma("pack(4)")\nPACK\n', 68),
+        ('/*\n#define */ _Pragma("pack(2)")\n', 66),
+        ('static_assert(1, R"(\n#define )"); _Pragma("pack(2)")\n', 66),
+        ("#pragma ide x\n#pragma \\\n pack(8)\n", 72),
     ],
 )
 def test_an_open_pragma_pack_is_kept(project, header, size):
@@ -143,6 +147,24 @@ def test_an_open_pragma_pack_is_kept(project, header, size):
     project.manifest(MATRIX)
     build_both_ways(project)
     assert values(project) == [size] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["", "'--diag-suppress=161'", "'-w'"])
+def test_unexpanded_macros_and_pragmas_that_the_compiler_ignores_keep_the_pch(project, options):
+    header = r"""
+        #define NEVER _Pragma("pack(1)")
+        #define NOR_THIS(x) \
+            _Pragma("nv_mma_throughput") _Pragma("pack(2)") x
+        #pragma ide diagnostic ignored "Simplify"
+        #pragma region \
+            loops
+        _Pragma("clang loop unroll(full)")
+    """
+    project.write("lib.h", header + HALF)
+    project.write("k.cu", '#include "lib.h"\n' + storing("NT"))
+    project.manifest(f"options = [{options}]\n" + MATRIX)
+    assert build_both_ways(project).pch["used"] == 4
 
 
 @pytest.mark.slow

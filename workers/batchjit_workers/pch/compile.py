@@ -8,7 +8,8 @@ A PCH is kept only if all of this holds above the stop point:
 - No macro that varies was expanded. NVRTC refuses a PCH whose options differ, so such a macro is
   given in the options as a *trap*, which is an error wherever it is expanded, and gets its value
   below the stop point. It has to be in the options, since `--pre-include` comes before the source.
-- Every pragma is one of a few that are known to be harmless. An open `#pragma pack` is lost.
+- Every pragma is one of a few that are known to be harmless, or one that the compiler says it
+  ignores. An open `#pragma pack` is lost.
 - Nothing used the clock or the source's name, be it a macro or the compiler itself.
 
 Whenever anything is unusual, the reply has no image, and the parent compiles the job plain.
@@ -39,6 +40,7 @@ _TRIAL_AND_END = (
     f"static_assert(true, {OURS}text({TRAP}));\n#error {_END}\n"
 )
 _MACRO_REDEFINED = 47
+_UNRECOGNIZED_PRAGMA = 161
 
 
 def _source(request: Compile, prefix: Prefix) -> bytes:
@@ -57,14 +59,17 @@ def _path(prefix: Prefix) -> str:
     return f"{os.environ['TMPDIR']}/{prefix.file}"
 
 
-def _options(request: Compile, prefix: Prefix) -> list[str]:
-    options = [
+def _defines(request: Compile, prefix: Prefix) -> list[str]:
+    return [
         "-D{}={}".format(*macro)
         for name, value in request.macros
         for macro in (trap.macros(name) if name in prefix.trapped else [(name, value)])
     ]
+
+
+def _options(request: Compile, prefix: Prefix) -> list[str]:
     # Instantiating early would miss overloads and specializations below the stop point.
-    options.append("--instantiate-templates-in-pch=false")
+    options = [*_defines(request, prefix), "--instantiate-templates-in-pch=false"]
     if prefix.create:
         return [*options, f"--create-pch={_path(prefix)}", f"-Xcudafe=--list={_path(prefix)}.list"]
     return [*options, f"--use-pch={_path(prefix)}"]
@@ -135,7 +140,7 @@ def _doubts(
     request: Compile, prefix: Prefix, run: compiler.Run, listing: Listing, said: _Said
 ) -> Iterator[int]:
     """The places in the listing of all that might not serve the whole group."""
-    yield from filter(None, [listing.unknown_pragma(), listing.source_name()])
+    yield from filter(None, [_heeded_pragma(request, prefix, listing), listing.source_name()])
     for name, text in run.texts.items():
         if f"/{name}".endswith(f"/{request.name}") or (text and compiler.reads_clock(text)):
             yield listing.first(f'"{name}" 1\n')
@@ -149,6 +154,28 @@ def _doubts(
             yield listing.first(f' "{each.file}" {each.line} ')
         elif _suspect(each):
             yield 0
+
+
+def _heeded_pragma(request: Compile, prefix: Prefix, listing: Listing) -> int | None:
+    """Where the first unusual pragma stands, but for those like `#pragma ide ...`.
+
+    The compiler is shown each on a line of its own, and says which it does not recognize.
+    """
+    pragmas = list(listing.unusual_pragmas())
+    texts = list(dict.fromkeys(each.text for each in pragmas if each.text))
+    ignored = set()
+    if texts:
+        lines = [b"#pragma nv_diag_error %d" % _UNRECOGNIZED_PRAGMA, b"#line 1"]
+        lines += [b"#pragma " + text for text in texts]
+        question = replace(request, prefix=None, expressions=(), expand=False)
+        options = [*_defines(request, prefix), f"-Xcudafe=--error_limit={len(texts) + 2}"]
+        answer = compiler.run(question, b"\n".join([*lines, b"#error\n"]), options).reply
+        ignored = {
+            texts[each.line - 1]
+            for each in answer.diagnostics
+            if each.file == request.name and each.message == "unrecognized #pragma"
+        }
+    return next((each.position for each in pragmas if each.text not in ignored), None)
 
 
 def _step_at(request: Compile, prefix: Prefix, line: int) -> int:

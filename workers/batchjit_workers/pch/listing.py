@@ -6,6 +6,8 @@ So nothing here has to guess how the compiler reads a text.
 """
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 # These last no longer than a statement, or steer only diagnostics, which a PCH does keep.
 _HARMLESS = (
@@ -18,13 +20,26 @@ _DIRECTIVE = re.compile(rb"(?:^.|\r|\*/)\s*(?:#|%:|\?\?=)?\s*p$")
 _HARMLESS_DIRECTIVE = re.compile(rb"[ \t]+" + _HARMLESS)
 # An operand that is a macro shows again, as a string, in an X line.
 _HARMLESS_OPERATOR = re.compile(rb'[ \t]*\([ \t]*(?:"[ \t]*%b|[\w#]++(?!"))' % _HARMLESS)
+# A line that is continued with backslashes is listed again in one piece, as an X line.
+_RESTATED = re.compile(rb"(?:N.*\\\n)+N.*\nX")
+_DEFINE = re.compile(rb"[NX][ \t]*#[ \t]*define[ \t]")
+# A line that only looks like a #define lies in a comment or a raw string, which ends like this.
+_END_OF_NOT_CODE = re.compile(rb'\*/|\)[^\s()\\]*"|\r')
+_PLAIN_DIRECTIVE = re.compile(rb"[ \t]+(\w(?:[^\\/\r\n]|/(?!\*))*)$", re.MULTILINE)
+_PLAIN_OPERATOR = re.compile(rb'[ \t]*\([ \t]*"(\w(?:[^\\"/\r\n]|\\")*)"[ \t]*\)')
+
+
+class Pragma(NamedTuple):
+    position: int
+    # What follows `#pragma`. None unless it is spelled plainly, on one line.
+    text: bytes | None
 
 
 def unknown_pragma(expanded: str) -> int | None:
-    """The same question as `Listing.unknown_pragma`, for a preprocessor's output."""
+    """Where the first of `Listing.unusual_pragmas` stands in a preprocessor's output."""
     lines = "X" + expanded.replace("\n", "\nX")
-    position = Listing(lines.encode("latin-1"), "").unknown_pragma()
-    return position and position - lines.count("\n", 0, position) - 1
+    first = next(Listing(lines.encode("latin-1"), "").unusual_pragmas(), None)
+    return first and first.position - lines.count("\n", 0, first.position) - 1
 
 
 class Listing:
@@ -39,21 +54,28 @@ class Listing:
         position = self._text.find(text.encode())
         return len(self._text) if position < 0 else position
 
-    def unknown_pragma(self) -> int | None:
-        """Where the first pragma stands that is not known to be harmless."""
+    def unusual_pragmas(self) -> Iterator[Pragma]:
+        """The pragmas that took effect, or may have, and are not known to be harmless."""
         for word in _WORD.finditer(self._text):
             before = self._line_before(word.start())
-            if before[:1] not in (b"N", b"X"):
+            if before[:1] not in (b"N", b"X") or self._is_restated(word.start() - len(before)):
                 continue
             if before.endswith(b"_P"):
-                harmless = _HARMLESS_OPERATOR
-            elif _DIRECTIVE.search(before):
-                harmless = _HARMLESS_DIRECTIVE
-            else:
-                continue
-            if not harmless.match(self._text, word.end()):
-                return word.start()
-        return None
+                # `#define PACK _Pragma("pack(1)")` does nothing. Each use shows in an X line.
+                only_defined = _DEFINE.match(before) and not _END_OF_NOT_CODE.search(before)
+                if not only_defined and not _HARMLESS_OPERATOR.match(self._text, word.end()):
+                    plain = _PLAIN_OPERATOR.match(self._text, word.end())
+                    yield Pragma(word.start(), plain and plain[1].replace(b'\\"', b'"'))
+            elif _DIRECTIVE.search(before) and not _HARMLESS_DIRECTIVE.match(
+                self._text, word.end()
+            ):
+                plain = _PLAIN_DIRECTIVE.match(self._text, word.end())
+                yield Pragma(word.start(), plain and plain[1])
+
+    def _is_restated(self, line_start: int) -> bool:
+        if self._text.endswith(b"\\\n", 0, line_start):
+            line_start = self._text.rfind(b"\n", 0, line_start - 1) + 1
+        return bool(_RESTATED.match(self._text, line_start))
 
     def source_name(self) -> int | None:
         """Where a macro first gave the source's name, as `__BASE_FILE__` does."""
