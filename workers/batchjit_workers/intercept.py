@@ -8,11 +8,14 @@ process is untouched. None of this is promised by NVIDIA: `probe` checks that it
 import ctypes
 import mmap
 from collections.abc import Callable
+from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
 from batchjit_workers.elf import Elf
 
 libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
+libc.mmap.restype = c_void_p
 
 
 class Imports:

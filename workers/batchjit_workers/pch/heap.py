@@ -1,4 +1,4 @@
-"""The PCH heap: its size, and backing it with huge pages.
+"""The PCH heap: its size, its address, and backing it with huge pages.
 
 NVRTC maps a PCH file into its heap in 64 KiB pieces and then writes to nearly every page, which
 costs some 50,000 page faults for each use. Reading the pieces into huge pages has the same effect
@@ -16,31 +16,31 @@ from batchjit_workers.intercept import Imports, libc
 _FIXED = 0x10
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+_FAILED = c_void_p(-1).value
+# Far from where Linux puts anything unasked.
+_ADDRESS = 0x2000_0000_0000
 
 libc.pread.argtypes = [c_int, c_void_p, c_size_t, c_long]
 libc.pread.restype = c_ssize_t
 libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
-libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
-libc.mmap.restype = c_void_p
 
 
 class Heap:
     def __init__(self, imports: Imports) -> None:
         self._size = 0
+        # 0 until NVRTC reserves it, which some releases put off until the first compile.
         self._start = 0
+        # All from here on still holds zeros.
         self._untouched = 0
-        self._reserving = False
         imports.replace(
             "mmap", c_void_p, [c_void_p, c_size_t, c_int, c_int, c_int, c_long], self._map
         )
 
     def resize(self, size: int) -> None:
-        """Reserve the address space. In the server, this voids every PCH made so far."""
+        """Set the size of the address space."""
         if size != self._size:
-            self._size, self._start, self._reserving = size, 0, True
+            self._size, self._start = size, 0
             nvidia.set_pch_heap_size(size)
-            self._reserving = False
-            self.wipe()
 
     def wipe(self) -> None:
         """Give the heap's memory back, and leave it zeroed for the next compile."""
@@ -59,6 +59,12 @@ class Heap:
         descriptor: int,
         offset: int,
     ) -> int | None:
+        reserves_heap = not address and not self._start and size >= self._size > 0
+        if reserves_heap:
+            result = real(_ADDRESS, size, protection, flags, descriptor, offset)
+            self._start = result if result and result != _FAILED else 0
+            self.wipe()
+            return result
         in_heap = self._start and address and 0 <= address - self._start <= self._size - size
         if address and in_heap:
             untouched = address >= self._untouched
@@ -71,7 +77,4 @@ class Heap:
                     return address
             # The rest of this compile cannot count on zeros.
             self._untouched = self._start + self._size
-        result = real(address, size, protection, flags, descriptor, offset)
-        if self._reserving and size >= self._size and result != c_void_p(-1).value:
-            self._start = result or 0
-        return result
+        return real(address, size, protection, flags, descriptor, offset)
