@@ -27,6 +27,8 @@ CONDITIONS = [
     _choose("#if 1 || N"),
     _choose("#if defined(N) && !defined USE_FAST"),
     _choose("#ifdef USE_FAST"),
+    _choose("#if 0\n#elif defined USE_FAST"),
+    "#ifndef USE_FAST\n#define USE_FAST 5\n#endif\n#define V@ USE_FAST\n",
     _choose("#if HAS(FAST)"),
     _choose("#if defined(US\\\nE_FAST)"),
     _choose("#if 0 /* a\n b */ || defined(USE_FAST)"),

@@ -18,7 +18,7 @@ def select(plan: Plan, snapshot: Snapshot, shard: int, count: int) -> Plan:
     families = groups.families(plan.compiles, snapshot)
     shared = [
         [job for family in group.families for job in family.jobs]
-        for group in groups.form(families, lambda group: None, singles=False)
+        for group in groups.Grouping().form(families)
     ]
     grouped = {job for group in shared for job in group}
     alone = [[job] for family in families for job in family.jobs if job not in grouped]

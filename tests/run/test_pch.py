@@ -109,6 +109,49 @@ def test_an_undefined_macro_is_not_taken_for_a_defined_one(project):
     assert [project.value("k", NT=32, FAST=fast) for fast in ("true", "false")] == [2032, 1032]
 
 
+TWO_MODULES = """
+    [modules.a]
+    sources = 'a.cu'
+    matrix = { ELEM = ['int', 'long'], NT = [1, 2] }
+    [modules.b]
+    sources = 'b.cu'
+    matrix = { PER_THREAD = [3, 4], NT = [1, 2] }
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("merge", "used"), [("false", 8), ("2", 4)])
+def test_modules_with_other_matrix_keys_share_a_pch(project, merge, used):
+    lacks = "#ifdef {}\n#error it is the other module's\n#endif\n"
+    project.write("a.cu", HALF + storing("sizeof(ELEM) * 10 + NT") + lacks.format("PER_THREAD"))
+    project.write("b.cu", HALF + storing("PER_THREAD * 10 + NT") + lacks.format("ELEM"))
+    project.manifest(f"merge = {merge}\n" + TWO_MODULES)
+    pch = build_both_ways(project).pch
+    assert (pch["created"], pch["used"]) == (1, used)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("header", "options", "for_a", "for_b"),
+    [
+        ("#define HAS(x) defined(PER_##x)\n#if HAS(THREAD)\n#define V 1\n#else\n#define V 2\n#endif\n", "", 2, 1),
+        ("#ifndef PER_THREAD\n#define PER_THREAD 9\n#endif\n#define V PER_THREAD\n", "", 9, 3),
+        ("#undef PER_THREAD\n#define PER_THREAD 9\n#define V PER_THREAD\n", "", 9, 9),
+        ("#ifdef PER_THREAD\nconstexpr int V = PER_THREAD;\n#else\nconstexpr int V = 9;\n#endif\n", "", 9, 3),
+        ("#define V PER_THREAD\n", "'-w', '-DPER_THREAD=9'", 9, 3),
+    ],
+    ids=["pasted", "default", "replaced", "expanded", "in the options"],
+)  # fmt: skip
+def test_a_key_of_one_module_that_a_header_can_notice(project, header, options, for_a, for_b):
+    project.write("cfg.h", HALF + header)
+    for name in "ab":
+        project.write(f"{name}.cu", '#include "cfg.h"\n' + storing("V"))
+    project.manifest(f"options = [{options}]\n" + TWO_MODULES)
+    assert build_both_ways(project).pch["used"] >= 3
+    assert project.value("a", ELEM="long", NT=2) == for_a
+    assert project.value("b", PER_THREAD=3, NT=2) == for_b
+
+
 @pytest.mark.slow
 def test_sources_share_a_pch_only_if_their_includes_are_the_same_files(project):
     project.write("include/cfg.h", HALF + "#define ANSWER 1\n")

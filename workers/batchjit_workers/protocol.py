@@ -119,8 +119,8 @@ class Prefix(Message, frozen=True):
     ends: tuple[int, ...]
     # The macros whose values differ in the group.
     trapped: tuple[str, ...]
-    # Whether other sources than the creator's will use it.
-    across_sources: bool = False
+    # Those of them that only some of its compiles define.
+    optional: tuple[str, ...] = ()
     # For a merged compile: the files that the PCH holds.
     headers: tuple[str, ...] = ()
 
@@ -265,13 +265,18 @@ class CheckLink(Request, frozen=True):
 
 
 class PchReport(Message, frozen=True):
-    # dependent: `step` cannot be shared. private: it could serve only its creator's source.
-    status: Literal["created", "used", "exhausted", "dependent", "private", "refused"]
+    # dependent: `step` cannot be shared.
+    status: Literal["created", "used", "exhausted", "dependent", "refused"]
     step: int = 0
     heap_needed: int = 0
     file_bytes: int = 0
     reads: Reads = {}
     diagnostics: tuple[Diagnostic, ...] = ()
+    # It serves only the compiles that define these macros, and only this source, if one is named.
+    tested: tuple[str, ...] = ()
+    source: str | None = None
+    # What stood in the way, and the fix.
+    why: Diagnostic | None = None
 
 
 class Reply(Message, frozen=True, tag=True):

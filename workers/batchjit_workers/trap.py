@@ -5,6 +5,7 @@ it did not depend on the values, which are given further down.
 """
 
 import re
+from collections.abc import Iterable
 
 OURS = "__batchjit_"
 # The preprocessor itself objects to this, even in a string, and no option or pragma silences it.
@@ -22,6 +23,23 @@ def macros(name: str) -> list[tuple[str, str]]:
 def release(name: str, value: str) -> str:
     """The directives that give a trapped macro its value."""
     return f"#undef {OURS}{name}\n#define {OURS}{name} {value}\n"
+
+
+def give(name: str, value: str | None) -> str:
+    """The same, for a value of `values`. None: the compile has no such macro."""
+    if value is None:
+        return f"#undef {name}\n"
+    return "" if stays_trapped(name, value) else release(name, value)
+
+
+def values(given: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """A compile's macros. In a merged one some are traps, of which only the first step counts."""
+    return {name: value for name, value in given if not (name.startswith(OURS) and value == TRAP)}
+
+
+def stays_trapped(name: str, value: str) -> bool:
+    """Whether the macro varies within a merged compile, which gives it each value itself."""
+    return value == OURS + name
 
 
 def can_give(value: str) -> bool:

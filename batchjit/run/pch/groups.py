@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 
 from batchjit import headers
 from batchjit.manifest.settings import PRE_INCLUDE
@@ -12,10 +12,11 @@ from batchjit.run.pch import scan
 from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.text import KIB
 from batchjit_workers import trap
-from batchjit_workers.protocol import PchReport, Reads
+from batchjit_workers.protocol import Diagnostic, PchReport, Reads
 
-# A longer prefix gets a PCH of its own with this many jobs; what is left over needs only two.
-_SHARES = (4, 2)
+# A longer prefix gets a PCH of its own with this many jobs; what is left over needs only two,
+# or one if the PCH is to outlast the build.
+_SHARES = (4, 2, 1)
 # Less header text than this parses faster than a PCH loads.
 _LIGHT_BYTES = 32 * KIB
 # Names that a macro would spell in just this way, so that a header's use of one can be seen.
@@ -29,6 +30,7 @@ class Family:
         self.jobs: list[CompileJob] = []
         self.recipe = job.recipe
         self.steps = scan.steps(job.text)
+        self.macro_names = frozenset(trap.values(job.recipe.macros))
         self._snapshot = snapshot
 
     def siblings(self, depth: int) -> Reads:
@@ -44,9 +46,8 @@ class Family:
         private = recipe.folder or any(step.private for step in steps)
         private = private or not _PLAIN_NAME.fullmatch(recipe.source)
         return (
-            (recipe.options, recipe.stand_ins, recipe.folder),
-            # A trap cannot stand for a macro that is not defined: `#ifdef` would see it.
-            (tuple(name for name, _ in recipe.macros), _fixed_macros(self.jobs[0])),
+            (recipe.compiler, recipe.options, recipe.stand_ins, recipe.folder),
+            (_fixed_macros(self.jobs[0]), _merges_macros(self.jobs[0])),
             tuple(step.text for step in steps),
             tuple(name for name, state in self.siblings(depth).items() if state),
             (recipe.source, self.jobs[0].text[: steps[-1].end if steps else 0]) if private else (),
@@ -78,28 +79,54 @@ class Family:
 
 
 class Group:
-    def __init__(self, families: list[Family], depth: int, *, open_ended: bool = False) -> None:
-        """An open-ended group traps every macro that it can, to serve values yet to come."""
+    """The families that share the PCH of their first `depth` steps."""
+
+    def __init__(
+        self,
+        families: list[Family],
+        depth: int,
+        *,
+        open_ended: bool = False,
+        only_for: str | None = None,
+    ) -> None:
+        """An open-ended group traps every macro that it can, to serve values yet to come.
+
+        `only_for` names the source, where a PCH of these headers is known to serve no other.
+        """
         self.families, self.depth = families, depth
         values: dict[str, set[str]] = {}
         for family in families:
             for job in family.jobs:
-                for name, value in job.recipe.macros:
+                for name, value in trap.values(job.recipe.macros).items():
                     values.setdefault(name, set()).add(value)
+        everywhere = frozenset.intersection(*(family.macro_names for family in families))
+        self.optional = tuple(sorted(values.keys() - everywhere))
         self.trapped = tuple(
             name
             for name, given in sorted(values.items())
-            if len(given) > 1 or (open_ended and all(map(trap.can_give, given)))
+            if len(given) > 1
+            or name in self.optional
+            or trap.stays_trapped(name, *given)
+            or (open_ended and trap.can_give(*given))
         )
         constant = [(name, *values[name]) for name in sorted(values) if name not in self.trapped]
-        sources = {family.recipe.source for family in families}
-        self.across_sources = len(sources) > 1
-        only_for = None if self.across_sources else sources.pop()
-        self.key = key_of(families[0].prefix(depth), self.trapped, constant, only_for)
+        macros = self.trapped, self.optional, constant
+        self.key = key_of(families[0].prefix(depth), macros, only_for)
+
+
+def serves(report: PchReport, family: Family) -> bool:
+    """Whether the PCH of the family's group holds just what the family itself would parse."""
+    own_source = report.source in (None, family.recipe.source)
+    return report.status == "created" and own_source and family.macro_names >= {*report.tested}
 
 
 def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
     return tuple(macro for macro in job.recipe.macros if not trap.can_give(macro[1]))
+
+
+def _merges_macros(job: CompileJob) -> bool:
+    """Such a compile has the front end write its expanded text, which is an option of the PCH's."""
+    return any(trap.stays_trapped(name, value) for name, value in job.recipe.macros)
 
 
 def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:
@@ -108,7 +135,8 @@ def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:
         recipe = job.recipe
         key = (
             (recipe.source, recipe.source_digest, recipe.options, recipe.stand_ins),
-            (tuple(name for name, _ in recipe.macros), _fixed_macros(job), job.module.settings.pch),
+            (tuple(name for name, _ in recipe.macros), _fixed_macros(job), _merges_macros(job)),
+            job.module.settings.pch,
         )
         if key not in found:
             found[key] = Family(job, snapshot)
@@ -116,49 +144,73 @@ def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:
     return list(found.values())
 
 
-def form(
-    members: list[Family],
-    verdict: Callable[[Group], PchReport | None],
-    *,
-    singles: bool,
-    open_ended: bool = False,
-    limit: int | None = None,
-) -> list[Group]:
-    """Give each family the longest prefix that enough jobs share. Some may get no group.
+class Grouping:
+    """Gives each family the longest prefix that enough jobs share. Some may get no group."""
 
-    `verdict` says what went wrong when a group's PCH was tried, which shortens or splits it.
-    """
-    candidates: dict[tuple[int, Hashable], list[Family]] = {}
-    for family in members:
-        if not family.jobs[0].module.settings.uses_pch:
-            continue
-        depths = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
-        if any(map(PRE_INCLUDE.match, family.recipe.options)):
-            depths.append(0)
-        for depth in depths:
-            candidates.setdefault((depth, family.prefix(depth)), []).append(family)
+    def __init__(
+        self,
+        verdict: Callable[[str], PchReport | None] = lambda key: None,
+        *,
+        singles: Container[Family] = (),
+        open_ended: bool = False,
+    ) -> None:
+        """`verdict` says, by a group's key, how its PCH fell short, which shortens or splits it.
 
-    groups: list[Group] = []
-    placed: set[Family] = set()
-    for share in (*_SHARES, 1) if singles else _SHARES:
-        for (depth, _), sharing in sorted(candidates.items(), key=lambda each: -each[0][0]):
-            free = [family for family in sharing if family not in placed]
-            if sum(len(family.jobs) for family in free) >= share and not free[0].is_light(depth):
-                placed.update(free)
-                group = Group(free, depth, open_ended=open_ended)
-                if open_ended and verdict(group):
-                    # The headers use a macro, which may be one that keeps its value.
-                    group = Group(free, depth)
-                if (report := verdict(group)) is None:
-                    groups.append(group)
-                elif report.status == "private":
-                    for source in dict.fromkeys(family.recipe.source for family in free):
-                        own = [family for family in free if family.recipe.source == source]
-                        groups += form(
-                            own, verdict, singles=singles, open_ended=open_ended, limit=depth
-                        )
-                elif report.step >= 0:
-                    groups += form(
-                        free, verdict, singles=singles, open_ended=open_ended, limit=report.step
-                    )
-    return groups
+        Each of `singles` gets a group even if it has only one job.
+        """
+        self._verdict, self._singles, self._open_ended = verdict, singles, open_ended
+        # Why a family's prefix was cut short.
+        self.obstacles: dict[Family, Diagnostic] = {}
+
+    def form(
+        self, members: list[Family], limit: int | None = None, only_for: str | None = None
+    ) -> list[Group]:
+        """No prefix has more than `limit` steps."""
+        candidates: dict[tuple[int, Hashable], list[Family]] = {}
+        for family in members:
+            if not family.jobs[0].module.settings.uses_pch:
+                continue
+            depths = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
+            if any(map(PRE_INCLUDE.match, family.recipe.options)):
+                depths.append(0)
+            for depth in depths:
+                candidates.setdefault((depth, family.prefix(depth)), []).append(family)
+
+        groups: list[Group] = []
+        placed: set[Family] = set()
+        for share in _SHARES:
+            for (depth, _), sharing in sorted(candidates.items(), key=lambda each: -each[0][0]):
+                free = [family for family in sharing if family not in placed]
+                jobs = sum(len(family.jobs) for family in free)
+                enough = jobs >= share and (jobs > 1 or free[0] in self._singles)
+                if enough and not free[0].is_light(depth):
+                    placed.update(free)
+                    groups += self._judged(free, depth, only_for)
+        return groups
+
+    def _judged(self, members: list[Family], depth: int, only_for: str | None) -> list[Group]:
+        """Their group, or what can take its place if its PCH was tried and fell short."""
+        group = Group(members, depth, open_ended=self._open_ended, only_for=only_for)
+        report = self._verdict(group.key)
+        if self._open_ended and report and report.status == "dependent":
+            # The headers use a macro, which may be one that keeps its value.
+            group = Group(members, depth, only_for=only_for)
+            report = self._verdict(group.key)
+        if report is None:
+            return [group]
+        if not report.tested and not report.source:
+            if report.why:
+                self.obstacles.update(dict.fromkeys(members, report.why))
+            return self.form(members, report.step, only_for) if report.step >= 0 else []
+
+        group.families = [family for family in members if serves(report, family)]
+        groups = [group] if group.families else []
+        others: dict[tuple[str | None, frozenset[str]], list[Family]] = {}
+        for family in members:
+            if not serves(report, family):
+                source = family.recipe.source if report.source else only_for
+                defined = family.macro_names.intersection(report.tested)
+                others.setdefault((source, defined), []).append(family)
+        for (source, _), alike in others.items():
+            groups += self.form(alike, depth, source)
+        return groups

@@ -23,7 +23,7 @@ from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
 from batchjit.run.pch import groups
-from batchjit.run.pch.groups import Family, Group
+from batchjit.run.pch.groups import Family, Group, Grouping
 from batchjit.run.pch.pool import GUESSED_FILE_BYTES, Pch, PchPool, State
 from batchjit.run.progress import PchUse
 from batchjit.run.scheduler import Rank
@@ -82,6 +82,8 @@ class Sharing:
         self._group: dict[Family, Group] = {}
         self._seconds_with_pch: dict[Family, float] = {}
         self._creators: dict[Pch, int] = {}
+        singles = self._waiting if pool.lasting else ()
+        self._grouping = Grouping(pool.verdicts.get, singles=singles, open_ended=pool.open_ended)
         self._form(families if enabled else [])
         keys = {group.key for group in self._group.values()}
         pool.delete(lambda pch: pch.key not in keys and not pool.open_ended)
@@ -135,9 +137,7 @@ class Sharing:
     def _form(self, families: list[Family]) -> None:
         for family in families:
             self._group.pop(family, None)
-        verdicts, singles = self._pool.verdicts, self._pool.lasting
-        form = functools.partial(groups.form, singles=singles, open_ended=self._pool.open_ended)
-        for group in form(families, lambda each: verdicts.get(each.key)):
+        for group in self._grouping.form(families):
             self._group.update(dict.fromkeys(group.families, group))
 
     def _waiting_in(self, group: Group) -> int:
@@ -154,7 +154,8 @@ class Sharing:
             return Rank.NORMAL, Way.PLAIN
         if pch := self._pool.get(host, group.key):
             if pch.state is not State.CREATING:
-                return Rank.NORMAL, Way.USE if pch.state is State.READY else Way.PLAIN
+                usable = pch.state is State.READY and groups.serves(pch.report, family)
+                return Rank.NORMAL, Way.USE if usable else Way.PLAIN
             early = time.monotonic() - pch.used_at < _WAITING_PAYS_AFTER_SECONDS
             return (Rank.FILLER, Way.PLAIN) if early else None
         holders = [pch.host for pch in self._pool.alive() if pch.key == group.key]
@@ -188,7 +189,7 @@ class Sharing:
             create=False,
             ends=tuple(step.end for step in family.steps[: group.depth]),
             trapped=group.trapped,
-            across_sources=group.across_sources,
+            optional=group.optional,
         )
         spent, sound = Attempt(), False
         try:
@@ -197,8 +198,10 @@ class Sharing:
                 creation = await self._create(group, pch, creating, timeout)
                 reconsider()
                 spent = Attempt(seconds=creation.seconds, peak_bytes=creation.peak_bytes)
-                if not creation.ok:
+                sound = creation.ok
+                if not creation.ok or not groups.serves(pch.report, family):
                     return spent
+                sound = False
             if request.members:
                 held = tuple(name for name, state in pch.report.reads.items() if state)
                 prefix = replace(prefix, headers=held)
@@ -242,9 +245,11 @@ class Sharing:
             return replace(reply, ok=False)
         if report.status == "created":
             self._counts.created += 1
-        elif report.status in ("dependent", "private"):
-            self._pool.verdicts[group.key] = report
+        if report.status == "dependent":
             self._pool.delete(lambda each: each.key == group.key)
+        serves_only_some = report.status == "created" and (report.tested or report.source)
+        if report.status == "dependent" or serves_only_some:
+            self._pool.verdicts[group.key] = report
             self._form(group.families)
         elif report.status == "exhausted" and not self._counts.resized:
             self._pool.grow()

@@ -43,7 +43,7 @@ class _Merging:
 
     def reply(self) -> Reply:
         request = self._request
-        varying = [name for name, value in request.macros if value == trap.OURS + name]
+        varying = [name for name, value in request.macros if trap.stays_trapped(name, value)]
         try:
             reply = self._in_namespaces(varying) if varying else self._in_one()
         except _NoVerdict:

@@ -5,6 +5,7 @@ expansion, `S` a line that an `#if` skipped, and `L 12 "k.cu"` says where the ne
 So nothing here has to guess how the compiler reads a text.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +15,7 @@ _HARMLESS = (
     rb"(?:once|unroll|(?:nv_)?diag_[a-z]+|nv_diagnostic|nv_exec_check_disable|hd_warning_disable"
     rb"|warning|message|(?:GCC|clang)[ \t]+(?:diagnostic|system_header))\b"
 )
+_MARK = re.compile(rb'L (\d+) "(.*)"')
 _WORD = re.compile(rb"ragma\b")
 # Only blanks and comments can stand before a directive's `#`, or between it and `pragma`.
 _DIRECTIVE = re.compile(rb"(?:^.|\r|\*/)\s*(?:#|%:|\?\?=)?\s*p$")
@@ -45,6 +47,7 @@ def unknown_pragma(expanded: str) -> int | None:
 class Listing:
     def __init__(self, text: bytes, source: str) -> None:
         self._text, self._source = text, source.encode()
+        self.end = len(text)
 
     def _line_before(self, position: int) -> bytes:
         return self._text[self._text.rfind(b"\n", 0, position) + 1 : position]
@@ -52,7 +55,7 @@ class Listing:
     def first(self, text: str) -> int:
         """Where a text first stands, or else the end."""
         position = self._text.find(text.encode())
-        return len(self._text) if position < 0 else position
+        return self.end if position < 0 else position
 
     def unusual_pragmas(self) -> Iterator[Pragma]:
         """The pragmas that took effect, or may have, and are not known to be harmless."""
@@ -83,6 +86,16 @@ class Listing:
             if self._line_before(found.start()).startswith(b"X"):
                 return found.start()
         return None
+
+    def place(self, position: int) -> tuple[str, int]:
+        """The file and the line that were being read at a position."""
+        start = self._text.rfind(b"\nL ", 0, position + 1) + 1
+        mark = _MARK.match(self._text, start)
+        if not mark:
+            return "", 0
+        passed = self._text[start:position]
+        lines = max(passed.count(b"\nN") + passed.count(b"\nS"), 1)
+        return os.fsdecode(mark[2]), int(mark[1]) - 1 + lines
 
     def source_line(self, position: int) -> int:
         """The line of the source that was being read at a position. 0 is before the source."""
