@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import msgspec
 
+from batchjit.cache import eviction
 from batchjit.text import MIB
 
 T = TypeVar("T")
@@ -24,11 +25,10 @@ FORMAT = "batchjit-v1"
 TURNS = f"{FORMAT}/turns"
 
 _SHELF = re.compile(r"[0-9a-f]{2}")
-_ENTRY = re.compile(r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history)(\.[0-9a-f]{12}\.tmp)?")
+_ENTRY = re.compile(r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history)" + eviction.TEMPORARY)
 _CHECKSUM_BYTES = 32
 _LEDGER_STEP = 16 * MIB
 _LEDGER_LINES = 1000
-_ABANDONED_SECONDS = 3600
 # Marking an entry as used is a write, so one that was marked this recently is left alone.
 _RECENT_SECONDS = 600
 
@@ -115,7 +115,7 @@ class Store:
         if not self._writable:
             return
         path = f"{self.folder}/{entry_name(kind, key)}"
-        temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+        temporary = eviction.temporary_name(path)
         try:
             try:
                 file = open(temporary, "xb", buffering=0)  # noqa: SIM115
@@ -163,47 +163,32 @@ class Store:
     def _ledger(self) -> str:
         return f"{self.folder}/{FORMAT}/ledger"
 
-    def files(self) -> Iterator[tuple[str, os.stat_result]]:
+    def _shelves(self) -> list[str]:
+        folders = eviction.listing(f"{self.folder}/{FORMAT}")
+        return [
+            each.path
+            for each in folders
+            if _SHELF.fullmatch(each.name) and each.is_dir(follow_symlinks=False)
+        ]
+
+    def files(self) -> Iterator[eviction.File]:
         """The store's own files, and nothing else that may lie among them."""
-        for shelf in _listing(f"{self.folder}/{FORMAT}"):
-            if _SHELF.fullmatch(shelf.name) and shelf.is_dir(follow_symlinks=False):
-                for file in _listing(shelf.path):
-                    if _ENTRY.fullmatch(file.name):
-                        with contextlib.suppress(OSError):
-                            yield file.path, file.stat(follow_symlinks=False)
+        for shelf in self._shelves():
+            yield from eviction.files_in(shelf, _ENTRY)
 
-    def prune(self, size: int, headroom: float = 0.0) -> tuple[int, int]:
-        """Evict down to `size`. Returns the number of files and of bytes removed."""
-        files = sorted(self.files(), key=lambda each: each[1].st_mtime_ns)
-        total = before = sum(status.st_size for _, status in files)
-        target = size * (1 - headroom) if total > size else size
-        removed = 0
-        for path, status in files:
-            abandoned = path.endswith(".tmp") and time.time() - status.st_mtime > _ABANDONED_SECONDS
-            if total > target or abandoned or not size:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(path)
-                total -= status.st_size
-                removed += 1
-        if files:
+    def prune(self, size: int, headroom: float = 0.0) -> eviction.Evicted:
+        evicted = eviction.evict(self.files(), size, headroom)
+        if evicted.files or evicted.bytes_left:
             with open(self._ledger(), "w") as ledger:
-                ledger.write(f"{total}\n")
-        return removed, before - total
+                ledger.write(f"{evicted.bytes_left}\n")
+        return evicted
 
-    def clear(self) -> tuple[int, int]:
-        counts = self.prune(0)
+    def clear(self) -> eviction.Evicted:
+        evicted = self.prune(0)
         for path in (self._ledger(), f"{self.folder}/{TURNS}"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
-        top = f"{self.folder}/{FORMAT}"
-        for folder in [*(each.path for each in _listing(top) if _SHELF.fullmatch(each.name)), top]:
+        for folder in [*self._shelves(), f"{self.folder}/{FORMAT}"]:
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
-        return counts
-
-
-def _listing(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except OSError:
-        return []
+        return evicted

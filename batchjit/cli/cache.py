@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
             cap = parse_size(arguments.max_size or str(chosen.cache_size))
         except ValueError as error:
             raise ConfigError(f"--max-size: {error}") from None
-        removed, size = store.prune(cap) if arguments.action == "prune" else store.clear()
+        removed, size, _ = store.prune(cap) if arguments.action == "prune" else store.clear()
         facts = {"removed_files": removed, "removed_bytes": size}
         text = f"removed {counted(removed, 'file')}, {show_size(size)}"
     if arguments.json:
