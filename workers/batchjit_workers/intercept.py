@@ -16,12 +16,19 @@ from batchjit_workers.elf import Elf
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
 libc.mmap.restype = c_void_p
+libc.munmap.argtypes = [c_void_p, c_size_t]
+libc.pread.argtypes = [c_int, c_void_p, c_size_t, c_long]
+libc.pread.restype = ctypes.c_ssize_t
+
+
+def address_of(library: ctypes.CDLL) -> int:
+    # A handle points at glibc's link_map, whose first field is the load address.
+    return c_size_t.from_address(library._handle).value
 
 
 class Imports:
     def __init__(self, path: str, library: ctypes.CDLL) -> None:
-        # A handle points at glibc's link_map, whose first field is the load address.
-        base = ctypes.c_size_t.from_address(library._handle).value
+        base = address_of(library)
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             self._slots = {name: base + offset for name, offset in Elf(data).imports()}
         self._alive: list[object] = []

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
+from batchjit_workers import placement
 from batchjit_workers.protocol import InputKind, Libraries
 
 _HEAP_EXHAUSTED = 14
@@ -27,8 +28,8 @@ _loaded: dict[str, ctypes.CDLL] = {}
 def load(paths: Libraries) -> ctypes.CDLL:
     """Load the libraries for the life of this process, and return NVRTC."""
     # NVRTC asks for its builtins by name, and gets the ones that are already loaded.
-    _loaded["builtins"] = ctypes.CDLL(paths.builtins)
-    _loaded.update(nvJitLink=ctypes.CDLL(paths.nvjitlink), nvrtc=ctypes.CDLL(paths.nvrtc))
+    _loaded["builtins"] = placement.load(paths.builtins)
+    _loaded.update(nvJitLink=ctypes.CDLL(paths.nvjitlink), nvrtc=placement.load(paths.nvrtc))
     return _loaded["nvrtc"]
 
 
