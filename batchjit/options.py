@@ -38,6 +38,10 @@ def _size(value: object) -> int:
     return size
 
 
+def _size_or_zero(value: object) -> int:
+    return _size(value) if parse_size(str(value)) else 0
+
+
 def _switch(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
@@ -144,6 +148,7 @@ class Options(msgspec.Struct, frozen=True):
         Flag("the local cache (default: ~/.cache/batchjit)", "DIR", _path, "BATCHJIT_CACHE_DIR"),
     ] = None
     cache_size: Annotated[int, Flag(None, "SIZE", _size, "BATCHJIT_CACHE_SIZE")] = 5 * GIB
+    pch_size: Annotated[int, Flag(None, "SIZE", _size_or_zero, "BATCHJIT_PCH_SIZE")] = 4 * GIB
     no_cache: Annotated[bool, Flag("neither read nor write any cache")] = False
     no_pch: Annotated[bool, Flag("use no precompiled headers")] = False
     no_merge: Annotated[bool, Flag("ignore `merge`, and give each variant its own fatbin")] = False

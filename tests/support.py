@@ -88,11 +88,11 @@ def relocated_toolchain(folder, *, rebuilt=False):
     return {"PYTHONPATH": str(folder)}
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=60, pause=0.005):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.005)
+        time.sleep(pause)
     return value
 
 
@@ -211,16 +211,16 @@ class Project:
         return found
 
 
-def run_jobs(project, *, lasting=False, **given):
-    """Each compile's image, or None if it failed, with what it said; and the uses of a PCH."""
+def run_jobs(project, *, lasting=False, cache=None, **given):
+    """Each compile's image, or None if it failed, with what it said; and the counts of PCHs."""
     manifest, found = load.load(str(project.root / "batchjit.toml")), toolchain.find(None)
     chosen = options.resolve({"keep_going": True, "jobs": 1, **given})
     heard, snapshot = [], Snapshot(aliases.view_of(manifest, found))
     progress, identified = Progress(heard.append), Store(str(project.cache), 1 << 30, pytest.fail)
     with contextlib.closing(Compilers(found, identified, chosen, lasting=lasting)) as compilers:
         plan = planner.make(manifest, chosen, compilers.toolchain, snapshot, progress.notice)
-        nowhere = Store(None, 0, pytest.fail)
-        batch = Batch("test", snapshot, compilers, nowhere, None, chosen, progress, Control())
+        store = Store(cache and str(cache), 1 << 30, pytest.fail)
+        batch = Batch("test", snapshot, compilers, store, None, chosen, progress, Control())
         with contextlib.suppress(BuildError):
             batch.run(plan, lambda job: None)
     said = [each for each in heard if isinstance(each, events.Diagnostic)]
@@ -230,7 +230,7 @@ def run_jobs(project, *, lasting=False, **given):
             [each for each in said if each.job == job.id],
         )
         for job in plan.compiles
-    }, progress.pch.used
+    }, progress.pch
 
 
 # Keeps the compiler busy for minutes, so that a test can catch a worker at work.

@@ -5,6 +5,8 @@ import json
 import sys
 
 from batchjit import options
+from batchjit.cache.eviction import Evicted, total_bytes
+from batchjit.cache.pchs import PchStore
 from batchjit.cache.store import Store
 from batchjit.errors import ConfigError
 from batchjit.text import counted, parse_size, show_size
@@ -13,22 +15,19 @@ from batchjit.text import counted, parse_size, show_size
 def run(arguments: argparse.Namespace) -> int:
     chosen = options.resolve({"cache_dir": arguments.cache_dir})
     store = Store(chosen.cache_dir, chosen.cache_size, lambda message: None)
+    pchs = PchStore(chosen.cache_dir, chosen.pch_size, lambda message: None)
     if arguments.max_size is not None and arguments.action != "prune":
         raise ConfigError("--max-size goes with `cache prune`")
-    facts: dict[str, object]
     if arguments.action == "stats":
-        files = list(store.files())
-        size = sum(status.st_size for _, status in files)
-        results = sum(path.endswith(".result") for path, _ in files)
-        facts = {"results": results, "files": len(files), "bytes": size}
-        facts["max_bytes"] = chosen.cache_size
-        text = f"{counted(results, 'result')}, {show_size(size)} of {show_size(chosen.cache_size)}"
+        facts, text = _stats(store, pchs, chosen)
     else:
-        try:
-            cap = parse_size(arguments.max_size or str(chosen.cache_size))
-        except ValueError as error:
-            raise ConfigError(f"--max-size: {error}") from None
-        removed, size, _ = store.prune(cap) if arguments.action == "prune" else store.clear()
+        if arguments.action == "clear":
+            evicted = [pchs.prune(0), store.clear()]
+        elif arguments.max_size:
+            evicted = _shrink(store, pchs, arguments.max_size)
+        else:
+            evicted = [pchs.prune(chosen.pch_size), store.prune(chosen.cache_size)]
+        removed, size = sum(each.files for each in evicted), sum(each.bytes for each in evicted)
         facts = {"removed_files": removed, "removed_bytes": size}
         text = f"removed {counted(removed, 'file')}, {show_size(size)}"
     if arguments.json:
@@ -36,3 +35,30 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(f"{store.folder}: {text}", file=sys.stderr)
     return 0
+
+
+def _stats(store: Store, pchs: PchStore, chosen: options.Options) -> tuple[dict[str, int], str]:
+    files, pch_files = list(store.files()), pchs.files()
+    facts = {
+        "results": sum(path.endswith(".result") for path, _ in files),
+        "files": len(files),
+        "bytes": total_bytes(files),
+        "max_bytes": chosen.cache_size,
+        "pchs": sum(path.endswith(".pch") for path, _ in pch_files),
+        "pch_bytes": total_bytes(pch_files),
+        "max_pch_bytes": chosen.pch_size,
+    }
+    return facts, (
+        f"{counted(facts['results'], 'result')}, {show_size(facts['bytes'])} of"
+        f" {show_size(chosen.cache_size)}; {counted(facts['pchs'], 'precompiled header')},"
+        f" {show_size(facts['pch_bytes'])} of {show_size(chosen.pch_size)}"
+    )
+
+
+def _shrink(store: Store, pchs: PchStore, max_size: str) -> list[Evicted]:
+    """Bring the two together down to that size. No result goes while a PCH is left."""
+    try:
+        size = parse_size(max_size)
+    except ValueError as error:
+        raise ConfigError(f"--max-size: {error}") from None
+    return [pchs.prune(max(size - total_bytes(store.files()), 0)), store.prune(size)]

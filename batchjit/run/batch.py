@@ -149,8 +149,8 @@ class Batch:
         from batchjit.run.runner import Runner
 
         ask = functools.partial(compilers.ask, check=self._control.check)
-        preflight.check(pending, compilers.toolchain, ask, notice)
         sharing = self._sharing(plan, pending)
+        preflight.check(pending, compilers.toolchain, ask, notice)
         try:
             return loop.run(
                 pending,
@@ -173,8 +173,11 @@ class Batch:
             )
         finally:
             self.history.save(self.results, compilers.pchs.heap_needed)
+            for job, why in sharing.losses.worth_a_notice():
+                self._narrator.lost_pch(job, why)
 
     def _sharing(self, plan: Plan, pending: list[Job]) -> "Sharing":
+        from batchjit.cache.pchs import PchStore
         from batchjit.run.pch import groups, pool
         from batchjit.run.pch.sharing import Sharing
 
@@ -189,11 +192,13 @@ class Batch:
         elif asked and not abilities.pch:
             self._progress.notice(f"{name} has no precompiled headers; 12.8 and newer are faster")
         # The heap is sized once for the whole batch, by the most that any PCH has needed.
-        remembered = self.history.record.heap_needed * 5 // 4
-        pchs.refresh(self._snapshot, max(self._options.pch_heap or pool.DEFAULT_HEAP, remembered))
-        families = groups.families(plan.compiles, self._snapshot)
+        remembered = pool.with_room_to_spare(self.history.record.heap_needed)
+        store = PchStore(self.results.store.folder, self._options.pch_size, self._progress.notice)
+        snapshot, counts = self._snapshot, self._progress.pch
+        pchs.refresh(snapshot, store, max(self._options.pch_heap or pool.DEFAULT_HEAP, remembered))
+        families = groups.families(plan.compiles, snapshot)
         enabled = asked and abilities.traced and abilities.pch
-        return Sharing(pchs, families, set(pending), self._progress.pch, enabled=enabled)
+        return Sharing(pchs, store, snapshot, families, set(pending), counts, enabled=enabled)
 
     def _check_steady(self, differing: "dict[str, Host]") -> None:
         """The results must all come from one state of the files, and that must be the present one.

@@ -48,10 +48,17 @@ class Narrator:
         self._progress.report(self._placed(job, [replace(diagnostic, variant=0)]))
 
     def declined(self, job: Job, why: Diagnostic) -> None:
-        file, line = self._place(job, why.file, why.line)
-        place = events.Diagnostic("remark", "", file, line).place()
+        place = self._shown_place(job, why)
         reason = f"{place}: {why.message}" if place else why.message
         self._progress.notice(f"{job.module.name} is not merged: {reason}")
+
+    def lost_pch(self, job: Job, why: Diagnostic) -> None:
+        place = self._shown_place(job, why) or job.module.name
+        self._progress.notice(f"{place} costs the precompiled header (PCH): {why.message}")
+
+    def _shown_place(self, job: Job, diagnostic: Diagnostic) -> str:
+        file, line = self._place(job, diagnostic.file, diagnostic.line)
+        return events.Diagnostic("remark", "", file, line).place()
 
     def _placed(self, job: Job, said: Sequence[Diagnostic]) -> Iterator[events.Diagnostic]:
         for number, variant in enumerate(job.served()):

@@ -110,6 +110,7 @@ class Runner:
             fix = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
             reply = protocol.failure(f"the worker died twice; the second {death}{fix}")
 
+        self._sharing.end(job, attempt, reply)
         self._history.measure(job, reply.seconds, reply.peak_bytes)
         lists = [*attempt.reads, reply.reads] if job.recipe else []
         keep = reply.ok and not reply.volatile and (self._traced or not job.recipe)

@@ -1,5 +1,6 @@
 """A PCH must change nothing but the time. Each test compares with a build that has none."""
 
+import os
 import resource
 
 import pytest
@@ -53,9 +54,14 @@ def test_a_small_heap_grows_once_and_the_size_is_remembered(project):
     pch = project.build("-j", "1", "--pch-heap", "32MiB").pch
     assert (pch["resized"], pch["created"], pch["used"]) == (1, 1, 3)
     project.write("k.cu", CUB + "// edited\n")
-    pch = project.build("-j", "1", "--pch-heap", "32MiB").pch
+    pch = project.build("-j", "1", "--pch-heap", "32MiB", env={"BATCHJIT_PCH_SIZE": "0"}).pch
     assert (pch["resized"], pch["created"], pch["used"]) == (0, 1, 4)
     assert 32 << 20 < pch["heap_bytes"] < 1 << 30
+    # Another library has no such history, and learns the size from the PCH in the cache.
+    project.write("k.cu", CUB + "// edited again\n")
+    project.manifest(MATRIX, READABLE.replace('"test"', '"other"'))
+    pch = project.build("-j", "1", "--pch-heap", "32MiB").pch
+    assert (pch["resized"], pch["created"], pch["used"]) == (0, 0, 4)
 
 
 DEPENDENT = {
@@ -220,6 +226,17 @@ def test_static_symbols_are_named_after_their_own_source(project, first, scope):
         project.write(f"{name}.cu", '#include "h.h"\n' + storing("f() + NT"))
     project.manifest(MATRIX.replace("'k.cu'", "'*.cu'\neach_source = true"))
     assert build_both_ways(project).pch["used"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_pragma_once_header_is_read_once_under_another_name_too(project, link):
+    once = "#pragma once\n#ifdef V\n#undef V\n#define V 2\n#else\n#define V 1\n#endif\n"
+    link(project.write("once.h", once + HALF), project.root / "twin.h")
+    project.write("k.cu", '#include "once.h"\nstruct S;\n#include "twin.h"\n' + storing("V"))
+    project.manifest(MATRIX)
+    build_both_ways(project)
+    assert values(project) == [1] * 4
 
 
 @pytest.mark.slow

@@ -106,6 +106,7 @@ def run(
         reads=seen.reads(),
         volatile=seen.unsteady or any(map(reads_clock, spoken)),
         seconds=seconds,
+        header_seconds=seen.header_seconds(),
         expanded=seen.expanded,
         ptx=program.output("PTX") if request.members and request.output != "ltoir" else b"",
     )

@@ -1,11 +1,13 @@
 """Reading and hashing files, in the same way in the parent and in the workers."""
 
+import contextlib
 import errno
 import functools
 import hashlib
 import os
 import stat
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 # In place of a digest, the state of a file that may be there but cannot be read.
 UNREADABLE = "unreadable"
@@ -44,6 +46,26 @@ def read_input(path: str) -> bytes | None:
         while len(data) != status.st_size and (more := os.read(descriptor, 1 << 24)):
             data += more
         return data
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def open_private(path: str) -> Iterator[BinaryIO | None]:
+    """The open file, if it is a regular one that this user owns and no other can write."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        yield None
+        return
+    try:
+        status = os.fstat(descriptor)
+        shared = status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if shared or not stat.S_ISREG(status.st_mode):
+            yield None
+        else:
+            with open(descriptor, "rb", closefd=False) as file:
+                yield file
     finally:
         os.close(descriptor)
 

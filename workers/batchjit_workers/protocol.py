@@ -109,9 +109,22 @@ class Contents(Message, frozen=True):
     rejected: tuple[Diagnostic, ...] = ()
 
 
+class Seal(Message, frozen=True):
+    """What a PCH must be, and where, for another process to load it."""
+
+    # The addresses of the compiler's libraries, into which it points.
+    libraries: tuple[int, ...]
+    head_bytes: int
+    file_bytes: int
+    # The checksums of its head and of the rest.
+    head: bytes
+    body: bytes
+
+
 class Prefix(Message, frozen=True):
     """How to compile through a PCH."""
 
+    # A name in the scratch folder, or with a `seal` a path in the cache.
     file: str
     heap_bytes: int
     create: bool
@@ -123,6 +136,9 @@ class Prefix(Message, frozen=True):
     optional: tuple[str, ...] = ()
     # For a merged compile: the files that the PCH holds.
     headers: tuple[str, ...] = ()
+    seal: Seal | None = None
+    # Whether the report should have a seal, because the PCH is to go into the cache.
+    wants_seal: bool = False
 
 
 class Member(Message, frozen=True):
@@ -277,6 +293,7 @@ class PchReport(Message, frozen=True):
     source: str | None = None
     # What stood in the way, and the fix.
     why: Diagnostic | None = None
+    seal: Seal | None = None
 
 
 class Reply(Message, frozen=True, tag=True):
@@ -294,6 +311,8 @@ class Reply(Message, frozen=True, tag=True):
     ptx: bytes = b""
     # Time inside NVIDIA's libraries.
     seconds: float = 0.0
+    # The part of it from the first header that was read to the last.
+    header_seconds: float = 0.0
     peak_bytes: int = 0
     resident_bytes: int = 0
 

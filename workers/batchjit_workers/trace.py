@@ -8,6 +8,7 @@ so a relative name that slipped past the trace would fail to open, not go unreco
 import ctypes
 import errno
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
@@ -53,10 +54,15 @@ class Trace:
         self._scratch = scratch + "/"
         self._folder = os.environ["PWD"].rstrip("/") + "/"
         self._first_stand_in: int | None = None
+        self._read_at: list[float] = []
 
     def reads(self) -> Reads:
         seen = {name: text if text is None else digest(text) for name, text in self.texts.items()}
         return seen | dict.fromkeys(self.unreadable, UNREADABLE)
+
+    def header_seconds(self) -> float:
+        """About how long the compiler spent in headers. The first precedes every source."""
+        return self._read_at[-1] - self._read_at[1] if self._read_at[1:] else 0.0
 
     def errors(self) -> str:
         """Lines for the log, if the compile must fail whatever NVRTC made of it."""
@@ -106,6 +112,7 @@ class Trace:
         if text is None:
             ctypes.set_errno(errno.ENOENT)
             return None
+        self._read_at.append(time.perf_counter())
         descriptor = memory_file()
         if os.pwrite(descriptor, text, 0) != len(text):
             raise OSError(errno.ENOMEM, name)

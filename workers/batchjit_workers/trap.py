@@ -42,6 +42,10 @@ def stays_trapped(name: str, value: str) -> bool:
     return value == OURS + name
 
 
+def is_its_error(message: str) -> bool:
+    return "expected a file name" in message or "__has_include" in message
+
+
 def can_give(value: str) -> bool:
     """Whether a value is known to read the same in a #define as in a -D."""
     return bool(_PLAIN_VALUE.fullmatch(value))

@@ -83,8 +83,9 @@ class Compilers:
         if not request.prefix:
             return compiler.compile_plain(request)
         try:
-            through = precompiled.create if request.prefix.create else precompiled.use
-            return through(request, request.prefix)
+            if request.prefix.create:
+                return precompiled.create(request, request.prefix)
+            return precompiled.use(request, request.prefix, self.heap)
         finally:
             self.heap.wipe()
 

@@ -18,6 +18,9 @@ class Room(NamedTuple):
 
 
 class Host(Machine):
+    # Whether its workers share this process's files, and so can load PCHs from the cache.
+    is_local = False
+
     def __init__(self, name: str, cores: int, room: Room) -> None:
         super().__init__(name, cores, room.memory)
         self.room = room
@@ -27,6 +30,10 @@ class Host(Machine):
 
     async def run(self, request: Request, timeout: float | None) -> Reply:
         """Raises WorkerDied or TimeoutError. Cancelling this kills the worker."""
+        raise NotImplementedError
+
+    def pch_path(self, file: str) -> str:
+        """Only for a local host."""
         raise NotImplementedError
 
     def delete_pch(self, file: str) -> None:

@@ -76,6 +76,8 @@ class Worker:
 
 
 class LocalHost(Host):
+    is_local = True
+
     def __init__(
         self,
         server: ForkServer,
@@ -169,9 +171,12 @@ class LocalHost(Host):
             await worker.retire()
         return reply
 
+    def pch_path(self, file: str) -> str:
+        return f"{self.server.scratch}/{file}"
+
     def delete_pch(self, file: str) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(f"{self.server.scratch}/{file}")
+            os.unlink(self.pch_path(file))
 
     def rest(self) -> None:
         """Let the idle workers go. The server and its PCHs stay."""

@@ -12,6 +12,7 @@ from batchjit.run.pch import scan
 from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.text import KIB
 from batchjit_workers import trap
+from batchjit_workers.files import read_file
 from batchjit_workers.protocol import Diagnostic, PchReport, Reads
 
 # A longer prefix gets a PCH of its own with this many jobs; what is left over needs only two,
@@ -31,6 +32,7 @@ class Family:
         self.recipe = job.recipe
         self.steps = scan.steps(job.text)
         self.macro_names = frozenset(trap.values(job.recipe.macros))
+        self.fixed_macros = _fixed_macros(job)
         self._snapshot = snapshot
 
     def siblings(self, depth: int) -> Reads:
@@ -47,7 +49,7 @@ class Family:
         private = private or not _PLAIN_NAME.fullmatch(recipe.source)
         return (
             (recipe.compiler, recipe.options, recipe.stand_ins, recipe.folder),
-            (_fixed_macros(self.jobs[0]), _merges_macros(self.jobs[0])),
+            (self.fixed_macros, _merges_macros(self.jobs[0])),
             tuple(step.text for step in steps),
             tuple(name for name, state in self.siblings(depth).items() if state),
             (recipe.source, self.jobs[0].text[: steps[-1].end if steps else 0]) if private else (),
@@ -120,7 +122,25 @@ def serves(report: PchReport, family: Family) -> bool:
     return report.status == "created" and own_source and family.macro_names >= {*report.tested}
 
 
+def read_twice(held: Reads, below: Reads, snapshot: Snapshot) -> Diagnostic | None:
+    """A header of the PCH's that a compile then read again, where a plain one might not have.
+
+    A plain compile knows a `#pragma once` header under any name, such as a link's. A PCH keeps only
+    the name under which it was read.
+    """
+    states = set(held.values())
+    for name, state in below.items():
+        if state and state in states and name not in held:
+            same = [each for each in held if held[each] == state]
+            is_new_name = os.path.normpath(name) not in map(os.path.normpath, same)
+            if is_new_name and b"once" in (read_file(snapshot.view.locate(name)) or b"once"):
+                reason = f"this header is also included as {same[0]}; include it by one name"
+                return Diagnostic("remark", reason, name, 1)
+    return None
+
+
 def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
+    """Those that only a -D can give, so that no PCH serves two of their values."""
     return tuple(macro for macro in job.recipe.macros if not trap.can_give(macro[1]))
 
 

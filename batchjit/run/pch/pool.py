@@ -1,6 +1,7 @@
 """The PCHs that exist, the heap that they need, and the ones that proved impossible.
 
-All of this can outlive a build. Which job makes or uses a PCH is `sharing.py`'s business.
+All of this can outlive a build: in memory under `watch` and `jit`, and in the cache for any later
+process. Which job makes or uses a PCH is `sharing.py`'s business.
 """
 
 import enum
@@ -8,14 +9,23 @@ import itertools
 import time
 from collections.abc import Callable, Container
 
+import anyio
+from msgspec.structs import replace
+
+from batchjit.cache.pchs import Kept, PchStore
 from batchjit.run.hosts.host import Host
 from batchjit.snapshot import Snapshot
 from batchjit.text import GIB, MIB
-from batchjit_workers.protocol import PchReport
+from batchjit_workers import trap
+from batchjit_workers.protocol import PchReport, Seal
 
 # Address space, not memory. CUB needs about 300 MiB.
 DEFAULT_HEAP = GIB
 GUESSED_FILE_BYTES = 400 * MIB
+
+
+def with_room_to_spare(heap_needed: int) -> int:
+    return heap_needed * 5 // 4
 
 
 class State(enum.Enum):
@@ -33,7 +43,18 @@ class Pch:
         self.state = State.CREATING
         self.report = PchReport("refused", file_bytes=GUESSED_FILE_BYTES)
         self.users = 0
+        # Its first user has it sealed, and then it is copied there.
+        self.offered_to_cache = False
         self.used_at = time.monotonic()
+
+    @property
+    def is_from_cache(self) -> bool:
+        """Any other lies in its host's scratch folder."""
+        return self.report.seal is not None
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 0 if self.is_from_cache else self.report.file_bytes
 
 
 class PchPool:
@@ -45,25 +66,56 @@ class PchPool:
         self.lasting, self.open_ended = lasting, open_ended
         self.heap_bytes = 0
         self.heap_needed = 0
-        # By a group's key: why its PCH could not be made.
-        self.verdicts: dict[str, PchReport] = {}
+        # By a group's key: why its PCH could not be made, or serves only some. None: no reason.
+        self._verdicts: dict[str, PchReport | None] = {}
         self._pchs: dict[tuple[Host, str], Pch] = {}
         self._numbers = itertools.count()
 
-    def refresh(self, snapshot: Snapshot, least_heap: int) -> None:
+    def refresh(self, snapshot: Snapshot, store: PchStore, least_heap: int) -> None:
         """Start a build: drop all that its files have outdated."""
+        self._snapshot, self._store = snapshot, store
+        self._in_cache: dict[str, Kept | None] = {}
         self.heap_bytes = self.heap_bytes or least_heap
-        self.verdicts = {
-            key: report
-            for key, report in self.verdicts.items()
-            if not snapshot.differences(report.reads)
-        }
+        self._verdicts = {k: each for k, each in self._verdicts.items() if self._is_current(each)}
         # NVRTC never looks at the headers again, so this check is all that keeps a PCH true.
         self.delete(
-            lambda pch: pch.state is not State.READY or bool(snapshot.differences(pch.report.reads))
+            lambda pch: (
+                pch.state is not State.READY
+                or pch.is_from_cache
+                or not self._is_current(pch.report)
+            )
         )
 
+    def _is_current(self, report: PchReport | None) -> bool:
+        return report is not None and not self._snapshot.differences(report.reads)
+
+    def verdict(self, key: str) -> PchReport | None:
+        if key not in self._verdicts:
+            noted = self._store.note("verdict", key, PchReport)
+            self._verdicts[key] = noted if self._is_current(noted) else None
+        return self._verdicts[key]
+
+    def add_verdict(self, key: str, report: PchReport) -> None:
+        self._verdicts[key] = report
+        errors = [each.message for each in report.diagnostics if each.severity == "error"]
+        # Any other error could be the machine's, and pass.
+        if not errors or any(map(trap.is_its_error, errors)):
+            self._store.put_note("verdict", key, report)
+
+    def exists(self, key: str) -> bool:
+        return any(pch.key == key for pch in self.alive()) or bool(self._kept(key))
+
+    def _kept(self, key: str) -> Kept | None:
+        if key not in self._in_cache:
+            self._in_cache[key] = self._store.find(key, self._snapshot)
+        return self._in_cache[key]
+
     def get(self, host: Host, key: str) -> Pch | None:
+        if (host, key) not in self._pchs and host.is_local and (kept := self._kept(key)):
+            heap_bytes = max(self.heap_bytes, with_room_to_spare(kept.report.heap_needed))
+            pch = Pch(host, key, kept.path, min(heap_bytes, host.room.heap_bytes))
+            pch.state, pch.report, pch.offered_to_cache = State.READY, kept.report, True
+            self._pchs[host, key] = pch
         return self._pchs.get((host, key))
 
     def alive(self) -> list[Pch]:
@@ -72,11 +124,11 @@ class PchPool:
     def add(self, host: Host, key: str, wanted: Container[Pch]) -> Pch:
         """Name a new PCH. If the disk is short, the least recently used unwanted ones go."""
         held = [pch for pch in self.alive() if pch.host is host]
-        total = sum(pch.report.file_bytes for pch in held) + GUESSED_FILE_BYTES
+        total = sum(pch.scratch_bytes for pch in held) + GUESSED_FILE_BYTES
         spare = set()
         for pch in sorted(held, key=lambda each: each.used_at):
             if total > host.room.pch_bytes and pch not in wanted:
-                total -= pch.report.file_bytes
+                total -= pch.scratch_bytes
                 spare.add(pch)
         self.delete(lambda pch: pch in spare)
         file = f"{next(self._numbers)}-{key[:16]}.pch"
@@ -93,16 +145,31 @@ class PchPool:
         self.heap_needed = max(self.heap_needed, report.heap_needed)
         if report.status == "created":
             pch.state = State.READY
-        return self.get(pch.host, pch.key) is pch
+        return self._pchs.get((pch.host, pch.key)) is pch
+
+    def can_keep(self, host: Host) -> bool:
+        return host.is_local and bool(self._store.size_cap)
+
+    async def keep(self, pch: Pch, seal: Seal) -> None:
+        """Copy a PCH into the cache. This process goes on with its own file."""
+        file, report = pch.host.pch_path(pch.file), replace(pch.report, seal=seal)
+        await anyio.to_thread.run_sync(self._store.keep, pch.key, file, report)
 
     def release(self, pch: Pch, *, sound: bool) -> None:
         pch.users -= 1
-        if not sound:
-            pch.state = State.BROKEN
+        if sound:
+            return
+        pch.state = State.BROKEN
+        if not pch.is_from_cache:
             pch.host.delete_pch(pch.file)
+        elif self._in_cache.get(pch.key):
+            # A new one can take its place.
+            self._in_cache[pch.key] = None
+            self._store.discard(pch.file)
+            self.delete(lambda each: each is pch)
 
     def grow(self) -> None:
-        """Generously, because a new heap voids every PCH that was made with the old one."""
+        """Generously, because a new heap may lie elsewhere, which voids the PCHs made so far."""
         self.heap_bytes = max(DEFAULT_HEAP, 2 * self.heap_needed)
         self.delete(lambda pch: True)
 
@@ -110,6 +177,8 @@ class PchPool:
         self.delete(lambda pch: pch.host is host)
 
     def delete(self, picks: Callable[[Pch], bool]) -> None:
+        """From this process. What is in the cache stays there."""
         for pch in list(filter(picks, self._pchs.values())):
             del self._pchs[pch.host, pch.key]
-            pch.host.delete_pch(pch.file)
+            if not pch.is_from_cache:
+                pch.host.delete_pch(pch.file)

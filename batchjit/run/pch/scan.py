@@ -9,6 +9,7 @@ import os
 import re
 from typing import NamedTuple
 
+from batchjit import headers
 from batchjit.text import KIB
 
 _MAX_BYTES = 256 * KIB
@@ -47,9 +48,22 @@ class Step(NamedTuple):
     private: bool
 
 
+def _minds_its_own_pch(source: bytes) -> bool:
+    return b"nv_hdrstop" in source or b"nv_no_pch" in source
+
+
+def line_in_the_way(source: bytes) -> int | None:
+    """The line at which the steps end, if there is an include below it."""
+    end = max((step.end for step in steps(source)), default=0)
+    if _minds_its_own_pch(source) or not headers.includes(source[end:]):
+        return None
+    blank = _BLANK.match(source, end)
+    return source.count(b"\n", 0, blank.end() if blank else end) + 1
+
+
 @functools.lru_cache(maxsize=256)
 def steps(source: bytes) -> tuple[Step, ...]:
-    if b"nv_hdrstop" in source or b"nv_no_pch" in source:
+    if _minds_its_own_pch(source):
         return ()
     odd = _ODD.search(source, 0, _MAX_BYTES)
     source = source[: odd.start() if odd else _MAX_BYTES]

@@ -2,7 +2,7 @@
 
 Take 16 variants of a CUB kernel on four cores. The first job creates the PCH, which takes as long
 as a plain compile, so the other three cores compile plain meanwhile. The remaining twelve use the
-PCH, and it is deleted when the last of them ends.
+PCH. A copy goes into the cache, where all 16 jobs of the next build find it.
 
 A PCH is only ever an optimization, so every doubt here is settled by compiling plain.
 """
@@ -15,19 +15,21 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Hashable
 from typing import NamedTuple
 
-import anyio
 from msgspec.structs import replace
 
+from batchjit.cache.pchs import PchStore
 from batchjit.events import PchSummary
 from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
-from batchjit.run.pch import groups
+from batchjit.run.pch import groups, recurring
 from batchjit.run.pch.groups import Family, Group, Grouping
+from batchjit.run.pch.losses import Losses
 from batchjit.run.pch.pool import GUESSED_FILE_BYTES, Pch, PchPool, State
 from batchjit.run.progress import PchUse
 from batchjit.run.scheduler import Rank
-from batchjit_workers.protocol import Compile, Prefix, Reads, Reply, Request
+from batchjit.snapshot import Snapshot
+from batchjit_workers.protocol import Compile, Diagnostic, Prefix, Reads, Reply, Request
 
 # Creating a PCH takes about as long as a plain compile. A plain one that starts early ends with
 # it, and one that starts later than this holds a core that could be using it.
@@ -35,6 +37,10 @@ _WAITING_PAYS_AFTER_SECONDS = 0.3
 # A PCH is made on one more node only if each core that has it would get this many more jobs.
 _BACKLOG_PER_CORE = 6
 _UNTRIED_SECONDS = 100
+# Fewer jobs than this gain more from a shorter PCH that lasts than from a whole one that won't.
+_MANY_JOBS = 4
+# With a PCH the rest of a compile is up to a tenth slower, so it must hold that share of the heap.
+_LEAST_SHARE = 0.1
 
 
 class Way(enum.Enum):
@@ -57,6 +63,8 @@ class Attempt(NamedTuple):
     seconds: float = 0.0
     peak_bytes: int = 0
     lost_workers: int = 0
+    # Why the compile did not work with the PCH.
+    obstacle: Diagnostic | None = None
 
 
 Shortcut = Callable[[Request, float | None, Callable[[], None]], Awaitable[Attempt]]
@@ -64,26 +72,34 @@ Shortcut = Callable[[Request, float | None, Callable[[], None]], Awaitable[Attem
 
 
 class Sharing:
-    """The runner calls `queue`, `offer`, and then `begin` or `skip` once for each job."""
+    """For each job the runner calls `queue` and `offer`, and then `skip`, or `begin` and `end`."""
 
     def __init__(
         self,
         pool: PchPool,
+        store: PchStore,
+        snapshot: Snapshot,
         families: list[Family],
         pending: Container[Job],
         counts: PchSummary,
         *,
         enabled: bool,
     ) -> None:
-        self._pool, self._counts = pool, counts
+        self._pool, self._store, self._snapshot, self._counts = pool, store, snapshot, counts
+        self._enabled = enabled
         self._family: dict[Job, Family] = {job: each for each in families for job in each.jobs}
         # The jobs that have not begun.
         self._waiting = Counter(family for job, family in self._family.items() if job in pending)
         self._group: dict[Family, Group] = {}
         self._seconds_with_pch: dict[Family, float] = {}
         self._creators: dict[Pch, int] = {}
-        singles = self._waiting if pool.lasting else ()
-        self._grouping = Grouping(pool.verdicts.get, singles=singles, open_ended=pool.open_ended)
+        # The groups whose PCH is worth making for later builds alone.
+        self._recurring: set[Group] = set()
+        # For the groups that have yet to leave a note of their headers: the key to leave it under.
+        self._note_keys: dict[Group, str] = {}
+        self.losses = Losses()
+        singles = self._waiting if pool.lasting or store.size_cap else ()
+        self._grouping = Grouping(pool.verdict, singles=singles, open_ended=pool.open_ended)
         self._form(families if enabled else [])
         keys = {group.key for group in self._group.values()}
         pool.delete(lambda pch: pch.key not in keys and not pool.open_ended)
@@ -115,7 +131,7 @@ class Sharing:
         """The job will not run through a PCH."""
         if family := self._family.get(job):
             self._waiting[family] -= 1
-            self._tidy(family)
+            self._tidy(self._group.get(family))
 
     def begin(self, job: Job, host: Host) -> Shortcut | None:
         """Take up the offer just made. None: the job runs on its own."""
@@ -134,11 +150,49 @@ class Sharing:
         self._counts.heap_bytes = pch.heap_bytes
         return functools.partial(self._attempt, family, group, pch, choice[1])
 
+    def end(self, job: Job, attempt: Attempt, reply: Reply) -> None:
+        """Learn from a job that ran. `reply` is the attempt's, or else the plain compile's."""
+        family = self._family.get(job)
+        if not family or not reply.data or not self._enabled or not job.module.settings.uses_pch:
+            return
+        group, obstacles = self._group.get(family), self._grouping.obstacles
+        if group and (key := self._note_keys.pop(group, None)):
+            lists = *attempt.reads, reply.reads
+            reads = {name: state for each in lists for name, state in each.items()}
+            self._store.put_note("seen", key, recurring.Seen(reads, group.depth))
+        if attempt.obstacle:
+            # The source's other compiles would most likely pay twice too.
+            obstacles[family] = attempt.obstacle
+            self._leave(family)
+        self.losses.add(job, family, reply, obstacles.get(family))
+
     def _form(self, families: list[Family]) -> None:
         for family in families:
             self._group.pop(family, None)
-        for group in self._grouping.form(families):
-            self._group.update(dict.fromkeys(group.families, group))
+        for whole in self._grouping.form(families):
+            worth_asking = self._store.size_cap and self._waiting_in(whole)
+            for group in self._for_later_builds(whole) if worth_asking else [whole]:
+                self._group.update(dict.fromkeys(group.families, group))
+
+    def _for_later_builds(self, whole: Group) -> list[Group]:
+        """The group, or a shorter one in its place, going by what earlier builds have seen."""
+        chosen = [whole]
+        if not self._pool.exists(whole.key):
+            depth = recurring.steady_depth(whole, self._store, self._snapshot)
+            if depth is not None and depth < whole.depth and self._waiting_in(whole) < _MANY_JOBS:
+                chosen = self._grouping.form(whole.families, depth) or chosen
+            # More than the cache can hold would only push each other out.
+            room = len(self._recurring) <= self._store.size_cap // GUESSED_FILE_BYTES
+            if depth is not None and room:
+                self._recurring.update(group for group in chosen if group.depth <= depth)
+        self._note_keys[chosen[0]] = whole.key
+        return chosen
+
+    def _leave(self, family: Family) -> None:
+        """Its remaining jobs compile plain."""
+        if group := self._group.pop(family, None):
+            group.families.remove(family)
+            self._tidy(group)
 
     def _waiting_in(self, group: Group) -> int:
         return sum(self._waiting[family] for family in group.families)
@@ -165,10 +219,13 @@ class Sharing:
         # If every job that is left can start now, none would be there to use it.
         room = min(host.cores - host.running, host.memory // GUESSED_FILE_BYTES)
         few = waiting <= room and sum(self._waiting[each] for each in self._group) <= room
-        if (waiting < 2 or few) and not self._pool.lasting:
+        for_later = self._pool.lasting or (group in self._recurring and host.is_local)
+        if (waiting < 2 or few) and not for_later:
             return Rank.NORMAL, Way.PLAIN
-        busy = sum(pch.report.file_bytes for pch in self._wanted(host))
+        busy = sum(pch.scratch_bytes for pch in self._wanted(host))
         if busy + GUESSED_FILE_BYTES > host.room.pch_bytes:
+            if not busy:
+                self._grouping.obstacles[family] = _no_room(family)
             return Rank.FILLER if busy else Rank.NORMAL, Way.PLAIN
         return Rank.FILLER if holders else Rank.URGENT, Way.CREATE
 
@@ -190,6 +247,7 @@ class Sharing:
             ends=tuple(step.end for step in family.steps[: group.depth]),
             trapped=group.trapped,
             optional=group.optional,
+            seal=pch.report.seal,
         )
         spent, sound = Attempt(), False
         try:
@@ -198,38 +256,32 @@ class Sharing:
                 creation = await self._create(group, pch, creating, timeout)
                 reconsider()
                 spent = Attempt(seconds=creation.seconds, peak_bytes=creation.peak_bytes)
-                sound = creation.ok
-                if not creation.ok or not groups.serves(pch.report, family):
+                if not creation.ok:
                     return spent
-                sound = False
-            if request.members:
-                held = tuple(name for name, state in pch.report.reads.items() if state)
-                prefix = replace(prefix, headers=held)
+            # From here on a cancel is no fault of the PCH, which `watch` wants for the next build.
+            sound = True
+            if not groups.serves(pch.report, family):
+                return spent
             try:
-                reply = await pch.host.run(replace(request, prefix=prefix), timeout)
+                reply = await self._use(family, pch, replace(request, prefix=prefix), timeout)
             except WorkerDied:
+                sound = False
                 return spent._replace(lost_workers=1)
-            except anyio.get_cancelled_exc_class():
-                # No fault of the PCH, which `watch` wants for the next build.
-                sound = True
-                raise
-            sound = reply.pch is not None and reply.pch.status == "used"
+            sound = reply.pch is not None and reply.pch.status != "refused"
         finally:
             self._pool.release(pch, sound=sound)
-            self._tidy(family)
-        if not reply.ok:
-            return spent._replace(seconds=spent.seconds + reply.seconds)
+            self._tidy(group)
 
+        # The PCH stood in for its headers' warnings, and for the names that they asked for.
+        own_reads = family.siblings(group.depth) | reply.reads
+        twin = groups.read_twice(pch.report.reads, own_reads, self._snapshot)
+        if not reply.ok or twin:
+            obstacle = twin or (reply.pch.why if reply.pch else None)
+            return spent._replace(seconds=spent.seconds + reply.seconds, obstacle=obstacle)
         self._seconds_with_pch[family] = reply.seconds
         self._counts.used += 1
-        # The PCH stood in for its headers' warnings, and for the names that they asked for.
-        whole = replace(
-            reply,
-            diagnostics=()
-            if reply.contents.declined
-            else pch.report.diagnostics + reply.diagnostics,
-            reads=family.siblings(group.depth) | reply.reads,
-        )
+        said = () if reply.contents.declined else pch.report.diagnostics + reply.diagnostics
+        whole = replace(reply, diagnostics=said, reads=own_reads)
         use = PchUse(way is Way.CREATE, self._creators.get(pch), pch.report.heap_needed)
         return spent._replace(reply=whole, reads=(pch.report.reads,), pch=use)
 
@@ -245,20 +297,44 @@ class Sharing:
             return replace(reply, ok=False)
         if report.status == "created":
             self._counts.created += 1
-        if report.status == "dependent":
+            if (report.tested or report.source) and not self._pool.verdict(group.key):
+                self._pool.add_verdict(group.key, report)
+                self._form(group.families)
+        elif report.status == "dependent":
+            self._pool.add_verdict(group.key, report)
             self._pool.delete(lambda each: each.key == group.key)
-        serves_only_some = report.status == "created" and (report.tested or report.source)
-        if report.status == "dependent" or serves_only_some:
-            self._pool.verdicts[group.key] = report
             self._form(group.families)
         elif report.status == "exhausted" and not self._counts.resized:
             self._pool.grow()
             self._counts.resized += 1
             self._counts.heap_bytes = self._pool.heap_bytes
+        else:
+            self._grouping.obstacles.update((each, _no_room(each)) for each in group.families)
         return reply
 
-    def _tidy(self, family: Family) -> None:
+    async def _use(
+        self, family: Family, pch: Pch, request: Compile, timeout: float | None
+    ) -> Reply:
+        assert request.prefix
+        held = tuple(name for name, state in pch.report.reads.items() if state)
+        wants_seal = not pch.offered_to_cache and self._pool.can_keep(pch.host)
+        pch.offered_to_cache = True
+        prefix = replace(request.prefix, headers=held if request.members else ())
+        request = replace(request, prefix=replace(prefix, wants_seal=wants_seal))
+        reply = await pch.host.run(request, timeout)
+        if reply.pch and pch.report.heap_needed < _LEAST_SHARE * reply.pch.heap_needed:
+            self._leave(family)
+            pch.offered_to_cache = not wants_seal
+        elif wants_seal and reply.pch and reply.pch.seal:
+            await self._pool.keep(pch, reply.pch.seal)
+        return reply
+
+    def _tidy(self, group: Group | None) -> None:
         """Delete a group's PCHs once its jobs are done."""
-        group = self._group.get(family)
         if group and not self._pool.lasting and not self._waiting_in(group):
             self._pool.delete(lambda pch: pch.key == group.key and not pch.users)
+
+
+def _no_room(family: Family) -> Diagnostic:
+    reason = "none could be made; give $TMPDIR more room, raise `ulimit -v`, or set `pch = false`"
+    return Diagnostic("remark", reason, family.recipe.source, 1)

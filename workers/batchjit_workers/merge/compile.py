@@ -259,7 +259,7 @@ def _check_compiled(reply: Reply, declared: Declarations) -> None:
             name.line,
         )
     _, guarded, reason = first.message.partition(program.GUARD)
-    if "expected a file name" in first.message or "__has_include" in first.message:
+    if trap.is_its_error(first.message):
         reason = "this shared header expands a macro of the variants'; rename the macro"
     elif not guarded:
         reason = f"it does not compile when merged: {first.message}"

@@ -27,9 +27,10 @@ import re
 
 from msgspec.structs import replace
 
-from batchjit_workers import compiler, logs, trap
+from batchjit_workers import compiler, logs, placement, trap
 from batchjit_workers.files import read_file
-from batchjit_workers.pch import doubts, questions
+from batchjit_workers.pch import doubts, loading, questions
+from batchjit_workers.pch.heap import Heap
 from batchjit_workers.pch.listing import Listing
 from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply
 from batchjit_workers.trap import OURS, TRAP
@@ -48,18 +49,38 @@ _TRIAL_AND_END = (
 )
 
 
-def use(request: Compile, prefix: Prefix) -> Reply:
+def use(request: Compile, prefix: Prefix, heap: Heap) -> Reply:
+    if not prefix.seal and not prefix.wants_seal:
+        return _use(request, prefix, _path(prefix), heap)
+    opened = (
+        loading.checked(prefix.file, prefix.seal) if prefix.seal else loading.sealing(_path(prefix))
+    )
+    with opened as heap.load:
+        if not heap.load or (prefix.seal and prefix.seal.libraries != placement.addresses()):
+            return Reply(ok=False, pch=PchReport("refused"))
+        reply = _use(request, prefix, heap.load.path, heap)
+        libraries = placement.addresses()
+        seal = heap.load.seal(libraries) if libraries and heap.is_in_place() else None
+    if prefix.seal and seal != prefix.seal:
+        return Reply(ok=False, pch=PchReport("refused"), seconds=reply.seconds)
+    return replace(reply, pch=reply.pch and replace(reply.pch, seal=seal))
+
+
+def _use(request: Compile, prefix: Prefix, path: str, heap: Heap) -> Reply:
     above = _above(request, prefix)
     values = trap.values(request.macros)
     given = "".join(trap.give(name, values.get(name)) for name in prefix.trapped)
     line = above.count(b"\n") + 1
     text = above + f"{_STOP}{given}#line {line}\n".encode() + request.text[len(above) :]
-    run, announced, early, said = _run(request, prefix, text, [f"--use-pch={_path(prefix)}"])
-    report = PchReport("used" if announced and not early else "refused")
+    run, announced, early, said = _run(request, prefix, text, [f"--use-pch={path}"])
+    if early or not announced:
+        return Reply(ok=False, pch=PchReport("refused"), seconds=run.reply.seconds)
+    report = PchReport("used", heap_needed=heap.used_bytes())
     unusual = [each for each in said if each.severity == "error" or doubts.is_suspect(each)]
-    if report.status == "used" and run.reply.ok and not run.only_probed_stand_in and not unusual:
-        return replace(run.reply, diagnostics=said, pch=report)
-    return Reply(ok=False, pch=report, seconds=run.reply.seconds)
+    if unusual or not run.reply.ok or run.only_probed_stand_in:
+        why = doubts.in_use(request, unusual)
+        return Reply(ok=False, pch=replace(report, why=why), seconds=run.reply.seconds)
+    return replace(run.reply, diagnostics=said, pch=report)
 
 
 def create(request: Compile, prefix: Prefix) -> Reply:
@@ -88,9 +109,11 @@ def create(request: Compile, prefix: Prefix) -> Reply:
     if run.heap_exhausted:
         report = replace(report, status="exhausted")
     elif found:
-        position, reason = min(found)
+        position, reason, place = min(found, key=lambda doubt: doubt.position)
         step = _step_at(request, prefix, listing.source_line(position))
-        why = Diagnostic("remark", reason, *listing.place(position))
+        # A shorter PCH that holds under a tenth of this one would not repay its use.
+        step = step if position > listing.end // 10 else -1
+        why = Diagnostic("remark", reason, *(place or listing.place(position)))
         report = replace(report, status="dependent", step=step, why=why)
     elif not (announced and stopped and sprung) or run.reply.volatile:
         report = replace(report, status="refused")

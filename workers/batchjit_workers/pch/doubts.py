@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from batchjit_workers import compiler
+from batchjit_workers import compiler, trap
 from batchjit_workers.pch import questions
 from batchjit_workers.pch.listing import Listing
 from batchjit_workers.protocol import Compile, Diagnostic
-from batchjit_workers.trap import OURS
 
 _MACRO_REDEFINED = 47
 _BELOW = "or include this header below the others"
@@ -18,25 +17,38 @@ class Doubt(NamedTuple):
     position: int
     # With the fix.
     reason: str
+    # Its file and line, where they are known without the listing.
+    place: tuple[str, int] | None = None
 
 
 def is_suspect(diagnostic: Diagnostic) -> bool:
     """Whether a plain compile might not have said this."""
     text = diagnostic.message + diagnostic.detail
-    return diagnostic.code == _MACRO_REDEFINED or OURS in text or "PCH" in diagnostic.message
+    return diagnostic.code == _MACRO_REDEFINED or trap.OURS in text or "PCH" in diagnostic.message
 
 
-def reason_of(diagnostic: Diagnostic) -> str:
+def _reason(diagnostic: Diagnostic) -> str:
     if diagnostic.code == _MACRO_REDEFINED:
         return "this redefines a macro; put it under #ifndef, or delete it"
-    return f"this draws a message that depends on the variant or the source; fix it, {_BELOW}"
+    if trap.is_its_error(diagnostic.message):
+        return f"this expands a macro of the matrix; use the macro in the source, {_BELOW}"
+    if diagnostic.severity == "error":
+        # If the plain compile fails too, no notice is given.
+        return "this compiles only without one; simplify it, or set `pch = false`"
+    return "this draws a warning that names the variant or the source; fix or suppress it"
+
+
+def in_use(request: Compile, unusual: list[Diagnostic]) -> Diagnostic:
+    """Why a compile that loaded a PCH must be done again without it."""
+    first = unusual[0] if unusual else Diagnostic("error", "", request.name, 1)
+    return Diagnostic("remark", _reason(first), first.file, first.line)
 
 
 def in_pragmas(request: Compile, defines: list[str], listing: Listing) -> Iterator[Doubt]:
     pragmas = list(listing.unusual_pragmas())
     texts = list(dict.fromkeys(each.text for each in pragmas if each.text))
     ignored = questions.ignored_pragmas(request, defines, texts)
-    reason = f"a precompiled header could lose this pragma; move it to the source, {_BELOW}"
+    reason = f"this pragma could be lost in one; move it to the source, {_BELOW}"
     return (Doubt(each.position, reason) for each in pragmas if each.text not in ignored)
 
 
@@ -66,8 +78,6 @@ def in_diagnostics(
             continue
         position = listing.first(f' "{each.file}" {each.line} ') if each.file else 0
         if each.severity == "error":
-            # If it is not a trap's, the plain compile fails too, and no notice is given.
-            reason = f"this expands a macro of the matrix; use the macro in the source, {_BELOW}"
-            yield Doubt(position or listing.end, reason)
+            yield Doubt(position or listing.end, _reason(each), (each.file, each.line))
         elif in_source or is_suspect(each):
-            yield Doubt(position, reason_of(each))
+            yield Doubt(position, _reason(each), (each.file, each.line))

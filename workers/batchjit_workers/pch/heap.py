@@ -8,10 +8,11 @@ as a private mapping, and takes about a quarter off a compile. Calls of any othe
 import mmap
 import os
 from collections.abc import Callable
-from ctypes import c_int, c_long, c_size_t, c_ssize_t, c_void_p
+from ctypes import c_int, c_long, c_size_t, c_void_p
 
 from batchjit_workers import nvidia
 from batchjit_workers.intercept import Imports, libc
+from batchjit_workers.pch.loading import Load
 
 _FIXED = 0x10
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
@@ -20,8 +21,6 @@ _FAILED = c_void_p(-1).value
 # Far from where Linux puts anything unasked.
 _ADDRESS = 0x2000_0000_0000
 
-libc.pread.argtypes = [c_int, c_void_p, c_size_t, c_long]
-libc.pread.restype = c_ssize_t
 libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
 
 
@@ -32,6 +31,9 @@ class Heap:
         self._start = 0
         # All from here on still holds zeros.
         self._untouched = 0
+        self._used_end = 0
+        # Takes over the reading of its PCH's pieces, until the heap is wiped.
+        self.load: Load | None = None
         imports.replace(
             "mmap", c_void_p, [c_void_p, c_size_t, c_int, c_int, c_int, c_long], self._map
         )
@@ -42,8 +44,20 @@ class Heap:
             self._size, self._start = size, 0
             nvidia.set_pch_heap_size(size)
 
+    def is_in_place(self) -> bool:
+        """Whether another process would have it at the same address. NVRTC itself checks that."""
+        return self._start == _ADDRESS
+
+    def used_bytes(self) -> int:
+        return self._used_end - self._start if self._start else 0
+
     def wipe(self) -> None:
         """Give the heap's memory back, and leave it zeroed for the next compile."""
+        self.load = None
+        self._clear()
+        self._used_end = self._start
+
+    def _clear(self) -> None:
         if self._start:
             libc.mmap(self._start, self._size, _READ_WRITE, _ANONYMOUS | _FIXED, -1, 0)
             libc.madvise(self._start, self._size, mmap.MADV_HUGEPAGE)
@@ -63,15 +77,19 @@ class Heap:
         if reserves_heap:
             result = real(_ADDRESS, size, protection, flags, descriptor, offset)
             self._start = result if result and result != _FAILED else 0
-            self.wipe()
+            self._clear()
             return result
         in_heap = self._start and address and 0 <= address - self._start <= self._size - size
         if address and in_heap:
             untouched = address >= self._untouched
             self._untouched = max(self._untouched, address + size)
             if (protection, flags) == (_READ_WRITE, mmap.MAP_PRIVATE | _FIXED):
+                self._used_end = max(self._used_end, address + size)
+                file = os.fstat(descriptor)
+                if self.load and file.st_ino == self.load.inode:
+                    return address if self.load.read_piece(address, size, offset) else _FAILED
                 # New memory is mapped from an unlinked file that holds only zeros.
-                if untouched and os.fstat(descriptor).st_nlink == 0:
+                if untouched and file.st_nlink == 0:
                     return address
                 if libc.pread(descriptor, address, size, offset) == size:
                     return address
