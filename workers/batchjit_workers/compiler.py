@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +23,10 @@ _NO_CONSTANT = re.compile(
     r"^__nv_name_map.* cannot be used as a constant\n *#pragma nv_mangled_name (&.*)", re.MULTILINE
 )
 _UNMANAGED = b"#undef __managed__\n#define __managed__ __device__\n#line 1\n"
+
+Gate = Callable[[Reply], None]
+"""Sees a compile's reads and expanded text before any code is generated. What it raises ends the
+compile, and goes to the caller. It may yet have errors, and not every compiler calls this."""
 
 
 class Run(NamedTuple):
@@ -65,6 +69,7 @@ def run(
     *,
     bare: bool = False,
     lowered: Mapping[str, str] = {},
+    gate: Gate | None = None,
 ) -> Run:
     """`bare` leaves the stand-ins off the include path. `lowered` has names already known."""
     options = [*request.options, *extra_options]
@@ -84,11 +89,17 @@ def run(
 
     asked = [each for each in request.expressions if each not in lowered]
     program = signatures.Probed(request, text, asked)
+    raised: list[Exception] = []
     with trace.tracing(request) as seen:
         started = time.perf_counter()
+        if gate:
+            program.ask_before_back_end(functools.partial(_passes, gate, seen, started, raised))
         ok, log = program.compile(options)
         seconds = time.perf_counter() - started
         only_probed = seen.only_probed_stand_in()
+    if raised:
+        program.close()
+        raise raised.pop()
     if seen.unreadable:
         ok, log = False, seen.errors()
 
@@ -107,13 +118,28 @@ def run(
         volatile=seen.unsteady or any(map(reads_clock, spoken)),
         seconds=seconds,
         header_seconds=seen.header_seconds(),
-        expanded=seen.expanded,
+        expanded=seen.expanded(),
         ptx=program.output("PTX") if request.members and request.output != "ltoir" else b"",
     )
     creating = request.prefix and request.prefix.create
     needed, exhausted = program.pch_heap() if creating else (0, False)
     program.close()
     return Run(reply, log, seen.texts, only_probed, needed, exhausted)
+
+
+def _passes(gate: Gate, seen: trace.Trace, started: float, raised: list[Exception]) -> bool:
+    so_far = Reply(
+        ok=True,
+        reads=seen.reads(),
+        volatile=seen.unsteady or bool(seen.unreadable),
+        expanded=seen.expanded(),
+        seconds=time.perf_counter() - started,
+    )
+    try:
+        gate(so_far)
+    except Exception as error:  # It cannot cross NVRTC's frames.
+        raised.append(error)
+    return not raised
 
 
 def reads_clock(text: bytes) -> bool:
@@ -134,14 +160,14 @@ def _contents(
     return msgspec.structs.replace(found, lowered=lowered)
 
 
-def compile_plain(request: Compile) -> Reply:
+def compile_plain(request: Compile, gate: Gate | None = None) -> Reply:
     """Compile, and again for each obstacle that another way of asking gets around."""
     options = [f"-D{name}={value}" for name, value in request.macros]
     lowered: dict[str, str] = {}
     runs: list[Run] = []
 
     def attempt(text: bytes = request.text, *, bare: bool = False) -> Run:
-        runs.append(run(request, text, options, bare=bare, lowered=lowered))
+        runs.append(run(request, text, options, bare=bare, lowered=lowered, gate=gate))
         return runs[-1]
 
     best = attempt()

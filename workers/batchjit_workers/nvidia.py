@@ -5,7 +5,8 @@ before they will load a compiler.
 """
 
 import ctypes
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
@@ -13,6 +14,7 @@ from batchjit_workers import placement
 from batchjit_workers.protocol import InputKind, Libraries
 
 _HEAP_EXHAUSTED = 14
+_FLOW_CALLBACK = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _INPUT_TYPES: dict[InputKind, int] = {
     "cubin": 1,
     "ptx": 2,
@@ -93,6 +95,13 @@ class Program:
         status = _call("nvrtc", "CompileProgram", self._handle, *_strings(options))
         log = self.output("ProgramLog").rstrip(b"\0").decode(errors="replace")
         return not status, log or (f"error: NVRTC returned status {status}" if status else "")
+
+    def ask_before_back_end(self, may_go_on: Callable[[], bool]) -> None:
+        """NVRTC first polls for a cancel after its front end, errors or not. 12.6 never does."""
+        answer = functools.cache(may_go_on)
+        self._poll = _FLOW_CALLBACK(lambda payload, reserved: int(not answer()))
+        if hasattr(_loaded["nvrtc"], "nvrtcSetFlowCallback"):
+            _call("nvrtc", "SetFlowCallback", self._handle, self._poll, None)
 
     def output(self, what: str) -> bytes:
         return _fetch("nvrtc", self._handle, what)

@@ -45,8 +45,6 @@ class Trace:
     def __init__(self, request: Compile, scratch: str) -> None:
         self.texts: dict[str, bytes | None] = {}
         self.unsteady = False
-        # Known once the trace is closed.
-        self.expanded = b""
         self._expansion: _MemoryStream | None = None
         # Why each could not be read. NVRTC takes these for absent, and goes on to the next folder.
         self.unreadable: dict[str, str | None] = {}
@@ -59,6 +57,9 @@ class Trace:
     def reads(self) -> Reads:
         seen = {name: text if text is None else digest(text) for name, text in self.texts.items()}
         return seen | dict.fromkeys(self.unreadable, UNREADABLE)
+
+    def expanded(self) -> bytes:
+        return self._expansion.written() if self._expansion else b""
 
     def header_seconds(self) -> float:
         """About how long the compiler spent in headers. The first precedes every source."""
@@ -78,8 +79,6 @@ class Trace:
         return first is not None and os.lseek(first, 0, os.SEEK_CUR) == 0
 
     def close(self) -> None:
-        if self._expansion:
-            self.expanded = self._expansion.written()
         if self._first_stand_in is not None:
             os.close(self._first_stand_in)
 

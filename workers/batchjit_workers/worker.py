@@ -75,17 +75,17 @@ class Compilers:
             case protocol.Probe():
                 return Reply(True, abilities=self._probe())
 
-    def _compile(self, request: Compile) -> Reply:
+    def _compile(self, request: Compile, gate: compiler.Gate | None = None) -> Reply:
         if isinstance(request, protocol.NvccCompile):
             from batchjit_workers.nvcc import compiler as nvcc
 
-            return nvcc.compile_plain(request)
+            return nvcc.compile_plain(request, gate)
         if not request.prefix:
-            return compiler.compile_plain(request)
+            return compiler.compile_plain(request, gate)
         try:
             if request.prefix.create:
                 return precompiled.create(request, request.prefix)
-            return precompiled.use(request, request.prefix, self.heap)
+            return precompiled.use(request, request.prefix, self.heap, gate)
         finally:
             self.heap.wipe()
 

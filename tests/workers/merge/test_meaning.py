@@ -212,3 +212,11 @@ def test_errors_are_those_of_the_plain_build(project, fault):
     assert [each[0] for each in said(merged)] == ["1", "3"]
     assert merged.events("notice") == []
     assert not re.search("batchjit_", merged.stderr)
+
+
+def test_what_the_text_shows_is_declined_before_code_generation(compiler, project):
+    # ptxas would refuse the three tables together, and name no line.
+    project.write("k.cu", "\n__constant__ int table[8000];\n" + storing("table[*out] * N"))
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\narchs = 80\nmerge = true\n{MATRIX}")
+    (notice,) = project.build().events("notice")
+    assert notice["message"].startswith("k is not merged: k.cu:2: `table` is __constant__")

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from batchjit_workers import blame, linker, nvidia, trap
+from batchjit_workers.compiler import Gate
 from batchjit_workers.merge import image, lookup, program, warnings
-from batchjit_workers.merge.declarations import Declarations
+from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.lexing import WORD, Declined, masked
 from batchjit_workers.merge.split import Split
@@ -30,13 +31,20 @@ class _NoVerdict(Exception):
     """The last reply goes back as it is. If that came through a PCH, the parent asks again."""
 
 
-def compile_merged(request: Compile, compile_one: Callable[[Compile], Reply]) -> Reply:
+class _OtherProbes(Exception):
+    """The text has shown that this compile must be done again with other probes."""
+
+
+CompileOne = Callable[[Compile, Gate | None], Reply]
+
+
+def compile_merged(request: Compile, compile_one: CompileOne) -> Reply:
     """A declined group is a result too: it has no image, and is cached like any other."""
     return _Merging(request, compile_one).reply()
 
 
 class _Merging:
-    def __init__(self, request: Compile, compile_one: Callable[[Compile], Reply]) -> None:
+    def __init__(self, request: Compile, compile_one: CompileOne) -> None:
         self._request, self._compile_one = request, compile_one
         self._files = Files(request)
         self._replies: list[Reply] = []
@@ -112,9 +120,23 @@ class _Merging:
         held = self._request.prefix.headers if self._request.prefix else ()
         return [*held, *(name for name, state in reply.reads.items() if state)]
 
-    def _compile(self, text: bytes, expressions: dict[str, str], *, expand: bool) -> Reply:
+    def _compile(
+        self, text: bytes, expressions: dict[str, str], *, expand: bool, gate: Gate | None = None
+    ) -> Reply:
+        """If `gate` raises _OtherProbes, the reply is the one that it saw, with no image."""
+
+        def noting(so_far: Reply) -> None:
+            # If the compile ends here, this is what it read.
+            self._replies.append(so_far)
+            if gate:
+                gate(so_far)
+            self._replies.pop()
+
         request = replace(self._request, text=text, expressions=tuple(expressions), expand=expand)
-        reply = self._compile_one(request)
+        try:
+            reply = self._compile_one(request, noting if gate else None)
+        except _OtherProbes:
+            return self._replies[-1]
         self._replies.append(reply)
         # A fault of the machine's says nothing of the group.
         explained = any(
@@ -159,27 +181,35 @@ class _Merging:
         with contextlib.suppress(Declined):
             guessed.add("".join(own.piece.text for own in split.own if not own.piece.word), "")
         tried = program.name_probes(guessed)
-        reply = self._compile(merged.text(after=tried), expressions, expand=True)
-        try:
-            declared = self._declared(reply)
-        except Declined:
-            if reply.ok or not any(program.GUARD in each.message for each in reply.diagnostics):
-                raise
-            declared = guessed
-        needed = program.name_probes(declared)
-        enough = {*needed.splitlines()} <= {*tried.splitlines()}
-        if needed != tried and not (enough and reply.ok):
-            reply = self._compile(merged.text(after=needed), expressions, expand=True)
-        _check_compiled(reply, declared)
+        passed: dict[bytes, tuple[Declarations, list[Name]]] = {}
 
-        shared = lookup.Shared(self._headers(reply), files, request.options, split.head)
-        early = {name for moved in split.moved for name in split.defined_before(moved)}
-        unseen = (early - set(varying)) | merged.optional
-        shared.check_no_counter()
-        shared.check_blind_to(unseen, nvidia.built_in_header() if unseen else "")
-        shared.check_own_types(declared, split)
+        def gate(so_far: Reply) -> None:
+            """Spare the back end if the text alone declines the group, or needs other probes."""
+            if so_far.expanded.count(program.END.encode()) < len(request.members):
+                return  # An error has cut the text short, and will say more.
+            declared = self._declared(so_far)
+            if not _covers(tried, program.name_probes(declared)):
+                raise _OtherProbes
+            passed[so_far.expanded] = declared, self._check_look_up(so_far, declared, split, merged)
 
-        if called := shared.could_call(declared):
+        reply = self._compile(merged.text(after=tried), expressions, expand=True, gate=gate)
+        if reply.ok and reply.expanded in passed:
+            declared, called = passed[reply.expanded]
+        else:
+            try:
+                declared = self._declared(reply)
+            except Declined:
+                if reply.ok or not any(program.GUARD in each.message for each in reply.diagnostics):
+                    raise
+                declared = guessed
+            needed = program.name_probes(declared)
+            if needed != tried and not (reply.ok and _covers(tried, needed)):
+                tried = needed
+                reply = self._compile(merged.text(after=tried), expressions, expand=True, gate=gate)
+            _check_compiled(reply, declared)
+            called = self._check_look_up(reply, declared, split, merged)
+
+        if called:
             renamed = sorted({each.text for each in called} - declared.members - declared.late)
             wires = program.tripwires(called, () if declared.defines_types else renamed)
             if not self._compile(merged.text(before=wires), expressions, expand=True).ok:
@@ -199,6 +229,18 @@ class _Merging:
         said = warnings.attributed(reply.diagnostics, own_files, varying, count, tagged)
         lowered = {expressions[name]: symbol for name, symbol in reply.contents.lowered.items()}
         return self._finished(reply, lowered, said, declared.were_c)
+
+    def _check_look_up(
+        self, reply: Reply, declared: Declarations, split: Split, merged: program.Program
+    ) -> list[Name]:
+        """Decline if a header could notice the merging. Returns the names that need a tripwire."""
+        shared = lookup.Shared(self._headers(reply), self._files, self._request.options, split.head)
+        early = {name for moved in split.moved for name in split.defined_before(moved)}
+        unseen = (early - set(merged.varying)) | merged.optional
+        shared.check_no_counter()
+        shared.check_blind_to(unseen, nvidia.built_in_header() if unseen else "")
+        shared.check_own_types(declared, split)
+        return shared.could_call(declared)
 
     def _declared(self, reply: Reply) -> Declarations:
         declared, text, end = Declarations(), reply.expanded.decode("latin-1"), 0
@@ -229,6 +271,10 @@ class _Merging:
             image.check_symbols(ptx, were_c)
         found = replace(reply.contents, lowered=lowered)
         return replace(reply, contents=found, diagnostics=tuple(said))
+
+
+def _covers(probes: str, needed: str) -> bool:
+    return {*needed.splitlines()} <= {*probes.splitlines()}
 
 
 def _tainted(request: Compile, varying: list[str]) -> set[str]:

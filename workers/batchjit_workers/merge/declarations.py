@@ -25,6 +25,7 @@ _KEYWORDS = frozenset(
 )
 # Each would show the variant's namespace.
 _TELLING = ("__PRETTY_FUNCTION__", "__builtin_FUNCTION", "typeid", "source_location")
+IS_CONSTANT = "is __constant__, and one module has 64 kB for all"
 _UNCLEAR = "batchjit cannot tell what this declares; simplify it, say with a `using` for its type"
 
 # A header could call a function by its name, but never a kernel. An alias of a type or of a
@@ -205,6 +206,8 @@ class Declarations:
                 return
         kind: Kind = "type alias" if is_alias else "other"
         name = self._declarators(kept, kind, is_kernel=has_attribute(statement[:-1], "global"))
+        if name and has_attribute(statement[:-1], "constant"):
+            raise self._declined(f"`{name}` {IS_CONSTANT}", first.offset)
         if name and is_c and last.text == "{":
             if name in self._c_functions:
                 raise self._declined(f'`{name}` is overloaded in `extern "C"`', first.offset)

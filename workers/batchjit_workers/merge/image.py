@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from batchjit_workers import contents, linker
+from batchjit_workers.merge.declarations import IS_CONSTANT
 from batchjit_workers.merge.lexing import Declined
 from batchjit_workers.merge.program import TELLTALE
 from batchjit_workers.protocol import variant_in, without_namespace
@@ -40,10 +41,7 @@ def check(
             continue
         own = variant_in(symbol) is not None
         if own and space == "const":
-            raise Declined(
-                f"`{_shown(symbol)}` is __constant__, and one module has 64 kB for all",
-                sign="__constant__",
-            )
+            raise Declined(f"`{_shown(symbol)}` {IS_CONSTANT}", sign="__constant__")
         if own or (symbol not in listed and mentions[symbol] < 2):
             continue
         if space == "const" or symbol in listed or not is_constant(_name(symbol)):

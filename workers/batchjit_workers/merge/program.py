@@ -67,7 +67,7 @@ class Program:
             )
             if len(re.findall(rf"(?<![\w.>:]){name}\b(?!\s*::)", code)) == 1 and name not in varying
         }
-        self._split, self._members, self._varying = split, members, varying
+        self._split, self._members, self.varying = split, members, varying
         # Defined in some variants only.
         self.optional = {
             name for name in varying if not all(name in dict(each.macros) for each in members)
@@ -108,7 +108,7 @@ class Program:
         own = self.own_text()
         for number, member in enumerate(self._members):
             values = dict(member.macros)
-            for name in self._varying:
+            for name in self.varying:
                 if name in self.optional:
                     parts.append(f"#undef {name}\n")
                     parts += [f"#define {name} {values[name]}\n"] if name in values else []
@@ -134,7 +134,7 @@ class Program:
             was = f"batchjit_was{number}_"
             yield from (f"#ifdef {word}\n#define {was}{word}\n#endif\n" for word in words)
             # What that text defines is trapped, however the header might come to expand it.
-            early = sorted(self._split.defined_before(moved) - set(self._varying))
+            early = sorted(self._split.defined_before(moved) - set(self.varying))
             yield from (f"#ifndef {name}\n#define {name} {trap.TRAP}\n#endif\n" for name in early)
             yield _at(moved.file, moved.line) + moved.text
             yield from (f"#ifndef {was}{name}\n#undef {name}\n#endif\n" for name in early)

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from batchjit_workers import contents, linker, logs, protocol
-from batchjit_workers.compiler import Run, reads_clock
+from batchjit_workers.compiler import Gate, Run, reads_clock
 from batchjit_workers.files import job_folder, read_file
 from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs
 from batchjit_workers.protocol import (
@@ -36,16 +36,19 @@ def check(request: CheckNvcc) -> Reply:
     return Reply(True, diagnostics=tuple(warnings))
 
 
-def compile_plain(request: NvccCompile) -> Reply:
-    return run(request, request.text, [f"-D{name}={value}" for name, value in request.macros]).reply
+def compile_plain(request: NvccCompile, gate: Gate | None = None) -> Reply:
+    defines = [f"-D{name}={value}" for name, value in request.macros]
+    return run(request, request.text, defines, gate).reply
 
 
-def run(request: NvccCompile, text: bytes, extra_options: Sequence[str]) -> Run:
+def run(
+    request: NvccCompile, text: bytes, extra_options: Sequence[str], gate: Gate | None = None
+) -> Run:
     """Compile `text` under the source's name."""
     folder = job_folder(os.getpid())
     os.mkdir(folder)
     try:
-        return _Compilation(request, (*request.options, *extra_options), folder).run(text)
+        return _Compilation(request, (*request.options, *extra_options), folder).run(text, gate)
     except steps.Refused as refusal:
         return Run(protocol.failure(str(refusal)), "", {}, False, 0, False)
     finally:
@@ -71,7 +74,7 @@ class _Compilation:
         self._steps = steps.of(request.nvcc, for_nvcc, request.output)
         self._ended: list[programs.Ended] = []
 
-    def run(self, text: bytes) -> Run:
+    def run(self, text: bytes, gate: Gate | None) -> Run:
         request, started = self._request, time.perf_counter()
         host, *arguments = self._filled(self._steps.preprocess)
         # nvcc spells its own include folders from that of its program.
@@ -89,6 +92,8 @@ class _Compilation:
         if seen.ended.ok:
             file = Path(steps.output_of(command))
             preprocessed = file.read_bytes()
+            if gate:
+                gate(Reply(True, reads=seen.reads, volatile=seen.unsteady, expanded=preprocessed))
             lowered = self._translate(file, preprocessed)
         if self._steps.assemble and self._ok():
             self._step(self._steps.assemble)

@@ -28,6 +28,7 @@ import re
 from msgspec.structs import replace
 
 from batchjit_workers import compiler, logs, placement, trap
+from batchjit_workers.compiler import Gate
 from batchjit_workers.files import read_file
 from batchjit_workers.pch import doubts, loading, questions
 from batchjit_workers.pch.heap import Heap
@@ -49,16 +50,16 @@ _TRIAL_AND_END = (
 )
 
 
-def use(request: Compile, prefix: Prefix, heap: Heap) -> Reply:
+def use(request: Compile, prefix: Prefix, heap: Heap, gate: Gate | None) -> Reply:
     if not prefix.seal and not prefix.wants_seal:
-        return _use(request, prefix, _path(prefix), heap)
+        return _use(request, prefix, _path(prefix), heap, gate)
     opened = (
         loading.checked(prefix.file, prefix.seal) if prefix.seal else loading.sealing(_path(prefix))
     )
     with opened as heap.load:
         if not heap.load or (prefix.seal and prefix.seal.libraries != placement.addresses()):
             return Reply(ok=False, pch=PchReport("refused"))
-        reply = _use(request, prefix, heap.load.path, heap)
+        reply = _use(request, prefix, heap.load.path, heap, gate)
         libraries = placement.addresses()
         seal = heap.load.seal(libraries) if libraries and heap.is_in_place() else None
     if prefix.seal and seal != prefix.seal:
@@ -66,13 +67,13 @@ def use(request: Compile, prefix: Prefix, heap: Heap) -> Reply:
     return replace(reply, pch=reply.pch and replace(reply.pch, seal=seal))
 
 
-def _use(request: Compile, prefix: Prefix, path: str, heap: Heap) -> Reply:
+def _use(request: Compile, prefix: Prefix, path: str, heap: Heap, gate: Gate | None) -> Reply:
     above = _above(request, prefix)
     values = trap.values(request.macros)
     given = "".join(trap.give(name, values.get(name)) for name in prefix.trapped)
     line = above.count(b"\n") + 1
     text = above + f"{_STOP}{given}#line {line}\n".encode() + request.text[len(above) :]
-    run, announced, early, said = _run(request, prefix, text, [f"--use-pch={path}"])
+    run, announced, early, said = _run(request, prefix, text, [f"--use-pch={path}"], gate)
     if early or not announced:
         return Reply(ok=False, pch=PchReport("refused"), seconds=run.reply.seconds)
     report = PchReport("used", heap_needed=heap.used_bytes())
@@ -147,12 +148,12 @@ def _defines(request: Compile, prefix: Prefix, *, without: tuple[str, ...] = ())
 
 
 def _run(
-    request: Compile, prefix: Prefix, text: bytes, options: list[str]
+    request: Compile, prefix: Prefix, text: bytes, options: list[str], gate: Gate | None = None
 ) -> tuple[compiler.Run, bool, _Said, _Said]:
     """The run, whether NVRTC announced the PCH, and what it said above and below that point."""
     # Instantiating early would miss overloads and specializations below the stop point.
     options = [*_defines(request, prefix), "--instantiate-templates-in-pch=false", *options]
-    run = compiler.run(request, text, options)
+    run = compiler.run(request, text, options, gate=gate)
     verb = "creating" if prefix.create else "using"
     above, announced, below = run.log.partition(f'"{request.name}": {verb} precompiled header file')
     return run, bool(announced), logs.diagnostics(above), logs.diagnostics(below.partition("\n")[2])
