@@ -50,6 +50,7 @@ class ModulePlanner:
         self._flags = flags.of(module, toolchain, snapshot, notice)
         self._options: dict[tuple[Arch, bool], tuple[str, ...]] = {}
         self._texts: dict[str, tuple[bytes, str]] = {}
+        self._scouts: dict[str, Job] = {}
         self._libraries = [self._library(number) for number in range(len(module.libraries))]
         self._inline = variants.inline_name(module) if module.code else None
         self._only_ltoir = all(arch.kind == "lto" for arch in targets)
@@ -224,6 +225,10 @@ class ModulePlanner:
             compiles[key] = self._new(
                 kind, group, arch=arch, recipe=recipe, recipe_key=key, text=text, **own
             )
+            if members and (scout := self._scouts.get(name)):
+                compiles[key].scout, scout.is_scout = scout, True
+        if members:
+            self._scouts.setdefault(name, compiles[key])
         return compiles[key]
 
     def _link(

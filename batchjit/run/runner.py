@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 # A job fails when it has lost this many workers.
 _LIVES = 2
+# A scout counts as this many times longer than it is, so that it starts before the rest.
+_SCOUTS_LEAD = 1000
 
 
 class Runner:
@@ -51,7 +53,7 @@ class Runner:
         return job.needs
 
     def cost(self, job: Job) -> float:
-        return self._history.seconds(job)
+        return self._history.seconds(job) * (_SCOUTS_LEAD if job.is_scout else 1)
 
     def queue(self, job: Job) -> Hashable:
         return self._sharing.queue(job) or job.kind
@@ -83,6 +85,10 @@ class Runner:
         return Offer(terms[0], self._history.memory(job), terms[1]) if terms else None
 
     def start(self, job: Job, host: Host, core: int, reconsider: Callable[[], None]) -> Step:
+        if job.has_no_image(self._results.known):
+            # Its scout was declined while it waited.
+            self._sharing.skip(job)
+            return functools.partial(self._look_up, job)
         shortcut = self._sharing.begin(job, host)
         return functools.partial(self._run, job, host, core, shortcut, reconsider)
 

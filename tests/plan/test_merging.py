@@ -149,3 +149,38 @@ def test_c_holds_a_groups_file_once(project):
         ["gcc", f"-I{project.out}", "main.c", project.out / "test.c"], cwd=project.root, check=True
     )
     assert subprocess.run(project.root / "a.out").returncode == 0
+
+
+SIX = "[modules.k]\nsources = 'k.cu'\narchs = '80 90'\nmerge = 2\nmatrix.N = [1, 2, 3, 4, 5, 6]\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source",
+    [
+        "__constant__ int c[9];\n" + storing("c[*out] * N"),
+        '#include "h.h"\n' + storing("counter += N"),
+    ],
+    ids=["in the text", "in the code"],
+)
+def test_a_reason_that_holds_for_every_group_is_found_once(project, source):
+    project.write("h.h", "__device__ int counter;\n")
+    project.write("k.cu", source)
+    project.manifest(SIX, HEAD)
+    run = project.build("-j", "1")
+    assert sum(bool(job["variants"]) for job in run.events("job")) == 1
+    assert (run.compiled, len(run.events("notice"))) == (12, 1)
+    assert [each["jobs"] for each in project.build().events("start")] == [0]
+    outputs = project.outputs()
+    project.build("--no-cache", "-j", "6")
+    assert project.outputs() == outputs
+
+
+@pytest.mark.slow
+def test_a_reason_under_an_if_holds_only_for_its_group(project):
+    project.write("k.cu", "#if N == 1\n__constant__ int c[9];\n#endif\n" + storing("N"))
+    project.manifest(SIX, HEAD)
+    project.build("-j", "1")
+    files = [each["file"] for each in project.index()["modules"]]
+    assert files[2:] == ["k.2.fatbin"] * 2 + ["k.3.fatbin"] * 2
+    assert files[0] != files[1]

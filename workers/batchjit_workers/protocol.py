@@ -103,6 +103,8 @@ class Contents(Message, frozen=True):
     unlinked: tuple[str, ...] = ()
     # Why a group could not be merged. Then there is no image.
     declined: Diagnostic | None = None
+    # Whether that reason is taken to hold for every group and arch of the source.
+    declines_all: bool = False
     # The numbers of the variants that seem to be why.
     suspects: tuple[int, ...] = ()
     # All that an optional variant's failed compile or link said. Then there is no image.

@@ -118,6 +118,10 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     # A job that compiles a source has these two. It needs no other job, and reads headers.
     recipe: Recipe | None = None
     text: bytes = b""
+    # A source's first merged compile is the *scout* of its others. If it finds a reason against
+    # merging that holds for them all, they need not run, and do not count if they did.
+    scout: "Job | None" = None
+    is_scout: bool = False
 
     def key(self, known: Known) -> str:
         """Its name in the cache, which covers all that is known before it runs."""
@@ -138,8 +142,14 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
         """Why its group cannot be merged, if this job or one that it needs has found that."""
         if not self.variants:
             return None
+        if why := self._scouts_reason(known):
+            return why
         own = known[self].contents.declined if self in known else None
         return own or next(filter(None, (job.declined(known) for job in self.needs)), None)
+
+    def _scouts_reason(self, known: Known) -> Diagnostic | None:
+        found = known[self.scout].contents if self.scout and self.scout in known else None
+        return found.declined if found and found.declines_all else None
 
     def rejected(self, known: Known) -> "Job | None":
         """The job, this one or one that it needs, whose errors leave an optional variant out."""
@@ -155,6 +165,8 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
 
     def suspects(self, known: Known) -> set[int]:
         """The numbers of the variants that seem to be why its group was declined."""
+        if self._scouts_reason(known):
+            return set()
         own = known[self].contents.suspects if self in known else ()
         return set(own).union(*(job.suspects(known) for job in self.needs))
 

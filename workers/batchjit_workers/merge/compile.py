@@ -12,7 +12,7 @@ from batchjit_workers.compiler import Gate
 from batchjit_workers.merge import image, lookup, program, warnings
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.files import Files
-from batchjit_workers.merge.lexing import WORD, Declined, masked
+from batchjit_workers.merge.lexing import WORD, Declined, DeclinedGroup, masked
 from batchjit_workers.merge.split import Split
 from batchjit_workers.protocol import (
     Compile,
@@ -48,6 +48,7 @@ class _Merging:
         self._request, self._compile_one = request, compile_one
         self._files = Files(request)
         self._replies: list[Reply] = []
+        self._split: Split | None = None
 
     def reply(self) -> Reply:
         request = self._request
@@ -61,7 +62,10 @@ class _Merging:
                 return Reply(ok=False, pch=PchReport("refused"))
             reason = Diagnostic("remark", why.reason, *self._place_of(why))
             used = PchReport("used") if request.prefix else None
-            found = Contents(declined=reason, suspects=self._suspects(varying))
+            suspects = self._suspects(varying)
+            in_some = self._split and self._split.is_conditional(reason.file, reason.line)
+            in_all = not (suspects or in_some or isinstance(why, DeclinedGroup))
+            found = Contents(declined=reason, declines_all=in_all, suspects=suspects)
             reply = Reply(True, contents=found, pch=used)
         lists = [self._files.reads, *(each.reads for each in self._replies)]
         seen = {pair for reads in lists for pair in reads.items()}
@@ -82,10 +86,8 @@ class _Merging:
         said = self._replies[-1].diagnostics
         if any(program.GUARD in each.message for each in said):
             return ()
-        if varying and any(each.severity == "error" and each.line for each in said):
-            text = request.text.decode("latin-1")
-            split = Split(request.name, text, _tainted(request, varying), self._files)
-            merged = program.Program(split, request.members, varying)
+        if self._split and any(each.severity == "error" and each.line for each in said):
+            merged = program.Program(self._split, request.members, varying)
             with contextlib.suppress(_NoVerdict):
                 self._compile(merged.text(tagged=True), merged.expressions(), expand=True)
             said = self._replies[-1].diagnostics
@@ -165,7 +167,7 @@ class _Merging:
     def _in_namespaces(self, varying: list[str]) -> Reply:
         request, files = self._request, self._files
         files.check_search()
-        split = Split(
+        split = self._split = Split(
             request.name, request.text.decode("latin-1"), _tainted(request, varying), files
         )
         merged = program.Program(split, request.members, varying)
@@ -309,4 +311,5 @@ def _check_compiled(reply: Reply, declared: Declarations) -> None:
         reason = "this shared header expands a macro of the variants'; rename the macro"
     elif not guarded:
         reason = f"it does not compile when merged: {first.message}"
+        raise DeclinedGroup(reason, first.file, first.line)
     raise Declined(reason, first.file, first.line)

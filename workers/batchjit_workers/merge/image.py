@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from batchjit_workers import contents, linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
-from batchjit_workers.merge.lexing import Declined
+from batchjit_workers.merge.lexing import Declined, DeclinedGroup
 from batchjit_workers.merge.program import TELLTALE
 from batchjit_workers.protocol import variant_in, without_namespace
 
@@ -97,7 +97,7 @@ def _check_dynamic_shared(ptx: str) -> None:
         dynamic |= {owner} if uses.search(body) else set()
         static |= {owner} if ".shared" in body else set()
     if static - dynamic or len({alignment for alignment, _ in arrays}) > 1:
-        raise Declined(
+        raise DeclinedGroup(
             "its variants' `extern __shared__` arrays differ in alignment, or only some use one",
             sign=r"\bextern\s+__shared__",
         )

@@ -28,6 +28,10 @@ class Declined(Exception):
         self.reason, self.file, self.line, self.sign = reason, file, line, sign
 
 
+class DeclinedGroup(Declined):
+    """For a reason that may well lie in this group's values alone, such as an error."""
+
+
 class Piece(NamedTuple):
     """One directive, or the lines between two."""
 

@@ -87,7 +87,7 @@ class Program:
         """`tag` is added to the file names, to tell whose a warning is."""
         parts = []
         for own in self._split.own:
-            file, piece = own
+            file, piece, _ = own
             name = "".join(piece.words()[:1])
             if piece.word in ("define", "undef") and name not in self.optional:
                 reason = (

@@ -33,6 +33,8 @@ _C_IN_A_MACRO = re.compile(r'^[ \t]*#[ \t]*define\b.*\bextern\s*"C"', re.MULTILI
 class Own(NamedTuple):
     file: str
     piece: Piece
+    # Whether it stands under an #if, so that only some variants may have it.
+    conditional: bool
 
 
 class Moved(NamedTuple):
@@ -86,6 +88,10 @@ class Split:
     def asked_for(self) -> list[str]:
         """Every path that was tried in the search for the user's headers."""
         return list(self._files.reads)
+
+    def is_conditional(self, file: str, line: int) -> bool:
+        above = [own for own in self.own if own.file == file and own.piece.line <= line]
+        return bool(above) and above[-1].conditional
 
     def defined_before(self, moved: Moved) -> set[str]:
         """The macros that the own text defines or undefines above an include that was moved."""
@@ -159,7 +165,7 @@ class Split:
             elsewhere = os.path.dirname(file) != os.path.dirname(self._source)
             if elsewhere and re.search(r"__has_include\s*\(\s*[^<\s]", piece.code):
                 raise Declined("__has_include looks beside this header; use <>", file, piece.line)
-            self.own.append(Own(file, piece))
+            self.own.append(Own(file, piece, any(block.directives for block in self._blocks)))
 
     def _include(self, file: str, piece: Piece) -> None:
         include = INCLUDE.match(piece.text)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable
 
 from msgspec.structs import replace
 
-from batchjit_workers.merge.lexing import WORD, Declined
+from batchjit_workers.merge.lexing import WORD, DeclinedGroup
 from batchjit_workers.merge.program import EXTERN_C
 from batchjit_workers.protocol import PREFIXED, Diagnostic, variant_in, without_namespace
 
@@ -42,7 +42,7 @@ def attributed(
             variants = [int(n) for other in alike for n in _TAG.findall(other.file)]
         # ptxas names a kernel by its symbol, which is not the one that it has alone.
         if len(variants) != times or variant_in(plain.message) is not None:
-            raise Declined(
+            raise DeclinedGroup(
                 "merging could not give this warning to the right variants; fix or suppress it:"
                 f" {plain.message}",
                 each.file,
