@@ -100,7 +100,9 @@ class ModulePlanner:
 
     def most_merged(self, every: list[Wanted]) -> int:
         most, relocatable = self._module.settings.merge, self._flags.relocatable
-        if most == 1 or len({tuple(each.names) for each in every}) == len(every):
+        # A default of `merge` may well be meant for the other modules.
+        is_inherited = "merge" not in self._module.node.value
+        if most == 1 or (len(every) < 2 and is_inherited):
             return 1
         if why := merging.obstacle(self._module, every, self._targets, relocatable=relocatable):
             self._notice(f"{self._module.name} is not merged: {why}")

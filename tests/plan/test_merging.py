@@ -184,3 +184,20 @@ def test_a_reason_under_an_if_holds_only_for_its_group(project):
     files = [each["file"] for each in project.index()["modules"]]
     assert files[2:] == ["k.2.fatbin"] * 2 + ["k.3.fatbin"] * 2
     assert files[0] != files[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("merge = true\n[modules.k]\nsources = '*.cu'\neach_source = true", True),
+        ("[modules.k]\nsources = 'k.cu'\nmerge = true", True),
+        ("merge = true\n[modules.k]\nsources = 'k.cu'", False),
+        ("merge = true\n[modules.k]\nsources = '*.cu'\neach_source = true\nmerge = false", False),
+    ],
+)
+def test_a_merge_that_does_nothing_is_pointed_out(project, planned, text, said):
+    project.write("other.cu", storing(2))
+    planned(text, READABLE)
+    assert ["k is not merged: only the variants of one" in each for each in planned.notices] == [
+        True
+    ] * said
