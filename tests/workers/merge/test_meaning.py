@@ -59,7 +59,8 @@ SILENT_CHANGES = {
     "noinline": ("__device__ __noinline__ inline int f(int x, int y) { return x / y; }\n", storing("f(*out, N)"), "not inlined"),
     "pretty": ("", storing("sizeof(__PRETTY_FUNCTION__) + N"), "__PRETTY_FUNCTION__ would show"),
     "specialized": ("template <class> struct T {};\n", "template <> struct T<int> { enum { v = N }; };\n" + storing("T<int>::v"), "k.cu:2: "),
-    "changed_macro": ("#define A 1\n", "constexpr int a = A;\n#undef A\n#define A 2\n" + storing("a + N"), "k.cu:3: A is defined above"),
+    "changed_macro": ("#define A 1\n", "constexpr int a = A;\n#undef A\n#define A 2\n" + storing("a + N"), "k.cu:3: a shared header or an option defines A too"),
+    "matrix_macro": ("", "#define WIDTH 1\n" + storing("N * WIDTH"), "k.cu:2: the matrix defines WIDTH too", MATRIX + "\nmatrix.WIDTH = [1]"),
     "pasted": ("#define CAT(a, b) a##b\nconstexpr int v = CAT(N, T);\n", storing("v"), "h.h:2: this shared header expands", "matrix.NT = [1, 2]"),
     "pasted_test": (
         "#define HAS(x) defined(USE_##x)\n#if HAS(A)\n#define V 1\n#else\n#define V 2\n#endif\n",

@@ -90,9 +90,9 @@ class Program:
             file, piece, _ = own
             name = "".join(piece.words()[:1])
             if piece.word in ("define", "undef") and name not in self.optional:
-                reason = (
-                    f"{name} is defined above the variants, and cannot change; rename or delete it"
-                )
+                in_matrix = any(name in dict(member.macros) for member in self._members)
+                by = "the matrix" if in_matrix else "a shared header or an option"
+                reason = f"{by} defines {name} too; put this under #ifndef {name}, or delete it"
                 parts.append(_fails(f"#ifdef {_HAD}{name}", reason, file, piece.line))
             parts += [_at(file + tag, piece.line), _with_cpp_linkage(own, self._prefixed), "\n\n"]
         return "".join(parts)
