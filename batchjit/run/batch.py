@@ -149,6 +149,7 @@ class Batch:
         from batchjit.run.runner import Runner
 
         ask = functools.partial(compilers.ask, check=self._control.check)
+        loop.warm_up()
         sharing = self._sharing(plan, pending)
         preflight.check(pending, compilers.toolchain, ask, notice)
         try:

@@ -17,6 +17,11 @@ from batchjit.run.scheduler import Scheduler
 Serving = contextlib.AbstractAsyncContextManager
 
 
+def warm_up() -> None:
+    """anyio takes 40 ms to import its backend, which is best spent while the fork server starts."""
+    anyio.run(anyio.sleep, 0)
+
+
 def run(
     pending: list[Job],
     remote: Serving[Tier | None],
