@@ -73,7 +73,9 @@ class History:
                 slot = _slot(job, job.recipe)
                 before = compiles.pop(slot, None)
                 seconds = self.measured.get(job, before.seconds if before else 0.0)
-                compiles[slot] = Past(job.recipe, result.reads, seconds)
+                compiles[slot] = Past(
+                    job.recipe.with_compiler(job.identity()), result.reads, seconds
+                )
         self.record.compiles = dict(list(compiles.items())[-_MAX_REMEMBERED:])
         self.record.peak_bytes.update(self._peaks)
         self.record.heap_needed = max(self.record.heap_needed, heap_needed)
@@ -87,7 +89,7 @@ class History:
         past = self.past(job)
         if past is None:
             return (Reason("new", "", "it has not been built before"),)
-        reasons = list(_differences(past.recipe, job.recipe))
+        reasons = list(_differences(past.recipe, job.recipe.with_compiler(job.identity())))
         for list_digest in past.reads:
             reads = results.reads(list_digest) or {}
             for name in snapshot.differences(reads):

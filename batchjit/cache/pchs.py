@@ -43,13 +43,23 @@ class Kept(NamedTuple):
 
 
 class PchStore:
-    def __init__(self, cache_dir: str | None, size_cap: int, warn: Callable[[str], None]) -> None:
-        """With no folder, or a cap of 0, builds neither find nor keep anything here."""
+    def __init__(
+        self,
+        cache_dir: str | None,
+        size_cap: int,
+        warn: Callable[[str], None],
+        compiler: Callable[[], str] = str,
+    ) -> None:
+        """With no folder, or a cap of 0, builds neither find nor keep anything here.
+
+        `compiler` gives its identity, and is called only once there is a file to read or to write.
+        """
         self.size_cap = size_cap if cache_dir else 0
-        self._folder, self._warn = f"{cache_dir}/{FORMAT}", warn
+        self._folder, self._warn, self._compiler = f"{cache_dir}/{FORMAT}", warn, compiler
+        self._has_any = bool(self.size_cap) and os.path.isdir(self._folder)
 
     def find(self, key: str, snapshot: Snapshot) -> Kept | None:
-        for path in self._pchs_by_stem.get(_stem(key), ()):
+        for path in self._pchs_by_stem.get(self._stem(key), ()) if self._has_any else ():
             report = self._read(path, PchReport)
             if report and report.seal and not snapshot.differences(report.reads):
                 with contextlib.suppress(OSError):
@@ -60,20 +70,20 @@ class PchStore:
     def keep(self, key: str, file: str, report: PchReport) -> None:
         """Copy a PCH in, and make room for it."""
         if report.file_bytes < self.size_cap:
-            self._write(f"{_stem(key)}.{key_of(report.reads)[:16]}.pch", report, file)
-            with contextlib.suppress(OSError):
-                self.prune(self.size_cap)
+            self._write(f"{self._stem(key)}.{key_of(report.reads)[:16]}.pch", report, file)
 
     def discard(self, path: str) -> None:
         with contextlib.suppress(OSError):
             os.unlink(path)
 
     def note(self, kind: str, key: str, shape: type[T]) -> T | None:
-        return self._read(f"{self._folder}/{_stem(key)}.{kind}", shape) if self.size_cap else None
+        if not self._has_any:
+            return None
+        return self._read(f"{self._folder}/{self._stem(key)}.{kind}", shape)
 
     def put_note(self, kind: str, key: str, value: object) -> None:
         if self.size_cap:
-            self._write(f"{_stem(key)}.{kind}", value)
+            self._write(f"{self._stem(key)}.{kind}", value)
 
     def files(self) -> list[eviction.File]:
         """The store's own files, and nothing else that may lie among them."""
@@ -86,12 +96,15 @@ class PchStore:
                 os.rmdir(self._folder)
         return evicted
 
+    def _stem(self, key: str) -> str:
+        # Users who share a cache cannot load each other's PCHs, so they must not replace them.
+        return key_of(self._compiler(), key, os.geteuid())[:32]
+
     @functools.cached_property
     def _pchs_by_stem(self) -> dict[str, list[str]]:
         """As they were when this build first looked, the most recently used first."""
         found: dict[str, list[str]] = {}
-        files = self.files() if self.size_cap else []
-        for path, _ in sorted(files, key=lambda each: -each[1].st_mtime_ns):
+        for path, _ in sorted(self.files(), key=lambda each: -each[1].st_mtime_ns):
             if path.endswith(".pch"):
                 found.setdefault(os.path.basename(path).partition(".")[0], []).append(path)
         return found
@@ -119,14 +132,10 @@ class PchStore:
                 file.seek(0, os.SEEK_END)
                 file.write(record + _RECORD_SIZE.pack(len(record)))
             os.replace(temporary, path)
+            self.prune(self.size_cap)
         except OSError as error:
             self.discard(temporary)
             # Not found: `cache clear` ran in between, or the PCH went with its fork server.
             if not isinstance(error, FileNotFoundError):
                 cache_dir = os.path.dirname(self._folder)
                 self._warn(f"cannot write to the cache in {cache_dir}: {error.strerror}")
-
-
-def _stem(key: str) -> str:
-    # Users who share a cache cannot load each other's PCHs, so they must not replace them.
-    return key_of(key, os.geteuid())[:32]

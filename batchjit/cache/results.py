@@ -161,12 +161,14 @@ class Results:
         Bytes are read only where they will be used, so a build with nothing to do reads none.
         """
         known, is_known = self.known, self.known.__contains__
+        # A key must wait until the compiler is hashed, so none is made in vain.
+        may_have_any = not self.store.is_empty()
         for job in jobs:
             if job.needs and not all(map(is_known, job.needs)):
                 continue
             if job.has_no_image(known):
                 self.record(job, Reply(True), [], keep=False)
-            elif job not in known:
+            elif job not in known and may_have_any:
                 self.find(job)
         while True:
             for job in jobs:

@@ -163,6 +163,9 @@ class Store:
     def _ledger(self) -> str:
         return f"{self.folder}/{FORMAT}/ledger"
 
+    def is_empty(self) -> bool:
+        return self.folder is None or not self._shelves()
+
     def _shelves(self) -> list[str]:
         folders = eviction.listing(f"{self.folder}/{FORMAT}")
         return [

@@ -78,7 +78,7 @@ class Workshop:
             yield False
             return
         try:
-            keys = (job.recipe_key for job in plan.compiles)
+            keys = (job.key({}) for job in plan.compiles)
             with turns.taken(self._options.cache_dir, keys) as is_ours:
                 yield is_ours
         finally:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from batchjit.manifest.load import Module
 from batchjit.plan import flags, merging, variants
-from batchjit.plan.jobs.base import Job, Prebuilt, Recipe, key_of
+from batchjit.plan.jobs.base import Job, Prebuilt, Recipe
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
 from batchjit.plan.jobs.nvcc import NvccJob
@@ -28,7 +28,7 @@ class Planned:
 
     def __init__(self) -> None:
         self.jobs: list[Job] = []
-        self.compiles: dict[str, CompileJob] = {}
+        self.compiles: dict[Hashable, CompileJob] = {}
         self.links: dict[Hashable, LinkJob] = {}
         self.prebuilt: dict[str, Prebuilt] = {}
 
@@ -152,7 +152,7 @@ class ModulePlanner:
             PackJob,
             group,
             needs=tuple(images),
-            compiler=self._toolchain.identity,
+            identity=self._toolchain.identity,
             archs=self._targets,
             compress=settings.compress or default,
             ptxas_options=self._flags.driver if self._has_ptx else "",
@@ -207,7 +207,7 @@ class ModulePlanner:
         if len(group) > 1:
             members = tuple(Member(each.macros, each.listed.get(name, ())) for each in group)
         recipe = Recipe(
-            compiler=(nvcc or self._toolchain).identity,
+            compiler="",
             source=name,
             source_digest=text_digest,
             output=IMAGE_KINDS[arch.kind],
@@ -220,12 +220,13 @@ class ModulePlanner:
             folder=os.path.realpath(self._snapshot.view.root) if self._flags.real_paths else None,
             optional=self._module.settings.optional,
         )
-        key = key_of(CompileJob.kind, recipe)
+        key = recipe, nvcc and nvcc.identity
         compiles = self._planned.compiles
         if key not in compiles:
+            identity = (lambda: nvcc.identity) if nvcc else self._toolchain.identity
             kind, own = (NvccJob, {"nvcc": nvcc}) if nvcc else (CompileJob, {})
             compiles[key] = self._new(
-                kind, group, arch=arch, recipe=recipe, recipe_key=key, text=text, **own
+                kind, group, identity=identity, arch=arch, recipe=recipe, text=text, **own
             )
             if members and (scout := self._scouts.get(name)):
                 compiles[key].scout, scout.is_scout = scout, True
@@ -244,7 +245,7 @@ class ModulePlanner:
                 group,
                 arch=arch,
                 needs=tuple(each for each in inputs if not isinstance(each, Prebuilt)),
-                compiler=self._toolchain.identity,
+                identity=self._toolchain.identity,
                 inputs=inputs,
                 options=self._flags.link,
                 files=self._flags.link_files,

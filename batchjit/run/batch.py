@@ -194,7 +194,8 @@ class Batch:
             self._progress.notice(f"{name} has no precompiled headers; 12.8 and newer are faster")
         # The heap is sized once for the whole batch, by the most that any PCH has needed.
         remembered = pool.with_room_to_spare(self.history.record.heap_needed)
-        store = PchStore(self.results.store.folder, self._options.pch_size, self._progress.notice)
+        folder, cap = self.results.store.folder, self._options.pch_size
+        store = PchStore(folder, cap, self._progress.notice, toolchain.identity)
         snapshot, counts = self._snapshot, self._progress.pch
         pchs.refresh(snapshot, store, max(self._options.pch_heap or pool.DEFAULT_HEAP, remembered))
         families = groups.families(plan.compiles, snapshot)

@@ -6,7 +6,6 @@ nothing to do.
 
 import contextlib
 import functools
-import importlib
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -140,26 +139,41 @@ class Compilers:
 
     def _identify(self, store: Store, check: Callable[[], None]) -> Toolchain:
         """Hash and probe the libraries, unless that was done for these very files before."""
-        libraries, key = self._found.libraries, digest(self._signature.encode())
-        known = store.load("toolchain", key, _IDENTIFIED)
-        if known is None:
-            from concurrent.futures import ThreadPoolExecutor
-
-            newest = max(os.stat(path).st_ctime for path in msgspec.structs.astuple(libraries))
-            # A file that changed within the clock's resolution could change again unseen.
-            settled = time.time() - newest > 2
-            with ThreadPoolExecutor() as threads:
-                identity = threads.submit(installation.fingerprint, libraries)
-                abilities = self._probe(check)
-            known = identity.result(), abilities
-            if settled:
-                store.save("toolchain", key, known)
-        if known[1].nvrtc < installation.OLDEST:
+        key = digest(self._signature.encode())
+        if known := store.load("toolchain", key, _IDENTIFIED):
+            identity, abilities = (lambda: known[0]), known[1]
+        else:
+            identity, abilities = self._meet(store, key, check)
+        if abilities.nvrtc < installation.OLDEST:
             raise ConfigError(
-                "NVRTC {}.{} is older than 12.6; run: ".format(*known[1].nvrtc)
+                "NVRTC {}.{} is older than 12.6; run: ".format(*abilities.nvrtc)
                 + installation.install_command(list(installation.PARTS), "12.9")
             )
-        return Toolchain(self._found, known[1], known[0], functools.partial(self._nvcc, store))
+        return Toolchain(self._found, abilities, identity, functools.partial(self._nvcc, store))
+
+    def _meet(
+        self, store: Store, key: str, check: Callable[[], None]
+    ) -> tuple[Callable[[], str], Abilities]:
+        """Probe new libraries. Their hashing goes on in the background, beside the compiles."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        libraries = self._found.libraries
+        newest = max(os.stat(path).st_ctime for path in msgspec.structs.astuple(libraries))
+        # A file that changed within the clock's resolution could change again unseen.
+        settled = time.time() - newest > 2
+        self.server.start()
+        threads = ThreadPoolExecutor()
+        hashing = threads.submit(installation.fingerprint, libraries)
+        threads.shutdown(wait=False)
+        abilities = self._probe(check)
+
+        @functools.cache
+        def identity() -> str:
+            if settled:
+                store.save("toolchain", key, (hashing.result(), abilities))
+            return hashing.result()
+
+        return identity, abilities
 
     def _nvcc(self, store: Store, named_host: str | None) -> IdentifiedNvcc:
         """Hash nvcc and its host compiler, unless that was done for these very files before."""
@@ -178,8 +192,9 @@ class Compilers:
 
     def _probe(self, check: Callable[[], None]) -> Abilities:
         # A new toolchain means work, so its modules are imported while the server starts.
-        self.server.start()
-        importlib.import_module("batchjit.run.loop")
+        from batchjit.run import loop
+
+        loop.warm_up()
         reply = self.ask(Probe(), check)
         if reply.abilities is None:
             raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")

@@ -57,7 +57,8 @@ class Toolchain(msgspec.Struct, frozen=True):
     installation: Installation
     abilities: Abilities
     # A digest of the libraries' bytes; their version numbers do not tell all builds apart.
-    identity: str
+    # In a first build they are hashed beside the compiles, and this waits for it.
+    identity: Callable[[], str]
     # Finds nvcc, with the host compiler that -ccbin names, if any. Raises ConfigError.
     nvcc: Callable[[str | None], IdentifiedNvcc]
 

@@ -1,6 +1,6 @@
 """What every job has, and what goes into cache keys."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import msgspec
@@ -37,6 +37,7 @@ def key_of(*fields: object) -> str:
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that decides a compile, but for its headers. Keys and --explain both come from it."""
 
+    # Empty in a job's own recipe: see `with_compiler`.
     compiler: str
     source: str
     source_digest: str
@@ -52,6 +53,10 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     members: tuple[Member, ...] = ()
     # An optional compile's errors are stored like a result, where no other must find them.
     optional: bool = False
+
+    def with_compiler(self, identity: str) -> "Recipe":
+        """As it is stored. Until then it lacks that, so that a compile need not wait for it."""
+        return msgspec.structs.replace(self, compiler=identity)
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -108,6 +113,8 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     trivial: ClassVar[bool] = False
 
     id: int
+    # The identity of the compiler that runs it, which is part of its key.
+    identity: Callable[[], str]
     # The first variant that needs the job.
     module: Module
     variant: dict[str, str]

@@ -1,7 +1,7 @@
 """One source, variant and arch, compiled by NVRTC."""
 
 from batchjit.plan.jobs import rejection
-from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, Result
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, Result, key_of
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by
 from batchjit.toolchain.installation import Toolchain
@@ -16,11 +16,12 @@ _WITHOUT_HEADERS = Estimate(0.05, 160 * MIB)
 class CompileJob(Job, eq=False, kw_only=True):
     kind = "compile"
     recipe: Recipe
-    recipe_key: str
     text: bytes
+    _key: str = ""
 
     def key(self, known: Known) -> str:
-        return self.recipe_key
+        self._key = self._key or key_of(self.kind, self.recipe.with_compiler(self.identity()))
+        return self._key
 
     def request(self, finished: Finished, view: View) -> Compile:
         recipe = self.recipe

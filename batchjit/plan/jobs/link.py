@@ -22,7 +22,6 @@ _DROPPING = {
 
 class LinkJob(Job, eq=False, kw_only=True):
     kind = "link"
-    compiler: str
     inputs: tuple[CompileJob | Prebuilt, ...]
     options: tuple[str, ...]
     # The digests of the files that the options name.
@@ -49,7 +48,7 @@ class LinkJob(Job, eq=False, kw_only=True):
         listed = self._listed_symbols(known)
         options = (*self._options(known), *self.files)
         kind = "optional link" if self.module.settings.optional else self.kind
-        return key_of(kind, self.compiler, str(self.arch), options, inputs, listed)
+        return key_of(kind, self.identity(), str(self.arch), options, inputs, listed)
 
     def request(self, finished: Finished, view: View) -> Link:
         def given(each: CompileJob | Prebuilt) -> LinkInput:

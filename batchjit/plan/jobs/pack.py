@@ -13,7 +13,6 @@ class PackJob(Job, eq=False, kw_only=True):
 
     kind = "fatbin"
     trivial = True
-    compiler: str
     archs: tuple[Arch, ...]
     compress: str
     # For the driver's compile of a PTX image.
@@ -31,7 +30,7 @@ class PackJob(Job, eq=False, kw_only=True):
     def key(self, known: Known) -> str:
         images = [known[job].digest for job in self.needs]
         settings = self.compress, self.ptxas_options, self.relocatable
-        return key_of(self.kind, self.compiler, self.archs, settings, images)
+        return key_of(self.kind, self.identity(), self.archs, settings, images)
 
     def request(self, finished: Finished, view: View) -> Pack:
         images = zip(map(str, self.archs), map(finished.data, self.needs), strict=True)

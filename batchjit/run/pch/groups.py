@@ -48,7 +48,7 @@ class Family:
         private = recipe.folder or any(step.private for step in steps)
         private = private or not _PLAIN_NAME.fullmatch(recipe.source)
         return (
-            (recipe.compiler, recipe.options, recipe.stand_ins, recipe.folder),
+            (recipe.options, recipe.stand_ins, recipe.folder),
             (self.fixed_macros, _merges_macros(self.jobs[0])),
             tuple(step.text for step in steps),
             tuple(name for name, state in self.siblings(depth).items() if state),

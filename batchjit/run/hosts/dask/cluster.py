@@ -204,7 +204,7 @@ class Cluster:
             greeting = await self._call(address, node.greet, ours, list(bundle.contents))
             if greeting.identity[0] != node.CODE:
                 raise ConfigError(_OTHER_BATCHJIT)
-            if greeting.identity[1] != self._toolchain.identity:
+            if greeting.identity[1] != self._toolchain.identity():
                 raise ConfigError(
                     f"it has another build of the compilers (NVRTC {greeting.nvrtc} there,"
                     f" {ours} here); install the same wheels on both"
