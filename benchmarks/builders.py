@@ -77,7 +77,9 @@ class Nvcc(Builder):
     def __init__(self, workload, folder, env):
         super().__init__(workload, folder, env)
         includes = " ".join(f"-I{each}" for each in workload.include_dirs)
-        command = f"{self.launcher} nvcc -std=c++17 -w --expt-relaxed-constexpr {includes}"
+        options = " ".join(each for each in workload.options if each == "--use_fast_math")
+        command = f"{self.launcher} nvcc -std={workload.std} -w --expt-relaxed-constexpr"
+        command += f" {options} {includes}"
         lines = [
             "builddir = build",
             "rule cuda",
@@ -85,15 +87,17 @@ class Nvcc(Builder):
         ]
         for number, job in enumerate(workload.compiles()):
             macros = shlex.join(f"-D{name}={value}" for name, value in job["macros"].items())
+            source = job["source"]
+            if job["kernels"]:
+                # Taking its address makes nvcc instantiate a template.
+                kept = ", ".join(f"(void*)&{name}" for name in job["kernels"])
+                text = f'#include "{source}"\nvoid* kept[] = {{{kept}}};\n'
+                (folder / (source := f"{number}.cu")).write_text(text)
             lines += [
-                f"build build/{number}.o: cuda {job['source']}",
-                f"  flags = -arch={job['arch']} {macros}",
+                f"build build/{number}.o: cuda {source}",
+                f"  flags = -gencode arch=compute_{job['arch'][3:]},code={job['arch']} {macros}",
             ]
         (folder / "build.ninja").write_text("\n".join(lines) + "\n")
-        for module in workload.modules:
-            with open(folder / module.source.name, "a") as source:
-                for name, parameters in module.kernels.items():
-                    source.write(f"template __global__ void {name}({parameters});\n")
 
     def build(self, cores=CORES):
         env = {"CCACHE_DIR": str(self.cache), "CCACHE_BASEDIR": str(self.folder)}
@@ -115,7 +119,8 @@ class Pool(Builder):
         plan = {
             "libraries": [found["libraries"]["builtins"], found["libraries"]["nvrtc"]],
             "include_dirs": [*workload.include_dirs, *found["headers"].values()],
-            "default_device": "-default-device" in workload.options,
+            "options": workload.options,
+            "std": workload.std,
             "compiles": workload.compiles(),
         }
         (folder / "jobs.json").write_text(json.dumps(plan))

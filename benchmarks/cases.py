@@ -10,6 +10,7 @@ import time
 
 import libraries
 import measure
+import public
 import workloads
 from batchjit_workers.elf import Elf
 from batchjit_workers.entries import entries
@@ -20,7 +21,12 @@ from workloads import Workload
 _LONG_SECONDS = 45
 
 
-def against_peers(bench, workload, version=None, stride=1):
+class WithoutPch(Batchjit):
+    def build(self, *flags, **options):
+        return super().build("--no-pch", *flags, **options)
+
+
+def against_peers(bench, workload, version=None, stride=1, also=()):
     """Cold builds, taking turns. With a `stride`, the peers first race on a sample."""
     version = version or bench.version
     env = bench.toolchains[version]
@@ -37,7 +43,7 @@ def against_peers(bench, workload, version=None, stride=1):
         # A sample is too small to fill many cores, so its CPU time counts.
         fastest = min(trial, key=lambda name: trial[name]["cpu_seconds"])
         peers = {fastest: peers[fastest]}
-    kinds = {f"merged {version}": Merged, f"batchjit {version}": Batchjit, **peers}
+    kinds = {f"merged {version}": Merged, f"batchjit {version}": Batchjit, **dict(also), **peers}
     entrants = {name: bench.make(kind, workload, env) for name, kind in kinds.items()}
     samples = {name: [builder.cold()] for name, builder in entrants.items()}
     best = min(samples[name][0]["seconds"] for name in peers)
@@ -48,6 +54,22 @@ def against_peers(bench, workload, version=None, stride=1):
                 runs.append(entrants[name].cold())
     for name, runs in samples.items():
         yield name, measure.median(runs)
+
+
+def deepgemm(bench):
+    yield from against_peers(bench, public.deepgemm(), also={"--no-pch": WithoutPch})
+
+
+def deepgemm_fp8(bench):
+    yield from against_peers(bench, public.deepgemm_fp8())
+
+
+def flashinfer(bench):
+    yield from against_peers(bench, public.flashinfer())
+
+
+def convolution(bench):
+    yield from against_peers(bench, public.convolution())
 
 
 def mixed(bench):
@@ -84,6 +106,7 @@ def same_code(bench):
     """Not a timing: `verify` on every merged workload, with the count of distinct kernels."""
     cases = {name: (getattr(workloads, name)(), {}) for name in ("mixed", "large", "templates")}
     cases["header_free"] = workloads.header_free(500), {}
+    cases |= {name: (getattr(public, name)(), {}) for name in ("deepgemm", "deepgemm_fp8")}
     cases["cutlass"] = workloads.gemms(), bench.toolchains["13.0"]
     for name, (workload, env) in cases.items():
         builder = bench.make(Merged, workload, env)
@@ -151,8 +174,7 @@ def pch(bench):
 
 
 def base_arch(bench):
-    module = workloads.reductions([256], ["float"])
-    module.matrix["METHOD"] = module.matrix["METHOD"][:1]
+    (module,) = _one_cub_kernel().modules
     archs = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
     for name, settings in (("six archs", ""), ("six archs, base_arch", "base_arch = 80")):
         builder = bench.make(Batchjit, Workload([module], archs, settings=settings))
@@ -161,12 +183,28 @@ def base_arch(bench):
             yield " ".join([name, *flags]), measure.median(runs)
 
 
-def watch(bench):
+def _one_cub_kernel():
     module = workloads.reductions([256], ["float"])
     module.matrix["METHOD"] = module.matrix["METHOD"][:1]
-    builder = bench.make(Batchjit, Workload([module], ("sm_80",)))
+    return Workload([module], ("sm_80",))
+
+
+def edit(bench):
+    """The same edits under `watch`, and with a new `batchjit build` for each, taking turns."""
+    builder = bench.make(Batchjit, _one_cub_kernel())
     yield "cold build", measure.median([builder.cold() for _ in range(bench.runs)])
-    samples = _edits(builder, 200)
+    watched, built = [], []
+    for number, sample in enumerate(_edits(bench.make(Batchjit, _one_cub_kernel()), 22), 1):
+        _edit(builder, number)
+        watched.append(sample)
+        built.append(builder.build())
+    yield "build, first edit", measure.median(built[:1])
+    yield "build, later edits", measure.median(built[1:])
+    yield "watch", measure.median(watched[1:])
+
+
+def watch(bench):
+    samples = list(_edits(bench.make(Batchjit, _one_cub_kernel()), 200))
     yield "edits 2 to 21", measure.median(samples[1:21])
     yield "edits 181 to 200", measure.median(samples[-20:])
 
@@ -174,39 +212,40 @@ def watch(bench):
 def watch_merged(bench):
     workload = Workload([workloads.reductions(range(64, 513, 64), ("float", "int"))], ("sm_80",))
     for name, kind in (("merged", Merged), ("unmerged", Batchjit)):
-        yield f"an edit, 32 variants, {name}", measure.median(_edits(bench.make(kind, workload), 4))
+        samples = list(_edits(bench.make(kind, workload), 4))
+        yield f"an edit, 32 variants, {name}", measure.median(samples)
+
+
+def _edit(builder, number):
+    text = workloads.kernel("reduce").read_text().replace("own = 0", f"own = {number}")
+    (builder.folder / "saved").write_text(text)
+    (builder.folder / "saved").replace(builder.folder / "reduce.cu")
 
 
 def _edits(builder, count):
     """For each edit under `watch`: the time until it is published, and what is held then."""
-    source, scratch = builder.folder / "reduce.cu", builder.folder / "scratch"
-    text, compiles = source.read_text(), len(builder.workload.compiles())
+    scratch, compiles = builder.folder / "scratch", len(builder.workload.compiles())
     scratch.mkdir()
     command = ["env", f"TMPDIR={scratch}", *builder.command("watch", "--json")]
-    samples = []
     with subprocess.Popen(
         command, cwd=builder.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as process:
         summaries = (e for e in map(json.loads, process.stdout) if e["event"] == "summary")
         next(summaries)
-        for edit in range(1, count + 1):
+        for number in range(1, count + 1):
             started = time.perf_counter()
-            (builder.folder / "saved").write_text(text.replace("own = 0", f"own = {edit}"))
-            (builder.folder / "saved").replace(source)
+            _edit(builder, number)
             summary = next(summaries)
             seconds = time.perf_counter() - started
             assert (summary["ok"], summary["compiled"]) == (True, compiles)
             held = measure.total_resident([process.pid, *measure.descendants(process.pid)])
             disk = sum(path.stat().st_size for path in scratch.rglob("*"))
-            samples.append(
-                {
-                    "seconds": seconds,
-                    "held_mib": held / measure.MIB,
-                    "scratch_mib": disk / measure.MIB,
-                }
-            )
+            yield {
+                "seconds": seconds,
+                "held_mib": held / measure.MIB,
+                "scratch_mib": disk / measure.MIB,
+            }
         process.terminate()
-    return samples
 
 
 def remote(bench):
@@ -273,10 +312,15 @@ def has_s3():
 
 # For each case: what it needs, if anything, and the test for that.
 CASES = {
+    **dict.fromkeys(
+        [deepgemm, deepgemm_fp8, flashinfer, convolution], ("nvcc and ninja", has_nvcc)
+    ),
     **dict.fromkeys([mixed, large, header_free, templates, cutlass], ("nvcc and ninja", has_nvcc)),
     cutlass_four_archs: ("eight cores, nvcc and ninja", lambda: CORES >= 8 and has_nvcc()),
     warm: ("nvcc, ninja and ccache", lambda: has_nvcc() and shutil.which("ccache")),
-    **dict.fromkeys([scale, memory, pch, base_arch, watch, watch_merged, same_bytes, same_code]),
+    **dict.fromkeys(
+        [scale, memory, pch, base_arch, edit, watch, watch_merged, same_bytes, same_code]
+    ),
     libraries.libraries: ("g++, cmake, ninja and ccache", libraries.has_tools),
     jit: None,
     remote: ("SeaweedFS", has_s3),

@@ -18,6 +18,7 @@ from pathlib import Path
 import measure
 from batchjit_workers import contents, elf
 from builders import CORES, Batchjit, Builder
+from public import pip
 from workloads import ROOT
 
 WORK = (ROOT / ".toolchains/libraries").resolve()
@@ -67,11 +68,6 @@ LIGHTGBM_FLAGS = [
 ]
 # What a checkout holds. The folders inside csrc are hundreds of megabytes that nothing here reads.
 FOLDERS = [f"{LLAMA}/ggml", LIGHT, f"{FLASH}/cccl", f"{FLASH}/include"]
-
-
-def pip(verb, *arguments):
-    command = [sys.executable, "-m", "pip", verb, "--quiet", "--no-deps", *arguments]
-    subprocess.run(command, check=True)
 
 
 def install():

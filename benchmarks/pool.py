@@ -15,6 +15,13 @@ for path in PLAN["libraries"]:
 from cuda.bindings import nvrtc  # noqa: E402
 from cuda.core import Program, ProgramOptions  # noqa: E402
 
+KEYWORDS = {
+    "-default-device": "device_as_default_execution_space",
+    "--device-int128": "device_int128",
+    "--use_fast_math": "use_fast_math",
+    "-w": "disable_warnings",
+}
+
 
 def start():
     if sys.argv[3:]:
@@ -29,10 +36,10 @@ def build(numbered):
     options = ProgramOptions(
         name=job["source"],
         arch=job["arch"],
-        std="c++17",
+        std=PLAN["std"],
         define_macro=list(job["macros"].items()) or None,
         include_path=PLAN["include_dirs"],
-        device_as_default_execution_space=PLAN["default_device"] or None,
+        **{KEYWORDS[option]: True for option in PLAN["options"]},
         no_cache=True,
         **({"pch": True, "pch_dir": str(folder)} if folder else {}),
     )

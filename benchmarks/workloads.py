@@ -12,10 +12,21 @@ CUTLASS = ROOT / ".toolchains/cutlass/cutlass_library/source/include"
 
 @dataclass
 class Module:
-    source: Path
+    # Each of a list is a variant of its own.
+    source: Path | list
     matrix: dict = field(default_factory=dict)
-    # Instantiations, each with its parameter list, which nvcc needs.
-    kernels: dict = field(default_factory=dict)
+    # Instantiations, in which {KEY} stands for a value of the matrix.
+    kernels: list = field(default_factory=list)
+    # Whether the matrix's keys are macros too.
+    macros: bool = True
+
+    @property
+    def sources(self):
+        return self.source if isinstance(self.source, list) else [self.source]
+
+    def variants(self):
+        for values in itertools.product(*self.matrix.values()):
+            yield dict(zip(self.matrix, map(str, values), strict=True))
 
 
 @dataclass
@@ -23,8 +34,9 @@ class Workload:
     modules: list
     archs: tuple = ("sm_80", "sm_90")
     include_dirs: tuple = ()
-    # For NVRTC alone: nvcc compiles host code too, and does not need them.
+    # As NVRTC spells them. nvcc compiles host code too, and needs only some.
     options: tuple = ()
+    std: str = "c++17"
     settings: str = ""
     # For the merged build.
     merge: str = "true"
@@ -34,14 +46,15 @@ class Workload:
     def compiles(self):
         every = [
             {
-                "source": module.source.name,
-                "macros": dict(zip(module.matrix, map(str, values), strict=True)),
-                "kernels": module.kernels,
+                "source": source.name,
+                "macros": variant if module.macros else {},
+                "kernels": [name.format(**variant) for name in module.kernels],
                 "arch": arch,
             }
             for module in self.modules
             for arch in self.archs
-            for values in itertools.product(*module.matrix.values())
+            for source in module.sources
+            for variant in module.variants()
         ]
         return every[:: self.stride]
 
@@ -50,16 +63,18 @@ class Workload:
         lines = ['name = "bench"', "[defaults]", self.settings]
         lines += [
             f"{key} = {json.dumps(getattr(self, key))}"
-            for key in ("archs", "include_dirs", "options")
+            for key in ("archs", "include_dirs", "options", "std")
         ]
         for module in self.modules:
-            shutil.copy(module.source, folder)
-            lines += [f"[modules.{module.source.stem}]", f'sources = "{module.source.name}"']
+            names = [Path(shutil.copy(source, folder)).name for source in module.sources]
+            lines += [f"[modules.{module.sources[0].stem}]", f"sources = {json.dumps(names)}"]
+            lines.append(f"each_source = {json.dumps(len(names) > 1)}")
+            lines += [] if module.macros else ["macros = []"]
             lines += [
                 f"matrix.{key} = {json.dumps(list(values))}"
                 for key, values in module.matrix.items()
             ]
-            lines.append(f"kernels = {json.dumps(list(module.kernels))}")
+            lines.append(f"kernels = {json.dumps(module.kernels)}")
         (folder / "batchjit.toml").write_text("\n".join(lines) + "\n")
         return folder
 
@@ -115,11 +130,11 @@ def header_free(count):
 
 
 def templates():
-    kernels = {
-        f"block_sum<{value}, {threads}>": f"const {value}*, {value}*"
+    kernels = [
+        f"block_sum<{value}, {threads}>"
         for value in ("float", "double", "int", "long long")
         for threads in range(64, 513, 64)
-    }
+    ]
     return Workload([Module(kernel("templates"), kernels=kernels)])
 
 
