@@ -74,9 +74,10 @@ class Family:
                     return False
                 if (found := os.path.realpath(found)) not in seen:
                     seen.add(found)
-                    total += os.path.getsize(found)
-                    with open(found, "rb") as header:
-                        texts.append((os.path.dirname(found), header.read(_LIGHT_BYTES)))
+                    # If it cannot be read, it is for the compile to say so.
+                    header = read_file(found) or b""
+                    total += len(header)
+                    texts.append((os.path.dirname(found), header))
         return total < _LIGHT_BYTES
 
 
