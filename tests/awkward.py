@@ -130,7 +130,7 @@ extern "C" __global__ void k(int* out) {{
 """
 
 
-def library(seed, *, merging=False):
+def library(seed, *, merging=False, heavy=HEAVY):
     """The files of one case, by name, and its part of a manifest.
 
     For `merging`, the source has declarations and pragmas of its own too.
@@ -174,7 +174,7 @@ def library(seed, *, merging=False):
     stores = " ".join(f"out[{3 + each}] = V{each};" for each in range(1, count + 1))
     body = BODY.format(late="#pragma pack(pop)\n" if draw.random() < 0.05 else "", stores=stores)
     for name in draw.choice([["a/k", "b/longer"], ["a/k", "a/longer"]]):
-        lines = [HEAVY, '#include "tools.h"\n', *head, *own]
+        lines = [heavy, '#include "tools.h"\n', *head, *own]
         files[f"{folder}/{name}.cu"] = "".join(draw.choice(BLANKS) + each for each in lines) + body
     # The last two values cannot be put in a #define, which rules merging out.
     texts, fast = draw.sample(TEXTS[:-2] if merging else TEXTS, 2), draw.choice(["true", "false"])

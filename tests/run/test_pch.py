@@ -324,6 +324,16 @@ def test_no_pch_where_it_does_not_pay_or_is_off(project, source, setting):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("setting", ["", "std_headers = false\n", "debug = 'lines'\n"])
+def test_many_light_compiles_share_the_compilers_own_header(project, setting):
+    project.write("small.h", "constexpr int V = NT;\n")
+    project.write("k.cu", '#include "small.h"\n' + storing("V + __LINE__"))
+    project.manifest(setting + MATRIX.replace("[32, 64, 96, 128]", str([*range(16)])))
+    pch = build_both_ways(project).pch
+    assert (pch["created"], pch["used"], project.value("k", NT=15)) == (1, 16, 17)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "size", "flags"),
     [(resource.RLIMIT_FSIZE, 3 << 20, []), (resource.RLIMIT_AS, 1500 << 20, ["--pch-heap", "64G"])],

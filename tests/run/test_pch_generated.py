@@ -9,6 +9,7 @@ import os
 import pytest
 
 import awkward
+from batchjit.run.pch import groups
 from support import run_jobs
 
 PART = 12
@@ -17,10 +18,14 @@ FIRST_SEEDS = range(0, int(os.environ.get("PCH_CASES", PART)), PART)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", FIRST_SEEDS)
-def test_a_pch_changes_nothing_in_the_process_that_made_it_or_in_another(project, tmp_path, first):
+def test_a_pch_changes_nothing_in_the_process_that_made_it_or_in_another(
+    project, tmp_path, monkeypatch, first
+):
+    monkeypatch.setattr(groups, "LEAST_LIGHT_JOBS", 2)
     modules, sources = [], {}
     for seed in range(first, first + PART):
-        files, module = awkward.library(seed)
+        # Without a heavy header, a PCH holds only NVRTC's own.
+        files, module = awkward.library(seed, heavy=awkward.HEAVY if seed % 6 else "")
         modules.append(module)
         sources |= {name: text for name, text in files.items() if name.endswith(".cu")}
         for name, text in files.items():

@@ -18,8 +18,11 @@ from batchjit_workers.protocol import Diagnostic, PchReport, Reads
 # A longer prefix gets a PCH of its own with this many jobs; what is left over needs only two,
 # or one if the PCH is to outlast the build.
 _SHARES = (4, 2, 1)
-# Less header text than this parses faster than a PCH loads.
+# Less header text than this is not worth a PCH.
 _LIGHT_BYTES = 32 * KIB
+# NVRTC reads a header of its own before every source, which is a quarter of a small compile. A PCH
+# of that alone saves 10 ms a use, and so needs this many.
+LEAST_LIGHT_JOBS = 16
 # Names that a macro would spell in just this way, so that a header's use of one can be seen.
 _PLAIN_NAME = re.compile(r"[-\w./+ ]+", re.ASCII)
 
@@ -32,6 +35,7 @@ class Family:
         self.recipe = job.recipe
         self.steps = scan.steps(job.text)
         self.macro_names = frozenset(trap.values(job.recipe.macros))
+        self.uses_pch = job.module.settings.uses_pch
         self.fixed_macros = _fixed_macros(job)
         self._snapshot = snapshot
 
@@ -53,6 +57,12 @@ class Family:
             tuple(step.text for step in steps),
             tuple(name for name, state in self.siblings(depth).items() if state),
             (recipe.source, self.jobs[0].text[: steps[-1].end if steps else 0]) if private else (),
+        )
+
+    def includes_more(self, depth: int) -> bool:
+        """Whether the source seems to include anything below its first steps."""
+        return bool(
+            headers.includes(self.jobs[0].text[self.steps[depth - 1].end if depth else 0 :])
         )
 
     def is_light(self, depth: int) -> bool:
@@ -97,6 +107,8 @@ class Group:
         `only_for` names the source, where a PCH of these headers is known to serve no other.
         """
         self.families, self.depth = families, depth
+        # It takes this many jobs to repay the PCH.
+        self.least_jobs = LEAST_LIGHT_JOBS if not depth and families[0].is_light(0) else 2
         values: dict[str, set[str]] = {}
         for family in families:
             for job in family.jobs:
@@ -157,7 +169,7 @@ def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:
         key = (
             (recipe.source, recipe.source_digest, recipe.options, recipe.stand_ins),
             (tuple(name for name, _ in recipe.macros), _fixed_macros(job), _merges_macros(job)),
-            job.module.settings.pch,
+            job.module.settings.uses_pch,
         )
         if key not in found:
             found[key] = Family(job, snapshot)
@@ -189,7 +201,7 @@ class Grouping:
         """No prefix has more than `limit` steps."""
         candidates: dict[tuple[int, Hashable], list[Family]] = {}
         for family in members:
-            if not family.jobs[0].module.settings.uses_pch:
+            if not family.uses_pch:
                 continue
             depths = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
             if any(map(PRE_INCLUDE.match, family.recipe.options)):
@@ -208,6 +220,22 @@ class Grouping:
                     placed.update(free)
                     groups += self._judged(free, depth, only_for)
         return groups
+
+    def form_light(self, members: list[Family]) -> list[Group]:
+        """For the sources with no heavy header: groups that share only NVRTC's own."""
+        candidates: dict[Hashable, list[Family]] = {}
+        for family in members:
+            every = len(family.steps)
+            # A compile that fails through a PCH is done again, which would cost more than it saves.
+            may_use = family.uses_pch and not family.recipe.optional
+            if may_use and not family.includes_more(every) and family.is_light(every):
+                candidates.setdefault(family.prefix(0), []).append(family)
+        return [
+            group
+            for alike in candidates.values()
+            if sum(len(family.jobs) for family in alike) >= LEAST_LIGHT_JOBS
+            for group in self._judged(alike, 0, None)
+        ]
 
     def _judged(self, members: list[Family], depth: int, only_for: str | None) -> list[Group]:
         """Their group, or what can take its place if its PCH was tried and fell short."""

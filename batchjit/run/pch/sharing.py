@@ -153,7 +153,7 @@ class Sharing:
     def end(self, job: Job, attempt: Attempt, reply: Reply) -> None:
         """Learn from a job that ran. `reply` is the attempt's, or else the plain compile's."""
         family = self._family.get(job)
-        if not family or not reply.data or not self._enabled or not job.module.settings.uses_pch:
+        if not family or not reply.data or not self._enabled or not family.uses_pch:
             return
         group, obstacles = self._group.get(family), self._grouping.obstacles
         if group and (key := self._note_keys.pop(group, None)):
@@ -169,7 +169,10 @@ class Sharing:
     def _form(self, families: list[Family]) -> None:
         for family in families:
             self._group.pop(family, None)
-        for whole in self._grouping.form(families):
+        heavy = self._grouping.form(families)
+        placed = {family for group in heavy for family in group.families}
+        rest = [each for each in families if each not in placed and self._waiting[each]]
+        for whole in heavy + self._grouping.form_light(rest):
             worth_asking = self._store.size_cap and self._waiting_in(whole)
             for group in self._for_later_builds(whole) if worth_asking else [whole]:
                 self._group.update(dict.fromkeys(group.families, group))
@@ -220,7 +223,7 @@ class Sharing:
         room = min(host.cores - host.running, host.memory // GUESSED_FILE_BYTES)
         few = waiting <= room and sum(self._waiting[each] for each in self._group) <= room
         for_later = self._pool.lasting or (group in self._recurring and host.is_local)
-        if (waiting < 2 or few) and not for_later:
+        if (waiting < group.least_jobs or few) and not for_later:
             return Rank.NORMAL, Way.PLAIN
         busy = sum(pch.scratch_bytes for pch in self._wanted(host))
         if busy + GUESSED_FILE_BYTES > host.room.pch_bytes:
@@ -263,7 +266,9 @@ class Sharing:
             if not groups.serves(pch.report, family):
                 return spent
             try:
-                reply = await self._use(family, pch, replace(request, prefix=prefix), timeout)
+                reply = await self._use(
+                    family, group, pch, replace(request, prefix=prefix), timeout
+                )
             except WorkerDied:
                 sound = False
                 return spent._replace(lost_workers=1)
@@ -313,7 +318,7 @@ class Sharing:
         return reply
 
     async def _use(
-        self, family: Family, pch: Pch, request: Compile, timeout: float | None
+        self, family: Family, group: Group, pch: Pch, request: Compile, timeout: float | None
     ) -> Reply:
         assert request.prefix
         held = tuple(name for name, state in pch.report.reads.items() if state)
@@ -323,7 +328,9 @@ class Sharing:
         request = replace(request, prefix=replace(prefix, wants_seal=wants_seal))
         reply = await pch.host.run(request, timeout)
         if reply.pch and pch.report.heap_needed < _LEAST_SHARE * reply.pch.heap_needed:
-            self._leave(family)
+            # So it will be for the other sources that have more headers to come.
+            for each in [family, *(f for f in group.families if f.includes_more(group.depth))]:
+                self._leave(each)
             pch.offered_to_cache = not wants_seal
         elif wants_seal and reply.pch and reply.pch.seal:
             await self._pool.keep(pch, reply.pch.seal)
