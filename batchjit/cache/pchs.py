@@ -68,7 +68,7 @@ class PchStore:
         return None
 
     def keep(self, key: str, file: str, report: PchReport) -> None:
-        """Copy a PCH in, and make room for it."""
+        """Take a PCH in, and make room for it. `file` may become another name of the entry."""
         if report.file_bytes < self.size_cap:
             self._write(f"{self._stem(key)}.{key_of(report.reads)[:16]}.pch", report, file)
 
@@ -119,15 +119,14 @@ class PchStore:
                 return store.decode(record, msgspec.msgpack.Decoder(shape))
         return None
 
-    def _write(self, name: str, value: object, after: str = os.devnull) -> None:
-        """The file appears whole or not at all. It starts with the bytes of the file `after`."""
+    def _write(self, name: str, value: object, image: str | None = None) -> None:
+        """The file appears whole or not at all."""
         path = f"{self._folder}/{name}"
         temporary = eviction.temporary_name(path)
         record = store.seal(FORMAT, name, msgspec.msgpack.encode(value))
         try:
             os.makedirs(self._folder, exist_ok=True)
-            os.close(os.open(temporary, os.O_CREAT | os.O_EXCL, 0o600))
-            shutil.copyfile(after, temporary)
+            _start_file(temporary, image)
             with open(temporary, "r+b") as file:
                 file.seek(0, os.SEEK_END)
                 file.write(record + _RECORD_SIZE.pack(len(record)))
@@ -139,3 +138,13 @@ class PchStore:
             if not isinstance(error, FileNotFoundError):
                 cache_dir = os.path.dirname(self._folder)
                 self._warn(f"cannot write to the cache in {cache_dir}: {error.strerror}")
+
+
+def _start_file(path: str, image: str | None) -> None:
+    if image:
+        # A copy takes as long as a compile with the PCH, so it is left for another file system.
+        with contextlib.suppress(OSError):
+            return os.link(image, path)
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    if image:
+        shutil.copyfile(image, path)

@@ -5,6 +5,8 @@ import os
 import random
 import resource
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -223,10 +225,14 @@ def test_prune_drops_them_first_and_clear_drops_them_too(built):
     assert list(built.cache.iterdir()) == []
 
 
-def test_builds_that_share_a_cache_and_are_killed_while_they_write_one(built, new_project):
+def test_builds_that_share_a_cache_and_are_killed_while_they_write_one(built, new_project, request):
     """PCH_KILLS=100 makes a long run."""
     other = new_project("other", built.root)
     other.env["BATCHJIT_CACHE_DIR"] = str(built.cache)
+    # From another file system a PCH is copied, which takes long enough to be caught.
+    scratch = Path(tempfile.mkdtemp(dir="/dev/shm"))
+    request.addfinalizer(lambda: shutil.rmtree(scratch, ignore_errors=True))
+    built.env["TMPDIR"] = str(scratch)
     draw, caught = random.Random(1), 0
     for number in range(int(os.environ.get("PCH_KILLS", 2))):
         shutil.rmtree(kept(built)[0].parent)
@@ -245,3 +251,31 @@ def test_builds_that_share_a_cache_and_are_killed_while_they_write_one(built, ne
         assert edit(built, 10 + number)[1] == 4
         assert value(built) == 110 + number
     print(f"{caught} were caught in mid-write")
+
+
+def test_a_job_that_takes_two_compiles_loads_it_twice(built):
+    # The kernel's name is hidden from the guess, so its types are asked for in a second compile.
+    hidden = '#define CAT(a, b) a##b\nextern "C" __global__ void CAT(hid, den)(float* p) {}\n'
+    assert edit(built, 2, head='#include "base.h"\n' + hidden) == (0, 4)
+    assert built.entry("k", NT=1)["parameters"]["hidden"][0]["type"] == "float*"
+
+
+def test_one_that_is_damaged_under_watch_is_not_used(project):
+    project.write("base.h", HALF + "constexpr int BASE = 100;\n")
+    project.write("k.cu", '#include "base.h"\n' + storing("BASE"))
+    project.manifest(ONE)
+    with project.start("watch", "--json") as process:
+        try:
+            summaries = (json.loads(line) for line in process.stdout if '"summary"' in line)
+            next(summaries)
+            HARM["a bit of a name"](*kept(project))
+            project.write("k.cu", '#include "base.h"\n' + storing("BASE + 1"))
+            assert (next(summaries)["ok"], project.value("k")) == (True, 101)
+        finally:
+            process.terminate()
+
+
+def test_the_scratch_folder_may_be_on_another_file_system(built):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
+        assert edit(built, 2, "-D", "A", env={"TMPDIR": scratch}) == (1, 4)
+    assert edit(built, 3, "-D", "A") == (0, 4)

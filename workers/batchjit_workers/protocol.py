@@ -117,7 +117,6 @@ class Seal(Message, frozen=True):
     # The addresses of the compiler's libraries, into which it points.
     libraries: tuple[int, ...]
     head_bytes: int
-    file_bytes: int
     # The checksums of its head and of the rest.
     head: bytes
     body: bytes
@@ -126,7 +125,7 @@ class Seal(Message, frozen=True):
 class Prefix(Message, frozen=True):
     """How to compile through a PCH."""
 
-    # A name in the scratch folder, or with a `seal` a path in the cache.
+    # A name in the scratch folder, or a path in the cache.
     file: str
     heap_bytes: int
     create: bool
@@ -138,8 +137,10 @@ class Prefix(Message, frozen=True):
     optional: tuple[str, ...] = ()
     # For a merged compile: the files that the PCH holds.
     headers: tuple[str, ...] = ()
+    # Of NVRTC's own part of the file.
+    file_bytes: int = 0
     seal: Seal | None = None
-    # Whether the report should have a seal, because the PCH is to go into the cache.
+    # Whether the report should have a seal, because the PCH may go into the cache.
     wants_seal: bool = False
 
 

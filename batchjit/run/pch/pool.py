@@ -43,14 +43,9 @@ class Pch:
         self.state = State.CREATING
         self.report = PchReport("refused", file_bytes=GUESSED_FILE_BYTES)
         self.users = 0
-        # Its first user has it sealed, and then it is copied there.
-        self.offered_to_cache = False
         self.used_at = time.monotonic()
-
-    @property
-    def is_from_cache(self) -> bool:
-        """Any other lies in its host's scratch folder."""
-        return self.report.seal is not None
+        # Any other lies in its host's scratch folder.
+        self.is_from_cache = False
 
     @property
     def scratch_bytes(self) -> int:
@@ -114,7 +109,7 @@ class PchPool:
         if (host, key) not in self._pchs and host.is_local and (kept := self._kept(key)):
             heap_bytes = max(self.heap_bytes, with_room_to_spare(kept.report.heap_needed))
             pch = Pch(host, key, kept.path, min(heap_bytes, host.room.heap_bytes))
-            pch.state, pch.report, pch.offered_to_cache = State.READY, kept.report, True
+            pch.state, pch.report, pch.is_from_cache = State.READY, kept.report, True
             self._pchs[host, key] = pch
         return self._pchs.get((host, key))
 
@@ -151,9 +146,10 @@ class PchPool:
         return host.is_local and bool(self._store.size_cap)
 
     async def keep(self, pch: Pch, seal: Seal) -> None:
-        """Copy a PCH into the cache. This process goes on with its own file."""
-        file, report = pch.host.pch_path(pch.file), replace(pch.report, seal=seal)
-        await anyio.to_thread.run_sync(self._store.keep, pch.key, file, report)
+        """Put a PCH into the cache. From now on, each load of it is checked against its seal."""
+        pch.report = replace(pch.report, seal=seal)
+        file = pch.host.pch_path(pch.file)
+        await anyio.to_thread.run_sync(self._store.keep, pch.key, file, pch.report)
 
     def release(self, pch: Pch, *, sound: bool) -> None:
         pch.users -= 1

@@ -2,7 +2,7 @@
 
 Take 16 variants of a CUB kernel on four cores. The first job creates the PCH, which takes as long
 as a plain compile, so the other three cores compile plain meanwhile. The remaining twelve use the
-PCH. A copy goes into the cache, where all 16 jobs of the next build find it.
+PCH. It also goes into the cache, where all 16 jobs of the next build find it.
 
 A PCH is only ever an optimization, so every doubt here is settled by compiling plain.
 """
@@ -29,7 +29,7 @@ from batchjit.run.pch.pool import GUESSED_FILE_BYTES, Pch, PchPool, State
 from batchjit.run.progress import PchUse
 from batchjit.run.scheduler import Rank
 from batchjit.snapshot import Snapshot
-from batchjit_workers.protocol import Compile, Diagnostic, Prefix, Reads, Reply, Request
+from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reads, Reply, Request
 
 # Creating a PCH takes about as long as a plain compile. A plain one that starts early ends with
 # it, and one that starts later than this holds a core that could be using it.
@@ -250,7 +250,6 @@ class Sharing:
             ends=tuple(step.end for step in family.steps[: group.depth]),
             trapped=group.trapped,
             optional=group.optional,
-            seal=pch.report.seal,
         )
         spent, sound = Attempt(), False
         try:
@@ -322,18 +321,26 @@ class Sharing:
     ) -> Reply:
         assert request.prefix
         held = tuple(name for name, state in pch.report.reads.items() if state)
-        wants_seal = not pch.offered_to_cache and self._pool.can_keep(pch.host)
-        pch.offered_to_cache = True
-        prefix = replace(request.prefix, headers=held if request.members else ())
-        request = replace(request, prefix=replace(prefix, wants_seal=wants_seal))
-        reply = await pch.host.run(request, timeout)
-        if reply.pch and pch.report.heap_needed < _LEAST_SHARE * reply.pch.heap_needed:
+        prefix = replace(
+            request.prefix,
+            headers=held if request.members else (),
+            file_bytes=pch.report.file_bytes,
+            seal=pch.report.seal,
+            wants_seal=self._pool.can_keep(pch.host),
+        )
+        reply = await pch.host.run(replace(request, prefix=prefix), timeout)
+        report = reply.pch
+        if not report or report.status != "used":
+            return reply
+        if pch.report.seal and reply.data and report.seal != pch.report.seal:
+            # It went into the cache, where anything may happen to it, while this job loaded it.
+            return Reply(ok=False, pch=PchReport("refused"), seconds=reply.seconds)
+        if pch.report.heap_needed < _LEAST_SHARE * report.heap_needed:
             # So it will be for the other sources that have more headers to come.
             for each in [family, *(f for f in group.families if f.includes_more(group.depth))]:
                 self._leave(each)
-            pch.offered_to_cache = not wants_seal
-        elif wants_seal and reply.pch and reply.pch.seal:
-            await self._pool.keep(pch, reply.pch.seal)
+        elif report.seal and not pch.report.seal:
+            await self._pool.keep(pch, report.seal)
         return reply
 
     def _tidy(self, group: Group | None) -> None:

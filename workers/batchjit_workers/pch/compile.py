@@ -53,11 +53,8 @@ _TRIAL_AND_END = (
 def use(request: Compile, prefix: Prefix, heap: Heap, gate: Gate | None) -> Reply:
     if not prefix.seal and not prefix.wants_seal:
         return _use(request, prefix, _path(prefix), heap, gate)
-    opened = (
-        loading.checked(prefix.file, prefix.seal) if prefix.seal else loading.sealing(_path(prefix))
-    )
-    with opened as heap.load:
-        if not heap.load or (prefix.seal and prefix.seal.libraries != placement.addresses()):
+    with loading.opened(_path(prefix), prefix) as heap.load:
+        if not heap.load:
             return Reply(ok=False, pch=PchReport("refused"))
         reply = _use(request, prefix, heap.load.path, heap, gate)
         libraries = placement.addresses()
@@ -119,6 +116,7 @@ def create(request: Compile, prefix: Prefix) -> Reply:
     elif not (announced and stopped and sprung) or run.reply.volatile:
         report = replace(report, status="refused")
     else:
+        os.chmod(path, 0o600)
         source = request.name if _holds_module_name(request, path) else None
         report = replace(report, file_bytes=os.path.getsize(path), source=source)
     return Reply(ok=report.status == "created", pch=report, seconds=run.reply.seconds)
@@ -129,7 +127,7 @@ def _above(request: Compile, prefix: Prefix) -> bytes:
 
 
 def _path(prefix: Prefix) -> str:
-    return f"{os.environ['TMPDIR']}/{prefix.file}"
+    return os.path.join(os.environ["TMPDIR"], prefix.file)
 
 
 def _take(path: str) -> bytes:
