@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 
 from batchjit_workers import elf, parameters
 from batchjit_workers.arch import Arch
-from batchjit_workers.intercept import libc
+from batchjit_workers.libc import libc
 from batchjit_workers.protocol import Contents, Resources
 
 _ENTRY = 0x10

@@ -2,12 +2,11 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 # In place of a digest, the state of a file that may be there but cannot be read.
 UNREADABLE = "unreadable"
@@ -85,21 +84,3 @@ def plain_environment() -> dict[str, str]:
     """For nvcc and its host compiler: enough to run, and nothing that changes what they make."""
     kept = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
     return {name: os.environ[name] for name in kept if name in os.environ} | {"LC_ALL": "C"}
-
-
-def memory_file() -> int:
-    """A descriptor of a new file in memory. conda-forge's Pythons lack `os.memfd_create`."""
-    import ctypes
-
-    close_on_exec = 1
-    descriptor: int = _libc().memfd_create(b"batchjit", close_on_exec)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
-
-
-@functools.cache
-def _libc() -> Any:
-    import ctypes
-
-    return ctypes.CDLL(None, use_errno=True)

@@ -8,17 +8,11 @@ process is untouched. None of this is promised by NVIDIA: `probe` checks that it
 import ctypes
 import mmap
 from collections.abc import Callable
-from ctypes import c_int, c_long, c_size_t, c_void_p
+from ctypes import c_size_t
 from typing import Any
 
 from batchjit_workers.elf import Elf
-
-libc = ctypes.CDLL(None, use_errno=True)
-libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
-libc.mmap.restype = c_void_p
-libc.munmap.argtypes = [c_void_p, c_size_t]
-libc.pread.argtypes = [c_int, c_void_p, c_size_t, c_long]
-libc.pread.restype = ctypes.c_ssize_t
+from batchjit_workers.libc import libc
 
 
 def address_of(library: ctypes.CDLL) -> int:

@@ -6,7 +6,6 @@ killed; when it closes the control socket, or dies, everything goes, the scratch
 """
 
 import contextlib
-import ctypes
 import gc
 import os
 import resource
@@ -21,9 +20,7 @@ import msgspec
 
 from batchjit_workers import protocol, worker
 from batchjit_workers.files import job_folder
-from batchjit_workers.intercept import libc
-
-_SET_PARENT_DEATH_SIGNAL = 1
+from batchjit_workers.libc import die_with_parent
 
 
 class Server:
@@ -80,7 +77,7 @@ class Server:
 
     def _work(self, server: int, connection: socket.socket, heap_bytes: int) -> NoReturn:
         try:
-            libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
+            die_with_parent()
             if os.getppid() == server:
                 signal.set_wakeup_fd(-1)
                 for other in (self._control, *self._workers.values()):

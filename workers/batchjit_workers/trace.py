@@ -13,11 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
 
-from batchjit_workers.files import UNREADABLE, clean_text, digest, memory_file, read_input
-from batchjit_workers.intercept import Imports, libc
+from batchjit_workers.files import UNREADABLE, clean_text, digest, read_input
+from batchjit_workers.intercept import Imports
+from batchjit_workers.libc import libc, memory_file
 from batchjit_workers.protocol import Compile, Reads
-
-libc.fdopen.restype = libc.open_memstream.restype = c_void_p
 
 # LTO-IR records the working folder, so NVRTC is told of one that is the same everywhere.
 _WORKING_FOLDER = "/proc/self/cwd"

@@ -19,7 +19,7 @@ import batchjit_workers
 from batchjit.errors import BatchjitError, ConfigError
 from batchjit.text import absolute
 from batchjit_workers import protocol
-from batchjit_workers.files import memory_file
+from batchjit_workers.libc import memory_file
 from batchjit_workers.protocol import Exit, Libraries, Reply, Request
 
 _ANSWER = msgspec.msgpack.Decoder(Reply | Exit)

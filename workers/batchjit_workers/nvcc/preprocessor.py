@@ -11,7 +11,8 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from batchjit_workers.files import ABSENT, UNREADABLE, clean_text, digest, memory_file, read_file
+from batchjit_workers.files import ABSENT, UNREADABLE, clean_text, digest, read_file
+from batchjit_workers.libc import memory_file
 from batchjit_workers.nvcc import programs
 from batchjit_workers.nvcc.steps import Refused
 from batchjit_workers.protocol import NvccCompile, Reads, View

@@ -1,16 +1,13 @@
 """Run a program as a child that cannot outlive its worker."""
 
-import ctypes
 import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from batchjit_workers.files import memory_file, plain_environment
-from batchjit_workers.intercept import libc
-
-_SET_PARENT_DEATH_SIGNAL = 1
+from batchjit_workers.files import plain_environment
+from batchjit_workers.libc import die_with_parent, memory_file
 
 
 class Ended(NamedTuple):
@@ -24,7 +21,7 @@ def run(command: Sequence[str], folder: str, variables: Mapping[str, str] = {}) 
     worker, name = os.getpid(), os.path.basename(command[0])
 
     def end_with_the_worker() -> None:
-        libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
+        die_with_parent()
         if os.getppid() != worker:
             os._exit(1)
 

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
 from batchjit_workers import nvidia
-from batchjit_workers.intercept import Imports, libc
+from batchjit_workers.intercept import Imports
+from batchjit_workers.libc import libc
 from batchjit_workers.pch.loading import Load
 
 _FIXED = 0x10
@@ -20,8 +21,6 @@ _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 _FAILED = c_void_p(-1).value
 # Far from where Linux puts anything unasked.
 _ADDRESS = 0x2000_0000_0000
-
-libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
 
 
 class Heap:

@@ -18,7 +18,7 @@ import xxhash
 
 from batchjit_workers import placement
 from batchjit_workers.files import job_folder, open_private
-from batchjit_workers.intercept import libc
+from batchjit_workers.libc import libc
 from batchjit_workers.protocol import Prefix, Seal
 
 
