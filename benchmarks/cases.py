@@ -12,8 +12,8 @@ import libraries
 import measure
 import public
 import workloads
-from batchjit_workers.elf import Elf
-from batchjit_workers.entries import entries
+from batchjit_workers.images.elf import Elf
+from batchjit_workers.images.entries import entries
 from builders import CORES, Batchjit, Ccache, Merged, Nvcc, Pool, PoolWithPch
 from workloads import Workload
 

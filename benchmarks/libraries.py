@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 import measure
-from batchjit_workers import contents, elf
+from batchjit_workers.images import contents, elf
 from builders import CORES, Batchjit, Builder
 from public import pip
 from workloads import ROOT

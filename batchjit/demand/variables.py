@@ -8,8 +8,8 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 
-from batchjit_workers import elf, parameters
 from batchjit_workers.arch import Arch
+from batchjit_workers.images import elf, parameters
 
 _SECTIONS = (".nv.global", ".nv.constant3")
 _IN_PTX = re.compile(

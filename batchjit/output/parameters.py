@@ -43,7 +43,7 @@ def _learned(maker: Job, results: Results) -> BySymbol:
         # The image has been evicted, and is not needed: the fatbin is in place.
         results.known[maker] = result
         return {}
-    from batchjit_workers import parameters
+    from batchjit_workers.images import parameters
 
     data = results.data(maker)
     found = parameters.of_image(data, result.contents.kernels)

@@ -6,7 +6,7 @@ import pytest
 
 import batchjit
 from batchjit.plan.jobs import rejection
-from batchjit_workers import logs
+from batchjit_workers.diagnostics import logs
 from batchjit_workers.protocol import Reply, failure
 from support import CONFIGS, ENDLESS, HALF, READABLE, storing
 

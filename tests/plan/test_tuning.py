@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from batchjit_workers import elf
-from batchjit_workers.entries import entries
+from batchjit_workers.images import elf
+from batchjit_workers.images.entries import entries
 from support import cuobjdump, storing
 
 KERNEL = """extern "C" __global__ void k(float* p) {

@@ -205,7 +205,7 @@ def test_another_batchjit_is_refused_by_name(project, tmp_path):
             shutil.copytree(package, site / package.name)
 
     def change(name):
-        with open(sites[name] / "batchjit_workers/worker.py", "a") as file:
+        with open(sites[name] / "batchjit_workers/process/worker.py", "a") as file:
             file.write("# Another commit.\n")
 
     change("edited")

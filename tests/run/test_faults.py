@@ -121,7 +121,7 @@ def faulty_server(project, tmp_path):
 
     def inject(statement):
         (tmp_path / "site").mkdir()
-        fault = f"import os, sys, time\nif 'batchjit_workers.server' in sys.orig_argv: {statement}"
+        fault = f"import os, sys, time\nif 'batchjit_workers.process.server' in sys.orig_argv: {statement}"
         (tmp_path / "site/sitecustomize.py").write_text(fault)
         project.env["PYTHONPATH"] = str(tmp_path / "site")
         project.manifest(f"[modules.k]\ncode = '''{storing(1)}'''")

@@ -187,7 +187,7 @@ def test_other_systems_get_a_clear_message(monkeypatch):
 def test_without_the_trace_builds_stay_right(project, tmp_path):
     """The fault is injected: the table of imports comes up empty."""
     (tmp_path / "site").mkdir()
-    fault = "from batchjit_workers import elf\nelf.Elf.imports = lambda self: ()\n"
+    fault = "from batchjit_workers.images import elf\nelf.Elf.imports = lambda self: ()\n"
     (tmp_path / "site/sitecustomize.py").write_text(fault)
     project.env |= {
         "PYTHONPATH": str(tmp_path / "site"),

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from batchjit_workers import contents
+from batchjit_workers.images import contents
 from support import CONFIGS, cuobjdump, toolchain_env
 
 # 48 live values do not fit in 32 registers.

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from batchjit.toolchain import nvcc
-from batchjit_workers import elf
-from batchjit_workers.entries import entries
+from batchjit_workers.images import elf
+from batchjit_workers.images.entries import entries
 from support import CONFIGS, NVCC, storing, wait_for
 
 pytestmark = pytest.mark.slow

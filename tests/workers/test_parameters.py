@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import batchjit
-from batchjit_workers import parameters
+from batchjit_workers.images import parameters
 from support import HALF, ROOT, cuobjdump, toolchain_env
 
 SOURCE = r"""
@@ -125,7 +125,7 @@ def test_the_probe_leaves_the_bytes_as_they_are(project, tmp_path):
     project.build()
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(
-        "from batchjit_workers import signatures\n"
+        "from batchjit_workers.nvrtc import signatures\n"
         "signatures._Probe.text = lambda self: b''\n"
         "signatures._Probe.expressions = lambda self: []\n"
         "signatures._Probe.answers = lambda self, lowered: {}\n"

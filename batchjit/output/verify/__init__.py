@@ -10,7 +10,7 @@ from batchjit.output.verify.cubin import Cubin
 from batchjit.output.verify.ptx import Ptx
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
-from batchjit_workers.contents import demangle
+from batchjit_workers.images.contents import demangle
 from batchjit_workers.protocol import variant_in, without_namespace
 
 Described = list[tuple[PackJob, Entry]]

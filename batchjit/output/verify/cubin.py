@@ -3,7 +3,7 @@
 import struct
 
 from batchjit.output.verify.reach import Numbering, Reach, as_alone
-from batchjit_workers import elf
+from batchjit_workers.images import elf
 
 # Code finds a variable's address in this constant bank, at an offset that is in the instruction.
 _ADDRESSES, _BANK = ".nv.constant4", 4

@@ -119,7 +119,7 @@ class ForkServer:
         # The first entry is only the script's folder, or the current one.
         paths = [*sys.path[not sys.flags.safe_path :], home]
         environment["PYTHONPATH"] = ":".join(filter(None, map(absolute, filter(None, paths))))
-        command = [sys.executable, "-P", "-m", "batchjit_workers.server", str(passed)]
+        command = [sys.executable, "-P", "-m", "batchjit_workers.process.server", str(passed)]
         self._log = memory_file()
         try:
             return subprocess.Popen(

@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from batchjit_workers import blame, linker, nvidia, trap
-from batchjit_workers.compiler import Gate
+from batchjit_workers import trap
+from batchjit_workers.diagnostics import blame
+from batchjit_workers.libraries import nvidia
+from batchjit_workers.link import linker
 from batchjit_workers.merge import image, lookup, program, warnings
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.lexing import WORD, Declined, DeclinedGroup, masked
 from batchjit_workers.merge.split import Split
+from batchjit_workers.nvrtc.compiler import Gate
 from batchjit_workers.protocol import (
     Compile,
     Contents,

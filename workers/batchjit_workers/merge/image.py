@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from batchjit_workers import contents, linker
+from batchjit_workers.images import contents
+from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
 from batchjit_workers.merge.lexing import Declined, DeclinedGroup
 from batchjit_workers.merge.program import TELLTALE

@@ -9,10 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from batchjit_workers import contents, linker, logs, protocol
-from batchjit_workers.compiler import Gate, Run, reads_clock
+from batchjit_workers import protocol
+from batchjit_workers.diagnostics import logs
 from batchjit_workers.files import job_folder, read_file
+from batchjit_workers.images import contents
+from batchjit_workers.link import linker
 from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs
+from batchjit_workers.nvrtc.compiler import Gate, Run, reads_clock
 from batchjit_workers.protocol import (
     OWN_FOLDERS,
     CheckNvcc,

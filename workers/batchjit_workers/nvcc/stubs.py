@@ -5,8 +5,8 @@ A stub's own name is always mangled, and so it spells the types that the kernel'
 
 import re
 
-from batchjit_workers import contents, parameters
 from batchjit_workers.files import read_file
+from batchjit_workers.images import contents, parameters
 
 _FLAG = "--stub_file_name"
 # Both spell the kernel's address in the same words.

@@ -27,9 +27,12 @@ import re
 
 from msgspec.structs import replace
 
-from batchjit_workers import compiler, logs, placement, trap
-from batchjit_workers.compiler import Gate
+from batchjit_workers import trap
+from batchjit_workers.diagnostics import logs
 from batchjit_workers.files import read_file
+from batchjit_workers.libraries import placement
+from batchjit_workers.nvrtc import compiler
+from batchjit_workers.nvrtc.compiler import Gate
 from batchjit_workers.pch import doubts, loading, questions
 from batchjit_workers.pch.heap import Heap
 from batchjit_workers.pch.listing import Listing

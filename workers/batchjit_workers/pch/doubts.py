@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from batchjit_workers import compiler, trap
+from batchjit_workers import trap
+from batchjit_workers.nvrtc import compiler
 from batchjit_workers.pch import questions
 from batchjit_workers.pch.listing import Listing
 from batchjit_workers.protocol import Compile, Diagnostic

@@ -10,9 +10,9 @@ import os
 from collections.abc import Callable
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
-from batchjit_workers import nvidia
-from batchjit_workers.intercept import Imports
 from batchjit_workers.libc import libc
+from batchjit_workers.libraries import nvidia
+from batchjit_workers.libraries.intercept import Imports
 from batchjit_workers.pch.loading import Load
 
 _FIXED = 0x10

@@ -16,9 +16,9 @@ from collections.abc import Iterator
 
 import xxhash
 
-from batchjit_workers import placement
 from batchjit_workers.files import job_folder, open_private
 from batchjit_workers.libc import libc
+from batchjit_workers.libraries import placement
 from batchjit_workers.protocol import Prefix, Seal
 
 

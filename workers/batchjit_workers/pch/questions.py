@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from batchjit_workers import compiler
+from batchjit_workers.nvrtc import compiler
 from batchjit_workers.protocol import Compile
 
 _UNRECOGNIZED_PRAGMA = 161

@@ -10,8 +10,8 @@ so while all above a chosen ceiling is reserved, a large library lands just belo
 import ctypes
 import mmap
 
-from batchjit_workers.intercept import address_of
 from batchjit_workers.libc import libc
+from batchjit_workers.libraries.intercept import address_of
 
 # The first is below where Linux starts to put mappings, and above the program itself. With
 # `ulimit -s unlimited` it starts far lower.

@@ -6,8 +6,8 @@ import re
 import struct
 from collections.abc import Container, Iterable
 
-from batchjit_workers import elf, parameters
 from batchjit_workers.arch import Arch
+from batchjit_workers.images import elf, parameters
 from batchjit_workers.libc import libc
 from batchjit_workers.protocol import Contents, Resources
 

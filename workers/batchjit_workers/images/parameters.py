@@ -3,7 +3,7 @@
 import re
 import struct
 
-from batchjit_workers import elf
+from batchjit_workers.images import elf
 from batchjit_workers.protocol import Parameter
 
 # Attributes in a kernel's own section of a cubin. The second is for over 4 kB of parameters.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
-from batchjit_workers import placement
+from batchjit_workers.libraries import placement
 from batchjit_workers.protocol import InputKind, Libraries
 
 _HEAP_EXHAUSTED = 14

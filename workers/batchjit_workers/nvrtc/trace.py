@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
 
 from batchjit_workers.files import UNREADABLE, clean_text, digest, read_input
-from batchjit_workers.intercept import Imports
 from batchjit_workers.libc import libc, memory_file
+from batchjit_workers.libraries.intercept import Imports
 from batchjit_workers.protocol import Compile, Reads
 
 # LTO-IR records the working folder, so NVRTC is told of one that is the same everywhere.

@@ -4,7 +4,8 @@ import ctypes
 import time
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
-from batchjit_workers import contents, elf, linker
+from batchjit_workers.images import contents, elf
+from batchjit_workers.link import linker
 from batchjit_workers.protocol import Contents, Pack, Reply, failure
 
 _ADD = {"sm": "nvFatbinAddCubin", "compute": "nvFatbinAddPTX", "lto": "nvFatbinAddLTOIR"}

@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from batchjit_workers import contents, linker, logs, signatures, trace
-from batchjit_workers.nvidia import Program
+from batchjit_workers.diagnostics import logs
+from batchjit_workers.images import contents
+from batchjit_workers.libraries.nvidia import Program
+from batchjit_workers.link import linker
+from batchjit_workers.nvrtc import signatures, trace
 from batchjit_workers.protocol import Compile, Contents, Reply
 
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")

@@ -2,9 +2,9 @@
 
 import struct
 
-from batchjit_workers import contents, elf
 from batchjit_workers.arch import Arch
-from batchjit_workers.entries import entries
+from batchjit_workers.images import contents, elf
+from batchjit_workers.images.entries import entries
 from batchjit_workers.protocol import IMAGE_KINDS, LinkInput
 
 _LTOIR_MAGIC = b"\xed\x43\x4e\x7f"

@@ -9,9 +9,12 @@ import tempfile
 
 import msgspec
 
-from batchjit_workers import compiler, fatbin, linker, nvidia, protocol, trace
-from batchjit_workers.intercept import Imports
+from batchjit_workers import protocol
 from batchjit_workers.libc import memory_file
+from batchjit_workers.libraries import nvidia
+from batchjit_workers.libraries.intercept import Imports
+from batchjit_workers.link import fatbin, linker
+from batchjit_workers.nvrtc import compiler, trace
 from batchjit_workers.pch import compile as precompiled
 from batchjit_workers.pch.heap import Heap
 from batchjit_workers.protocol import AnyRequest, Compile, Diagnostic, Libraries, Reply

@@ -18,9 +18,10 @@ from typing import NoReturn
 
 import msgspec
 
-from batchjit_workers import protocol, worker
+from batchjit_workers import protocol
 from batchjit_workers.files import job_folder
 from batchjit_workers.libc import die_with_parent
+from batchjit_workers.process import worker
 
 
 class Server:

@@ -12,9 +12,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from batchjit_workers import contents, parameters, trace
 from batchjit_workers.files import read_file
-from batchjit_workers.nvidia import Program
+from batchjit_workers.images import contents, parameters
+from batchjit_workers.libraries.nvidia import Program
+from batchjit_workers.nvrtc import trace
 from batchjit_workers.protocol import PREFIXED, Compile, Contents, namespace_of
 
 _OURS = "__batchjit_signature"

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ctypes import c_size_t
 from typing import Any
 
-from batchjit_workers.elf import Elf
+from batchjit_workers.images.elf import Elf
 from batchjit_workers.libc import libc
 
 

@@ -8,7 +8,9 @@ from collections.abc import Container, Sequence
 
 import msgspec
 
-from batchjit_workers import blame, contents, logs, nvidia, prebuilt
+from batchjit_workers.diagnostics import blame, logs
+from batchjit_workers.images import contents, prebuilt
+from batchjit_workers.libraries import nvidia
 from batchjit_workers.protocol import (
     CheckLink,
     Contents,

@@ -1,0 +1,1 @@
+"""Read cubins, PTX and fatbins. The parent uses these too."""

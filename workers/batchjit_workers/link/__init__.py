@@ -1,0 +1,1 @@
+"""Link images, and pack them into fatbins."""

@@ -1,0 +1,1 @@
+"""Compile with NVRTC, and record what it reads."""
