@@ -8,7 +8,7 @@ import io
 import os
 import threading
 from collections.abc import Iterable
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 import msgspec
 
@@ -18,7 +18,7 @@ from batchjit.plan.jobs.base import RULES, Job, Result
 from batchjit.snapshot import Snapshot
 from batchjit.text import MIB
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Reads, Reply
+from batchjit_workers.protocol import Contents, Diagnostic, Reads
 
 RESULTS = msgspec.msgpack.Decoder(list[Result])
 READS = msgspec.msgpack.Decoder(Reads)
@@ -26,6 +26,14 @@ READS = msgspec.msgpack.Decoder(Reads)
 # How many states of its headers a job remembers, for reverts and for switching branches.
 MAX_RESULTS = 16
 _BYTES_IN_MEMORY = 64 * MIB
+
+
+class Made(NamedTuple):
+    """What a job gave. A group that was declined and a variant that was rejected have no data."""
+
+    data: bytes = b""
+    contents: Contents = Contents()
+    diagnostics: tuple[Diagnostic, ...] = ()
 
 
 class Tier(Protocol):
@@ -137,14 +145,11 @@ class Results:
     def data(self, job: Job) -> bytes:
         return self.spool.read(self.known[job].digest)
 
-    def record(self, job: Job, reply: Reply, lists: Iterable[Reads], *, keep: bool) -> Result:
-        """Take a worker's reply, with the lists of what was read to make it."""
-        reads = tuple(map(self.add_reads, lists))
-        result = Result(
-            digest(reply.data), len(reply.data), reply.contents, reply.diagnostics, reads, RULES
-        )
-        self.adopt(job, result, reply.data, keep=keep)
-        return result
+    def record(self, job: Job, made: Made, lists: Iterable[Reads], *, keep: bool) -> None:
+        """Take what a job made, with the lists of what was read to make it."""
+        data, reads = made.data, tuple(map(self.add_reads, lists))
+        result = Result(digest(data), len(data), made.contents, made.diagnostics, reads, RULES)
+        self.adopt(job, result, data, keep=keep)
 
     def adopt(self, job: Job, result: Result, data: bytes, *, keep: bool) -> None:
         if keep:
@@ -167,7 +172,7 @@ class Results:
             if job.needs and not all(map(is_known, job.needs)):
                 continue
             if job.has_no_image(known):
-                self.record(job, Reply(True), [], keep=False)
+                self.record(job, Made(), [], keep=False)
             elif job not in known and may_have_any:
                 self.find(job)
         while True:

@@ -15,7 +15,7 @@ from batchjit.run.hosts.server import ForkServer
 from batchjit.toolchain import installation as toolchain
 from batchjit.toolchain import nvcc
 from batchjit_workers.files import read_file
-from batchjit_workers.protocol import Abilities, Probe
+from batchjit_workers.protocol import Abilities
 
 # A name, a version and a place.
 _Row = tuple[str, str, str]
@@ -55,10 +55,7 @@ def _nvcc(cuda: str, manifest: load.Manifest | None) -> tuple[list[_Row], list[s
 def _probe(cuda: str | None) -> Abilities:
     server = ForkServer(toolchain.find(cuda).libraries)
     with contextlib.closing(server):
-        reply = server.ask(Probe())
-    if reply.abilities is None:
-        raise ConfigError(reply.diagnostics[0].message)
-    return reply.abilities
+        return server.probe()
 
 
 def run(arguments: argparse.Namespace) -> int:

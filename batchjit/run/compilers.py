@@ -22,7 +22,7 @@ from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit.toolchain.installation import IdentifiedNvcc, Installation, Toolchain
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Abilities, Probe, Reply, Request
+from batchjit_workers.protocol import Abilities, Reply, Request
 
 if TYPE_CHECKING:
     from batchjit.run.hosts.host import Host
@@ -195,7 +195,4 @@ class Compilers:
         from batchjit.run import loop
 
         loop.warm_up()
-        reply = self.ask(Probe(), check)
-        if reply.abilities is None:
-            raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")
-        return reply.abilities
+        return self.server.probe(self._options.timeout, check)

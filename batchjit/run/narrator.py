@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from batchjit import events
+from batchjit.cache.results import Made
 from batchjit.plan.jobs.base import Job, Result
 from batchjit.plan.variants import inline_name
 from batchjit.run.progress import PchUse, Progress
@@ -34,12 +35,21 @@ class Narrator:
         if not result.contents.declined:
             self._progress.cached(job)
 
-    def ran(self, job: Job, reply: Reply, worker: str, started: float, pch: PchUse | None) -> None:
-        diagnostics = reply.diagnostics
-        if not reply.ok and not any(each.severity == "error" for each in diagnostics):
-            diagnostics += (Diagnostic("error", f"the {job.kind} failed, and gave no reason"),)
-        self._progress.report(self._placed(job, diagnostics))
-        self._progress.ran(job, reply, worker, started, pch)
+    def ran(
+        self,
+        job: Job,
+        reply: Reply,
+        made: Made | None,
+        worker: str,
+        started: float,
+        pch: PchUse | None,
+    ) -> None:
+        """With nothing `made`, the job has failed."""
+        said = reply.diagnostics if made is None else made.diagnostics
+        if made is None and not any(each.severity == "error" for each in said):
+            said += (Diagnostic("error", f"the {job.kind} failed, and gave no reason"),)
+        self._progress.report(self._placed(job, said))
+        self._progress.ran(job, reply, made, worker, started, pch)
 
     def rejected(self, job: Job, result: Result) -> None:
         self._progress.report(self._placed(job, result.contents.rejected))

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from batchjit import events
+from batchjit.cache.results import Made
 from batchjit.errors import BuildError, printable
 from batchjit.plan.jobs.base import Job
 from batchjit.text import counted
@@ -93,20 +94,32 @@ class Progress:
             self._cached += len(job.served())
         self.emit(events.JobDone(*job.subject(), "cached", tuple(map(_id_of, job.needs))))
 
-    def ran(self, job: Job, reply: Reply, worker: str, started: float, pch: PchUse | None) -> None:
+    def ran(
+        self,
+        job: Job,
+        reply: Reply,
+        made: Made | None,
+        worker: str,
+        started: float,
+        pch: PchUse | None,
+    ) -> None:
         # A declined group's variants are counted when they are built one by one.
-        count = 0 if reply.contents.declined else len(job.served())
+        count = 0 if made and made.contents.declined else len(job.served())
         if job.recipe:
             self._counted.add(job.key({}))
             self._compiled += count
         if job.kind == "link":
             self._linked += count
-        if not reply.ok:
+        if made is None:
             self.failed += 1
         self.emit(
             events.JobDone(
                 *job.subject(),
-                status="rejected" if reply.contents.rejected else "built" if reply.ok else "failed",
+                status="failed"
+                if made is None
+                else "rejected"
+                if made.contents.rejected
+                else "built",
                 needs=tuple(map(_id_of, job.needs)),
                 worker=worker,
                 start=round(started - self._started, 4),

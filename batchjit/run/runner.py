@@ -9,8 +9,9 @@ import anyio
 from msgspec.structs import replace
 
 from batchjit.cache.history import History
-from batchjit.cache.results import Results, Tier
+from batchjit.cache.results import Made, Results, Tier
 from batchjit.plan.jobs.base import Job
+from batchjit.run import outcomes
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
 from batchjit.run.narrator import Narrator
@@ -66,7 +67,7 @@ class Runner:
         results, remote = self._results, self._remote
         if job.has_no_image(results.known):
             # There is no image to link or pack, and the plan has a way to do without.
-            await self._off_loop(self._record, job, Reply(True), [], False)
+            await self._off_loop(self._record, job, Made(), [], False)
             return True
         if not job.recipe and results.find(job) and await self._off_loop(results.hold, job):
             if remote:
@@ -109,26 +110,27 @@ class Runner:
             if shortcut:
                 attempt = await shortcut(request, timeout, reconsider)
             lives = _LIVES - attempt.lost_workers
-            reply = job.judged(attempt.reply or await self._ask(host, request, timeout, lives))
+            reply = attempt.reply or await self._ask(host, request, timeout, lives)
         except TimeoutError:
-            reply = protocol.failure(f"timed out after {timeout:g} s; raise --timeout")
+            reply = protocol.fault(f"timed out after {timeout:g} s; raise --timeout")
         except WorkerDied as death:
             fix = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
-            reply = protocol.failure(f"the worker died twice; the second {death}{fix}")
+            reply = protocol.fault(f"the worker died twice; the second {death}{fix}")
 
         self._sharing.end(job, attempt, reply)
         self._history.measure(job, reply.seconds, reply.peak_bytes)
         lists = [*attempt.reads, reply.reads] if job.recipe else []
-        keep = reply.ok and not reply.volatile and (self._traced or not job.recipe)
-        differing = await self._off_loop(self._record, job, reply, lists, keep)
+        made = outcomes.made_by(job, reply)
+        keep = made is not None and not reply.volatile and (self._traced or not job.recipe)
+        differing = await self._off_loop(self._record, job, made, lists, keep)
         self.differing.update(dict.fromkeys(differing, host))
         if keep and self._remote:
             self._remote.share(job, fresh=True)
 
         peak = max(reply.peak_bytes, attempt.peak_bytes)
         whole = replace(reply, seconds=reply.seconds + attempt.seconds, peak_bytes=peak)
-        self._narrator.ran(job, whole, f"{host.name}:{core}", started, attempt.pch)
-        return reply.ok
+        self._narrator.ran(job, whole, made, f"{host.name}:{core}", started, attempt.pch)
+        return made is not None
 
     async def _ask(self, host: Host, request: Request, timeout: float | None, lives: int) -> Reply:
         while True:
@@ -139,10 +141,10 @@ class Runner:
                 if not lives:
                     raise
 
-    def _record(self, job: Job, reply: Reply, lists: list[Reads], keep: bool) -> list[str]:
+    def _record(self, job: Job, made: Made | None, lists: list[Reads], keep: bool) -> list[str]:
         """Store a result under what it really read. Returns the names that were otherwise."""
-        if reply.ok:
-            self._results.record(job, reply, lists, keep=keep)
+        if made is not None:
+            self._results.record(job, made, lists, keep=keep)
         return [name for reads in lists for name in self._snapshot.differences(reads)]
 
     async def _off_loop(self, function: Callable[..., T], *arguments: object) -> T:

@@ -5,9 +5,8 @@ from xml.etree import ElementTree
 import pytest
 
 import batchjit
-from batchjit.plan.jobs import rejection
-from batchjit_workers.diagnostics import logs
-from batchjit_workers.protocol import Reply, failure
+from batchjit_workers.diagnostics import faults, logs
+from batchjit_workers.protocol import Errors, Fault
 from support import CONFIGS, ENDLESS, HALF, READABLE, storing
 
 HEAD = READABLE.replace("compute_80", "sm_80") + "optional = true\n"
@@ -140,13 +139,14 @@ def test_a_timeout_fails_the_build_and_is_not_remembered(project):
         ("k.cu(1): internal error: assertion failed", False),
         ("k.cu(1): fatal: error writing to a.ii: No space left on device", False),
         ("ptxas fatal   : Memory allocation failure", False),
-        ("k.cu(1): error: expected a type\nerror: cicc was ended by signal 9", False),
+        ("gcc: fatal error: Killed signal terminated program cc1plus", False),
         ("", False),
     ],
 )
 def test_a_fault_of_the_machine_is_no_result(log, kept):
-    assert rejection.as_result(Reply(False, diagnostics=logs.diagnostics(log))).ok == kept
-    assert not rejection.as_result(failure("the worker ran out of memory")).ok
+    said = logs.diagnostics(log)
+    assert faults.outcome(faults.Ending.REFUSED, said) == (Errors() if kept else Fault())
+    assert faults.outcome(faults.Ending.BROKE, said) == Fault()
 
 
 TEMPLATE = "template <int M> __global__ void k(int* out) " + BODY % "M != 3 && M != 5 ? M : -1"

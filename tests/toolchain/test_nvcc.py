@@ -149,3 +149,21 @@ def test_an_option_or_arch_that_nvcc_lacks_stops_the_build(project):
     for line, said in (("options = '-default-device'", "-default-device"), ("archs = 70", "70")):
         project.manifest(K + line, NVCC)
         assert re.search(f"batchjit.toml.*nvcc says: .*{said}", project.build(status=2).stderr)
+
+
+@pytest.mark.parametrize("merge", ["false", "true"])
+def test_a_ptxas_that_is_killed_fails_the_build_and_is_not_remembered(
+    with_nvcc, tmp_path, wheel, merge
+):
+    env = own_copy(tmp_path / "site", "bin/ptxas")
+    ptxas, doom = tmp_path / "site/nvidia/cu13/bin/ptxas", with_nvcc.write("doom", "")
+    real = ptxas.rename(tmp_path / "ptxas")
+    ptxas.write_text(f'#!/bin/sh\n[ -e {doom} ] && kill -9 $$\nexec {real} "$@"\n')
+    ptxas.chmod(0o755)
+    with_nvcc.write("k.cu", storing("N"))
+    with_nvcc.manifest(K + f"archs = 80\noptional = true\nmerge = {merge}\nmatrix.N = [1, 2]")
+    remote = ("--remote-cache", tmp_path / "remote")
+    assert "ptxas was ended by signal 9" in with_nvcc.build(*remote, env=env, status=1).stderr
+    doom.unlink()
+    run = with_nvcc.build(*remote, env=env)
+    assert (run.compiled, run.events("left_out"), run.events("notice")) == (2, [], [])

@@ -203,7 +203,7 @@ class Compile(Request, frozen=True):
     members: tuple[Member, ...] = ()
     # Whether a group with errors should name its suspects.
     blame: bool = False
-    # Whether the reply should have the text with its macros expanded.
+    # Whether the worker's checks need the text with its macros expanded.
     expand: bool = False
 
     def setup(self) -> Hashable:
@@ -299,25 +299,63 @@ class PchReport(Message, frozen=True):
     seal: Seal | None = None
 
 
+class Outcome(Message, frozen=True, tag=True):
+    """How a request ended."""
+
+
+class Image(Outcome, frozen=True):
+    """A cubin, PTX, LTO-IR or a fatbin."""
+
+    data: bytes
+    contents: Contents
+
+
+class Errors(Outcome, frozen=True):
+    """The compiler refused its input, and would do so again."""
+
+    # Of a merged link: the numbers of the variants that seem to be why.
+    suspects: tuple[int, ...] = ()
+
+
+class NotMerged(Outcome, frozen=True):
+    """The group was declined. The fields are those that `Contents` keeps."""
+
+    why: Diagnostic
+    in_all: bool
+    suspects: tuple[int, ...]
+
+
+class Fault(Outcome, frozen=True):
+    """The machine or the compiler itself failed, which says nothing of the input."""
+
+
+class Unfinished(Outcome, frozen=True):
+    """A PCH was created, or could not serve. The source has yet to be compiled."""
+
+
+class Answer(Outcome, frozen=True):
+    """To a question about the toolchain. Any objections are the reply's diagnostics."""
+
+    abilities: Abilities | None = None
+
+
 class Reply(Message, frozen=True, tag=True):
-    ok: bool
-    data: bytes = b""
-    contents: Contents = Contents()
+    outcome: Image | Errors | NotMerged | Fault | Unfinished | Answer
     diagnostics: tuple[Diagnostic, ...] = ()
     reads: Reads = {}
     # The same inputs may not give this result again, so it must not be cached.
     volatile: bool = False
     pch: PchReport | None = None
-    abilities: Abilities | None = None
-    # What the guards of a merged compile read. These two never leave the worker.
-    expanded: bytes = b""
-    ptx: bytes = b""
     # Time inside NVIDIA's libraries.
     seconds: float = 0.0
     # The part of it from the first header that was read to the last.
     header_seconds: float = 0.0
     peak_bytes: int = 0
     resident_bytes: int = 0
+
+    @property
+    def image(self) -> Image | None:
+        return self.outcome if isinstance(self.outcome, Image) else None
 
 
 class Exit(Message, frozen=True, tag=True):
@@ -357,5 +395,5 @@ def unframe(buffer: bytearray) -> bytes | None:
     return body
 
 
-def failure(message: str) -> Reply:
-    return Reply(ok=False, diagnostics=(Diagnostic("error", message),), volatile=True)
+def fault(message: str) -> Reply:
+    return Reply(Fault(), (Diagnostic("error", message),))

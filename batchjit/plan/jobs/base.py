@@ -18,7 +18,6 @@ from batchjit_workers.protocol import (
     ImageKind,
     InputKind,
     Member,
-    Reply,
     Request,
     View,
 )
@@ -176,10 +175,6 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
             return set()
         own = known[self].contents.suspects if self in known else ()
         return set(own).union(*(job.suspects(known) for job in self.needs))
-
-    def judged(self, reply: Reply) -> Reply:
-        """The worker's reply, as it is to count."""
-        return reply
 
     def measured_as(self) -> str:
         """Equal for jobs that need about the same memory. Empty: the estimate always serves."""

@@ -1,12 +1,11 @@
 """One source, variant and arch, compiled by NVRTC."""
 
-from batchjit.plan.jobs import rejection
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, Result, key_of
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Compile, Diagnostic, Reply, View
+from batchjit_workers.protocol import Compile, Diagnostic, View
 
 # Room for a CUTLASS kernel, until the source's first compile tells the truth.
 _WITH_HEADERS = Estimate(1.0, 768 * MIB)
@@ -44,9 +43,6 @@ class CompileJob(Job, eq=False, kw_only=True):
             members=recipe.members,
             blame=recipe.optional,
         )
-
-    def judged(self, reply: Reply) -> Reply:
-        return rejection.as_result(reply) if self.recipe.optional and not self.variants else reply
 
     def estimate(self) -> Estimate:
         return self._scaled(_WITH_HEADERS if b"include" in self.text else _WITHOUT_HEADERS)

@@ -3,13 +3,12 @@
 import re
 
 from batchjit.errors import ConfigError
-from batchjit.plan.jobs import rejection
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, Result, Trial, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version, ptx_written_by, show
 from batchjit.toolchain.installation import Toolchain, install_command
-from batchjit_workers.protocol import CheckLink, Contents, Diagnostic, Link, LinkInput, Reply, View
+from batchjit_workers.protocol import CheckLink, Link, LinkInput, View
 
 _JOINING = Estimate(0.2, 256 * MIB)
 # As much as a compile, until the module's first link tells the truth.
@@ -72,15 +71,6 @@ class LinkJob(Job, eq=False, kw_only=True):
 
     def measured_as(self) -> str:
         return f"link {self.module.name} {self.arch.kind if self.arch else ''}{self._group_size()}"
-
-    def judged(self, reply: Reply) -> Reply:
-        optional = self.module.settings.optional
-        # Only the variants' own links can say which of them a message is about.
-        if self.variants and reply.diagnostics and not reply.volatile:
-            why = Diagnostic("remark", f"its link says: {reply.diagnostics[0].message}")
-            found = Contents(declined=why, suspects=reply.contents.suspects)
-            return Reply(True, contents=found, seconds=reply.seconds)
-        return rejection.as_result(reply) if optional and not self.variants else reply
 
     def trusts(self, result: Result) -> bool:
         # Before rules 1, an undefined variable was reported, and the link kept all the same.

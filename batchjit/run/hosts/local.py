@@ -152,7 +152,7 @@ class LocalHost(Host):
             with anyio.fail_after(timeout):
                 reply = await worker.ask(request)
             # Without its scratch folder a worker fails, whatever the job.
-            if not reply.ok and not self.server.sound(worker.generation):
+            if not reply.image and not self.server.sound(worker.generation):
                 raise ServerLost
         except BaseException as error:
             worker.connection.close()
@@ -162,9 +162,9 @@ class LocalHost(Host):
             raise
         worker.setup = setup or worker.setup
         worker.resident_bytes = reply.resident_bytes
-        reusable = (
-            reply.ok and (setup or request.stateless) and worker.generation == self._generation
-        )
+        # After any other outcome the compiler may have stopped half-way.
+        is_clean = reply.image and (setup or request.stateless)
+        reusable = is_clean and worker.generation == self._generation
         if reusable and reply.resident_bytes < _IDLE_BYTES:
             self._idle.append(worker)
         else:

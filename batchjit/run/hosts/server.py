@@ -20,7 +20,7 @@ from batchjit.errors import BatchjitError, ConfigError
 from batchjit.text import absolute
 from batchjit_workers import protocol
 from batchjit_workers.libc import memory_file
-from batchjit_workers.protocol import Exit, Libraries, Reply, Request
+from batchjit_workers.protocol import Abilities, Answer, Exit, Libraries, Probe, Reply, Request
 
 _ANSWER = msgspec.msgpack.Decoder(Reply | Exit)
 
@@ -163,6 +163,14 @@ class ForkServer:
         if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
             fix = f"if memory ran out, raise `ulimit -v`; {fix}"
         raise ConfigError(f"the compilers did not start: {cause}; {fix}")
+
+    def probe(
+        self, timeout: float | None = None, check: Callable[[], None] = lambda: None
+    ) -> Abilities:
+        reply = self.ask(Probe(), timeout, check)
+        if isinstance(reply.outcome, Answer) and reply.outcome.abilities:
+            return reply.outcome.abilities
+        raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")
 
     def _ask(self, request: Request, deadline: float | None, check: Callable[[], None]) -> Reply:
         rest, buffer, reply = memoryview(protocol.frame(request)), bytearray(), None

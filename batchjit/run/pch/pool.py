@@ -138,9 +138,10 @@ class PchPool:
         """Learn how a creation went. False if the PCH was dropped in the meantime."""
         pch.report = report
         self.heap_needed = max(self.heap_needed, report.heap_needed)
-        if report.status == "created":
+        is_wanted = self._pchs.get((pch.host, pch.key)) is pch
+        if is_wanted and report.status == "created":
             pch.state = State.READY
-        return self._pchs.get((pch.host, pch.key)) is pch
+        return is_wanted
 
     def can_keep(self, host: Host) -> bool:
         return host.is_local and bool(self._store.size_cap)

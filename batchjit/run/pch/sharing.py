@@ -29,7 +29,17 @@ from batchjit.run.pch.pool import GUESSED_FILE_BYTES, Pch, PchPool, State
 from batchjit.run.progress import PchUse
 from batchjit.run.scheduler import Rank
 from batchjit.snapshot import Snapshot
-from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reads, Reply, Request
+from batchjit_workers.protocol import (
+    Compile,
+    Diagnostic,
+    Fault,
+    PchReport,
+    Prefix,
+    Reads,
+    Reply,
+    Request,
+    Unfinished,
+)
 
 # Creating a PCH takes about as long as a plain compile. A plain one that starts early ends with
 # it, and one that starts later than this holds a core that could be using it.
@@ -153,7 +163,7 @@ class Sharing:
     def end(self, job: Job, attempt: Attempt, reply: Reply) -> None:
         """Learn from a job that ran. `reply` is the attempt's, or else the plain compile's."""
         family = self._family.get(job)
-        if not family or not reply.data or not self._enabled or not family.uses_pch:
+        if not family or not reply.image or not self._enabled or not family.uses_pch:
             return
         group, obstacles = self._group.get(family), self._grouping.obstacles
         if group and (key := self._note_keys.pop(group, None)):
@@ -258,7 +268,7 @@ class Sharing:
                 creation = await self._create(group, pch, creating, timeout)
                 reconsider()
                 spent = Attempt(seconds=creation.seconds, peak_bytes=creation.peak_bytes)
-                if not creation.ok:
+                if pch.state is not State.READY:
                     return spent
             # From here on a cancel is no fault of the PCH, which `watch` wants for the next build.
             sound = True
@@ -279,12 +289,12 @@ class Sharing:
         # The PCH stood in for its headers' warnings, and for the names that they asked for.
         own_reads = family.siblings(group.depth) | reply.reads
         twin = groups.read_twice(pch.report.reads, own_reads, self._snapshot)
-        if not reply.ok or twin:
+        if isinstance(reply.outcome, Unfinished | Fault) or twin:
             obstacle = twin or (reply.pch.why if reply.pch else None)
             return spent._replace(seconds=spent.seconds + reply.seconds, obstacle=obstacle)
         self._seconds_with_pch[family] = reply.seconds
         self._counts.used += 1
-        said = () if reply.contents.declined else pch.report.diagnostics + reply.diagnostics
+        said = pch.report.diagnostics + reply.diagnostics if reply.image else ()
         whole = replace(reply, diagnostics=said, reads=own_reads)
         use = PchUse(way is Way.CREATE, self._creators.get(pch), pch.report.heap_needed)
         return spent._replace(reply=whole, reads=(pch.report.reads,), pch=use)
@@ -293,12 +303,12 @@ class Sharing:
         self, group: Group, pch: Pch, request: Compile, timeout: float | None
     ) -> Reply:
         """Whatever goes wrong here, the job goes on plain."""
-        reply = Reply(ok=False)
+        reply = Reply(Fault())
         with contextlib.suppress(WorkerDied, TimeoutError):
             reply = await pch.host.run(request, timeout)
         report = reply.pch
         if not report or not self._pool.created(pch, report):
-            return replace(reply, ok=False)
+            return reply
         if report.status == "created":
             self._counts.created += 1
             if (report.tested or report.source) and not self._pool.verdict(group.key):
@@ -332,9 +342,9 @@ class Sharing:
         report = reply.pch
         if not report or report.status != "used":
             return reply
-        if pch.report.seal and reply.data and report.seal != pch.report.seal:
+        if pch.report.seal and reply.image and report.seal != pch.report.seal:
             # It went into the cache, where anything may happen to it, while this job loaded it.
-            return Reply(ok=False, pch=PchReport("refused"), seconds=reply.seconds)
+            return Reply(Unfinished(), pch=PchReport("refused"), seconds=reply.seconds)
         if pch.report.heap_needed < _LEAST_SHARE * report.heap_needed:
             # So it will be for the other sources that have more headers to come.
             for each in [family, *(f for f in group.families if f.includes_more(group.depth))]:

@@ -10,9 +10,12 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.libraries import placement
 from batchjit_workers.protocol import InputKind, Libraries
 
+# nvrtcResult: success, an invalid option, and errors in the source.
+_ENDINGS = {0: Ending.DONE, 5: Ending.REFUSED, 6: Ending.REFUSED}
 _HEAP_EXHAUSTED = 14
 _FLOW_CALLBACK = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _INPUT_TYPES: dict[InputKind, int] = {
@@ -90,11 +93,12 @@ class Program:
         for expression in expressions:
             _call("nvrtc", "AddNameExpression", self._handle, expression.encode())
 
-    def compile(self, options: Sequence[str]) -> tuple[bool, str]:
-        """Whether it worked, and the log."""
+    def compile(self, options: Sequence[str]) -> tuple[Ending, str]:
+        """How it ended, and the log."""
         status = _call("nvrtc", "CompileProgram", self._handle, *_strings(options))
         log = self.output("ProgramLog").rstrip(b"\0").decode(errors="replace")
-        return not status, log or (f"error: NVRTC returned status {status}" if status else "")
+        ending = _ENDINGS.get(status, Ending.BROKE)
+        return ending, log or (f"error: NVRTC returned status {status}" if status else "")
 
     def ask_before_back_end(self, may_go_on: Callable[[], bool]) -> None:
         """NVRTC first polls for a cancel after its front end, errors or not. 12.6 never does."""

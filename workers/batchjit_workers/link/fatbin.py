@@ -6,7 +6,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
 from batchjit_workers.images import contents, elf
 from batchjit_workers.link import linker
-from batchjit_workers.protocol import Contents, Pack, Reply, failure
+from batchjit_workers.protocol import Contents, Diagnostic, Errors, Image, Pack, Reply, fault
 
 _ADD = {"sm": "nvFatbinAddCubin", "compute": "nvFatbinAddPTX", "lto": "nvFatbinAddLTOIR"}
 
@@ -23,10 +23,11 @@ def pack(library: ctypes.CDLL, request: Pack) -> Reply:
     for arch, image in request.images:
         missing = linker.undefined_in(image, arch) if arch.startswith("compute") else []
         if missing and not request.relocatable:
-            return failure(
+            message = (
                 f"undefined symbol `{contents.demangle(missing[0])}` in the {arch} image; add its"
                 ' source to `sources`, or set options = ["-rdc=true"] if another build links it'
             )
+            return Reply(Errors(), (Diagnostic("error", message),))
         if missing or (arch.startswith("sm") and elf.Elf(image).kind == elf.RELOCATABLE):
             unlinked.append(arch)
     # Without -compress-all, cubins stay uncompressed. The default mode differs between releases.
@@ -49,6 +50,6 @@ def pack(library: ctypes.CDLL, request: Pack) -> Reply:
     library.nvFatbinDestroy(byref(handle))
     if status:
         library.nvFatbinGetErrorString.restype = c_char_p
-        return failure(f"nvFatbin failed: {library.nvFatbinGetErrorString(status).decode()}")
+        return fault(f"nvFatbin failed: {library.nvFatbinGetErrorString(status).decode()}")
     found = Contents(unlinked=tuple(unlinked))
-    return Reply(True, buffer.raw, found, seconds=time.perf_counter() - started)
+    return Reply(Image(buffer.raw, found), seconds=time.perf_counter() - started)

@@ -8,13 +8,18 @@ from collections.abc import Container, Sequence
 
 import msgspec
 
-from batchjit_workers.diagnostics import blame, logs
+from batchjit_workers.diagnostics import blame, faults, logs
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.images import contents, prebuilt
 from batchjit_workers.libraries import nvidia
 from batchjit_workers.protocol import (
+    Answer,
     CheckLink,
     Contents,
     Diagnostic,
+    Errors,
+    Fault,
+    Image,
     Link,
     LinkInput,
     Reply,
@@ -79,14 +84,16 @@ def link(request: Link) -> Reply:
     diagnostics += said[_MAX_EXPLAINED:]
     if not image:
         suspects = blame.suspects(said, request.members) if request.members else ()
-        return Reply(False, contents=Contents(suspects=suspects), diagnostics=diagnostics)
+        # nvJitLink has one status for an undefined symbol and for a fault of its own.
+        is_refusal = isinstance(faults.outcome(Ending.REFUSED, said), Errors)
+        return Reply(Errors(suspects) if is_refusal else Fault(), diagnostics)
     if request.arch.startswith("sm"):
         spills = {name: size for each in request.inputs for name, size in each.spills.items()}
         found = contents.of_cubin(image, spills | logs.spills(log), request.variables)
     else:
         read = contents.of_ptx if request.arch.startswith("compute") else ltoir_contents
         found = read(image, request.variables)
-    return Reply(True, image, found, diagnostics, seconds=time.perf_counter() - started)
+    return Reply(Image(image, found), diagnostics, seconds=time.perf_counter() - started)
 
 
 def _ready(request: Link) -> bytes:
@@ -176,7 +183,7 @@ def check(request: CheckLink) -> Reply:
         if linker.status:
             problems.append(f"nvJitLink does not take {option}; remove it from `link_options`")
     errors = [Diagnostic("error", each) for each in problems]
-    return Reply(not errors, diagnostics=(*errors, *(Diagnostic("warning", d) for d in doubts)))
+    return Reply(Answer(), (*errors, *(Diagnostic("warning", d) for d in doubts)))
 
 
 def _adds_nothing(each: LinkInput, arch: str) -> bool:

@@ -1,306 +1,283 @@
-"""Compile a group of variants as one program, or say why not."""
+"""Compile a group of variants as one program, or say why not.
+
+For variants that differ in their macros, `_Merging.in_namespaces` takes these steps:
+
+1. Split the source into shared and own text, and write the program.
+2. Compile it, with *probes* at its end that fail if a header has a name that the own text declares.
+   The names are guessed. If the compiler's expanded text shows others, compile again.
+3. Check the headers for ways to notice the namespaces. If a header's template might have called one
+   of the variant's functions, compile once more with *tripwires*, which fail if it would.
+4. Give each warning to its variants, and check the PTX for anything that they would share.
+
+Any step may raise `Declined`.
+"""
 
 import contextlib
-import functools
 import re
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from batchjit_workers import trap
+from batchjit_workers import compilation, trap
+from batchjit_workers.compilation import Run
 from batchjit_workers.diagnostics import blame
 from batchjit_workers.libraries import nvidia
 from batchjit_workers.link import linker
 from batchjit_workers.merge import image, lookup, program, warnings
+from batchjit_workers.merge.attempts import Attempts, Cancel, CompileOne, NoVerdict
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.lexing import WORD, Declined, DeclinedGroup, masked
+from batchjit_workers.merge.program import Program
 from batchjit_workers.merge.split import Split
-from batchjit_workers.nvrtc.compiler import Gate
 from batchjit_workers.protocol import (
     Compile,
-    Contents,
     Diagnostic,
+    Errors,
+    Image,
+    NotMerged,
     PchReport,
     Reply,
+    Unfinished,
     namespace_of,
 )
 
-_OF_THE_INPUT = re.compile("ptxas|Command-line|cannot be read")
+# The file name under which a probe stands, such as `<name swap>`.
 _PROBE = re.compile(r"<name (\S+)>")
-
-
-class _NoVerdict(Exception):
-    """The last reply goes back as it is. If that came through a PCH, the parent asks again."""
-
-
-class _OtherProbes(Exception):
-    """The text has shown that this compile must be done again with other probes."""
-
-
-CompileOne = Callable[[Compile, Gate | None], Reply]
 
 
 def compile_merged(request: Compile, compile_one: CompileOne) -> Reply:
     """A declined group is a result too: it has no image, and is cached like any other."""
-    return _Merging(request, compile_one).reply()
+    attempts, files = Attempts(request, compile_one), Files(request)
+    merging = _Merging(request, attempts, files)
+    try:
+        reply = merging.in_namespaces() if merging.varying else merging.in_one()
+    except NoVerdict as undecided:
+        return undecided.reply
+    except Declined as why:
+        if request.prefix and request.prefix.create:
+            # The job goes on without a PCH, and is declined then.
+            return Reply(Unfinished())
+        reply = Reply(merging.not_merged(why), pch=PchReport("used") if request.prefix else None)
+    read_by_the_checks = Reply(Unfinished(), reads=files.reads)
+    replies = [read_by_the_checks, *(run.reply for run in attempts.runs)]
+    return compilation.accounting_for(reply, replies)
 
 
 class _Merging:
-    def __init__(self, request: Compile, compile_one: CompileOne) -> None:
-        self._request, self._compile_one = request, compile_one
-        self._files = Files(request)
-        self._replies: list[Reply] = []
-        self._split: Split | None = None
+    def __init__(self, request: Compile, attempts: Attempts, files: Files) -> None:
+        self._request, self._attempts, self._files = request, attempts, files
+        self._source = request.text.decode("latin-1")
+        # The macros whose values differ between the variants.
+        self.varying = [name for name, value in request.macros if trap.stays_trapped(name, value)]
+        self._program: Program | None = None
 
-    def reply(self) -> Reply:
-        request = self._request
-        varying = [name for name, value in request.macros if trap.stays_trapped(name, value)]
-        try:
-            reply = self._in_namespaces(varying) if varying else self._in_one()
-        except _NoVerdict:
-            return replace(self._replies[-1], expanded=b"", ptx=b"")
-        except Declined as why:
-            if request.prefix and request.prefix.create:
-                return Reply(ok=False, pch=PchReport("refused"))
-            reason = Diagnostic("remark", why.reason, *self._place_of(why))
-            used = PchReport("used") if request.prefix else None
-            suspects = self._suspects(varying)
-            in_some = self._split and self._split.is_conditional(reason.file, reason.line)
-            in_all = not (suspects or in_some or isinstance(why, DeclinedGroup))
-            found = Contents(declined=reason, declines_all=in_all, suspects=suspects)
-            reply = Reply(True, contents=found, pch=used)
-        lists = [self._files.reads, *(each.reads for each in self._replies)]
-        seen = {pair for reads in lists for pair in reads.items()}
-        reads = {name: state for each in lists for name, state in each.items()}
-        return replace(
-            reply,
-            reads=reads,
-            volatile=len(seen) > len(reads) or any(each.volatile for each in self._replies),
-            seconds=sum(each.seconds for each in self._replies),
-            expanded=b"",
-            ptx=b"",
-        )
-
-    def _suspects(self, varying: list[str]) -> tuple[int, ...]:
-        request = self._request
-        if not request.blame or not self._replies or self._replies[-1].ok:
-            return ()
-        said = self._replies[-1].diagnostics
-        if any(program.GUARD in each.message for each in said):
-            return ()
-        if self._split and any(each.severity == "error" and each.line for each in said):
-            merged = program.Program(self._split, request.members, varying)
-            with contextlib.suppress(_NoVerdict):
-                self._compile(merged.text(tagged=True), merged.expressions(), expand=True)
-            said = self._replies[-1].diagnostics
-        return blame.suspects(said, request.members)
-
-    def _place_of(self, why: Declined) -> tuple[str, int]:
-        request, files = self._request, self._files
-        read = [name for reply in self._replies[-1:] for name in self._headers(reply)]
-        users = (name for name in read if not files.is_toolkits(name))
-        for name in (*users, request.name) if why.sign else ():
-            text = request.text.decode("latin-1") if name == request.name else files.text(name)
-            if text and (found := re.search(why.sign, masked(text))):
-                return name, text.count("\n", 0, found.start()) + 1
-        return why.file or request.name, why.line
-
-    def _is_constant(self, reply: Reply, name: str) -> bool:
-        """Whether each `__device__` variable of that name in the user's files is constant."""
-        files = self._files
-        texts = [files.text(each) for each in self._headers(reply) if not files.is_toolkits(each)]
-        code = "\n".join(
-            masked(text or "") for text in (*texts, self._request.text.decode("latin-1"))
-        )
-        found = [
-            head
-            for head in re.findall(rf"([^;{{}}()]*){name}\s*[\[=;]", code)
-            if "__device__" in head
-        ]
-        return bool(found) and all(re.search(r"\bconst(expr)?\b[^*]*$", head) for head in found)
-
-    def _headers(self, reply: Reply) -> list[str]:
-        """Those that a compile read, or had from its PCH."""
-        held = self._request.prefix.headers if self._request.prefix else ()
-        return [*held, *(name for name, state in reply.reads.items() if state)]
-
-    def _compile(
-        self, text: bytes, expressions: dict[str, str], *, expand: bool, gate: Gate | None = None
-    ) -> Reply:
-        """If `gate` raises _OtherProbes, the reply is the one that it saw, with no image."""
-
-        def noting(so_far: Reply) -> None:
-            # If the compile ends here, this is what it read.
-            self._replies.append(so_far)
-            if gate:
-                gate(so_far)
-            self._replies.pop()
-
-        request = replace(self._request, text=text, expressions=tuple(expressions), expand=expand)
-        try:
-            reply = self._compile_one(request, noting if gate else None)
-        except _OtherProbes:
-            return self._replies[-1]
-        self._replies.append(reply)
-        # A fault of the machine's says nothing of the group.
-        explained = any(
-            each.file or _OF_THE_INPUT.search(each.message) for each in reply.diagnostics
-        )
-        if request.prefix and request.prefix.create:
-            raise _NoVerdict
-        if not reply.ok and (request.prefix or not explained):
-            raise _NoVerdict
-        return reply
-
-    def _in_one(self) -> Reply:
+    def in_one(self) -> Reply:
         """Variants that differ only in their listed kernels need no rewriting."""
         members = self._request.members
-        listed = {each: each for member in members for each in member.expressions}
-        reply = self._compile(self._request.text, listed, expand=False)
-        _check_compiled(reply, Declarations())
+        listed = dict.fromkeys(each for member in members for each in member.expressions)
+        run = self._attempts.compile(self._request.text, listed, expand=False)
+        symbols = _image_of(run, Declarations()).contents.lowered
         lowered = {
-            f"{number} {each}": reply.contents.lowered[each]
+            f"{number} {each}": symbols[each]
             for number, member in enumerate(members)
             for each in member.expressions
         }
-        said = warnings.attributed(reply.diagnostics, (), (), len(members), tuple)
-        return self._finished(reply, lowered, said, set())
+        said = warnings.attributed(run.reply.diagnostics, (), (), len(members), tuple)
+        return self._checked(run, lowered, said, Declarations())
 
-    def _in_namespaces(self, varying: list[str]) -> Reply:
-        request, files = self._request, self._files
-        files.check_search()
-        split = self._split = Split(
-            request.name, request.text.decode("latin-1"), _tainted(request, varying), files
-        )
-        merged = program.Program(split, request.members, varying)
-        if request.prefix and max(request.prefix.ends, default=0) > len(split.head):
-            step = sum(end <= len(split.head) for end in request.prefix.ends)
-            report = PchReport("dependent", step, reads=files.reads)
-            self._replies.append(Reply(ok=False, pch=report))
-            raise _NoVerdict
-        expressions = merged.expressions()
+    def in_namespaces(self) -> Reply:
+        request = self._request
+        self._files.check_search()
+        split = Split(request.name, self._source, self._variant_macros(), self._files)
+        self._check_pch_is_shared_text(split)
+        merged = self._program = Program(split, request.members, self.varying)
 
-        # The probes need the names before the compile that tells them, so they start as a guess.
-        guessed = Declarations()
-        with contextlib.suppress(Declined):
-            guessed.add("".join(own.piece.text for own in split.own if not own.piece.word), "")
-        tried = program.name_probes(guessed)
-        passed: dict[bytes, tuple[Declarations, list[Name]]] = {}
-
-        def gate(so_far: Reply) -> None:
-            """Spare the back end if the text alone declines the group, or needs other probes."""
-            if so_far.expanded.count(program.END.encode()) < len(request.members):
-                return  # An error has cut the text short, and will say more.
-            declared = self._declared(so_far)
-            if not _covers(tried, program.name_probes(declared)):
-                raise _OtherProbes
-            passed[so_far.expanded] = declared, self._check_look_up(so_far, declared, split, merged)
-
-        reply = self._compile(merged.text(after=tried), expressions, expand=True, gate=gate)
-        if reply.ok and reply.expanded in passed:
-            declared, called = passed[reply.expanded]
-        else:
-            try:
-                declared = self._declared(reply)
-            except Declined:
-                if reply.ok or not any(program.GUARD in each.message for each in reply.diagnostics):
-                    raise
-                declared = guessed
-            needed = program.name_probes(declared)
-            if needed != tried and not (reply.ok and _covers(tried, needed)):
-                tried = needed
-                reply = self._compile(merged.text(after=tried), expressions, expand=True, gate=gate)
-            _check_compiled(reply, declared)
-            called = self._check_look_up(reply, declared, split, merged)
-
-        if called:
-            renamed = sorted({each.text for each in called} - declared.members - declared.late)
-            wires = program.tripwires(called, () if declared.defines_types else renamed)
-            if not self._compile(merged.text(before=wires), expressions, expand=True).ok:
-                name = called[0]
-                raise Declined(
-                    f"a template could call {' or '.join(f'`{n.text}`' for n in called)} only"
-                    " because it is global; declare it above the template, rename it, or move it"
-                    " to a header that depends on no matrix macro",
-                    name.file,
-                    name.line,
-                )
-
-        def tagged() -> tuple[Diagnostic, ...]:
-            return self._compile(merged.text(tagged=True), expressions, expand=True).diagnostics
+        run, declared, callable_by_headers = self._compile_with_probes(merged)
+        if callable_by_headers:
+            self._check_tripwires(merged, declared, callable_by_headers)
 
         own_files, count = {own.file for own in split.own}, len(request.members)
-        said = warnings.attributed(reply.diagnostics, own_files, varying, count, tagged)
-        lowered = {expressions[name]: symbol for name, symbol in reply.contents.lowered.items()}
-        return self._finished(reply, lowered, said, declared.were_c)
+        said = warnings.attributed(
+            run.reply.diagnostics, own_files, self.varying, count, self._tagged_diagnostics
+        )
+        listed_as, symbols = merged.expressions(), _image_of(run, declared).contents.lowered
+        lowered = {listed_as[name]: symbol for name, symbol in symbols.items()}
+        return self._checked(run, lowered, said, declared)
 
-    def _check_look_up(
-        self, reply: Reply, declared: Declarations, split: Split, merged: program.Program
-    ) -> list[Name]:
-        """Decline if a header could notice the merging. Returns the names that need a tripwire."""
-        shared = lookup.Shared(self._headers(reply), self._files, self._request.options, split.head)
-        early = {name for moved in split.moved for name in split.defined_before(moved)}
-        unseen = (early - set(merged.varying)) | merged.optional
-        shared.check_no_counter()
-        shared.check_blind_to(unseen, nvidia.built_in_header() if unseen else "")
-        shared.check_own_types(declared, split)
-        return shared.could_call(declared)
+    def not_merged(self, why: Declined) -> NotMerged:
+        file, line = self._place_of(why)
+        suspects = self._suspects()
+        is_conditional = self._program and self._program.split.is_conditional(file, line)
+        in_all = not (suspects or is_conditional or isinstance(why, DeclinedGroup))
+        return NotMerged(Diagnostic("remark", why.reason, file, line), in_all, suspects)
 
-    def _declared(self, reply: Reply) -> Declarations:
-        declared, text, end = Declarations(), reply.expanded.decode("latin-1"), 0
+    def _variant_macros(self) -> set[str]:
+        """The macros that vary, and those of the options that lead to one: `-DAREA=(N * N)`."""
+        found = set(self.varying)
+        defines = [WORD.findall(each[2:]) for each in self._request.options if each[:2] == "-D"]
+        # Each round follows one more link of a chain.
+        for _ in defines:
+            found |= {words[0] for words in defines if found.intersection(words[1:])}
+        return found
+
+    def _check_pch_is_shared_text(self, split: Split) -> None:
+        """A PCH must not hold a header that is each variant's own. A shorter one may serve."""
+        ends = self._request.prefix.ends if self._request.prefix else ()
+        shared_steps = sum(end <= len(split.head) for end in ends)
+        if shared_steps < len(ends):
+            report = PchReport("dependent", shared_steps, reads=self._files.reads)
+            raise NoVerdict(Reply(Unfinished(), pch=report))
+
+    def _compile(self, merged: Program, text: bytes, gate: compilation.Gate | None = None) -> Run:
+        return self._attempts.compile(text, merged.expressions(), expand=True, gate=gate)
+
+    def _compile_with_probes(self, merged: Program) -> tuple[Run, Declarations, list[Name]]:
+        """The compile, what the variants declare, and which of those names need a tripwire."""
+        guessed = Declarations()
+        with contextlib.suppress(Declined):
+            guessed.add(
+                "".join(own.piece.text for own in merged.split.own if own.piece.is_code), ""
+            )
+        probes = program.name_probes(guessed)
+        # By expanded text. The checks are slow enough not to be made twice.
+        passed: dict[bytes, tuple[Declarations, list[Name]]] = {}
+
+        def gate(so_far: Run) -> None:
+            """Spare the back end if the text alone declines the group, or needs other probes."""
+            if so_far.expanded.count(program.END.encode()) < len(self._request.members):
+                return  # An error has cut the text short, and will say more.
+            declared = self._declared(so_far)
+            if not _covers(probes, program.name_probes(declared)):
+                raise Cancel
+            passed[so_far.expanded] = declared, self._check_headers(merged, declared)
+
+        run = self._compile(merged, merged.text(after=probes), gate)
+        if run.image and run.expanded in passed:
+            return run, *passed[run.expanded]
+
+        try:
+            declared = self._declared(run)
+        except Declined:
+            # A guard that failed gives the better reason, below.
+            if not _has_failed_guard(run):
+                raise
+            declared = guessed
+        needed = program.name_probes(declared)
+        # A probe of a name that was only guessed can fail for nothing.
+        if needed != probes and not (run.image and _covers(probes, needed)):
+            probes = needed
+            run = self._compile(merged, merged.text(after=probes), gate)
+        _image_of(run, declared)
+        return run, declared, self._check_headers(merged, declared)
+
+    def _declared(self, run: Run) -> Declarations:
+        declared, text, end = Declarations(), run.expanded.decode("latin-1"), 0
         for number in range(len(self._request.members)):
             opening = f"namespace {namespace_of(number)} {{"
             start = text.find(opening, end)
             end = text.find(program.END, start)
             if start < 0 or end < 0:
-                _check_compiled(reply, declared)
+                _image_of(run, declared)
                 raise Declined("this compiler does not show its expanded text")
             declared.add(text[start + len(opening) : end], self._request.name, number)
         return declared
 
-    def _finished(
-        self, reply: Reply, lowered: dict[str, str], said: list[Diagnostic], were_c: set[str]
+    def _check_headers(self, merged: Program, declared: Declarations) -> list[Name]:
+        """Decline if a header could notice the merging. Returns the names that need a tripwire."""
+        split, headers = merged.split, self._attempts.headers()
+        shared = lookup.Shared(headers, self._files, self._request.options, split.head)
+        # Alone, a header might have seen these macros otherwise than it does here.
+        defined_later = {name for moved in split.moved for name in split.defined_before(moved)}
+        differing = (defined_later - set(self.varying)) | merged.optional
+        shared.check_no_counter()
+        shared.check_blind_to(differing, nvidia.built_in_header() if differing else "")
+        shared.check_own_types(declared, split)
+        return shared.could_call(declared)
+
+    def _check_tripwires(self, merged: Program, declared: Declarations, names: list[Name]) -> None:
+        # The variant's own calls would trip them too, so its functions are renamed where that is
+        # sure to change no other call.
+        renamed = sorted({each.text for each in names} - declared.members - declared.late)
+        wires = program.tripwires(names, () if declared.defines_types else renamed)
+        if not self._compile(merged, merged.text(before=wires)).image:
+            raise Declined(
+                f"a template could call {' or '.join(f'`{each.text}`' for each in names)} only"
+                " because it is global; declare it above the template, rename it, or move it"
+                " to a header that depends on no matrix macro",
+                names[0].file,
+                names[0].line,
+            )
+
+    def _tagged_diagnostics(self) -> tuple[Diagnostic, ...]:
+        """Those of one more compile, in which each file's name has its variant's number."""
+        assert self._program
+        return self._compile(self._program, self._program.text(tagged=True)).reply.diagnostics
+
+    def _checked(
+        self, run: Run, lowered: dict[str, str], said: list[Diagnostic], declared: Declarations
     ) -> Reply:
-        options = self._request.options
-        ptx = linker.ltoir_as_ptx(reply.data) if self._request.output == "ltoir" else reply.ptx
-        target = re.search(rb"^\.target sm_(\w+)", ptx, re.MULTILINE)
-        if not target:
-            raise Declined("the compiler gave no PTX to check")
+        """The reply, if the code shares nothing. `lowered` has keys like "2 scale<float>"."""
+        made, options = _image_of(run, declared), self._request.options
+        ptx = linker.ltoir_as_ptx(made.data) if self._request.output == "ltoir" else run.ptx
+        listed = set(lowered.values())
         optimized = "-G" not in options and "--device-debug" not in options
-        listed, arch = set(lowered.values()), f"compute_{target[1].decode()}"
-        is_constant = functools.partial(self._is_constant, reply)
-        image.check(ptx, arch, listed, is_constant, optimized=optimized)
-        if reply.expanded:
+        image.check(ptx, listed, self._is_constant, optimized=optimized)
+        if self.varying:
             image.check_owners(ptx, listed)
-            image.check_symbols(ptx, were_c)
-        found = replace(reply.contents, lowered=lowered)
-        return replace(reply, contents=found, diagnostics=tuple(said))
+            image.check_symbols(ptx, declared.were_c)
+        made = replace(made, contents=replace(made.contents, lowered=lowered))
+        return replace(run.reply, outcome=made, diagnostics=tuple(said))
+
+    def _users_texts(self) -> dict[str, str]:
+        """The user's headers that were read, and then the source."""
+        names = [each for each in self._attempts.headers() if not self._files.is_toolkits(each)]
+        texts = {name: self._files.text(name) or "" for name in names}
+        return texts | {self._request.name: self._source}
+
+    def _is_constant(self, name: str) -> bool:
+        """Whether each `__device__` variable of that name in the user's files is constant."""
+        code = "\n".join(map(masked, self._users_texts().values()))
+        # `__device__ const int ` in `__device__ const int table[4]`.
+        heads = re.findall(rf"([^;{{}}()]*){name}\s*[\[=;]", code)
+        on_device = [head for head in heads if "__device__" in head]
+        return bool(on_device) and all(re.search(r"\bconst(expr)?\b[^*]*$", h) for h in on_device)
+
+    def _place_of(self, why: Declined) -> tuple[str, int]:
+        for name, text in self._users_texts().items() if why.sign else ():
+            if found := re.search(why.sign, masked(text)):
+                return name, text.count("\n", 0, found.start()) + 1
+        return why.file or self._request.name, why.line
+
+    def _suspects(self) -> tuple[int, ...]:
+        """For an optional module: the variants to which the errors point."""
+        runs = self._attempts.runs
+        failed = bool(runs) and isinstance(runs[-1].reply.outcome, Errors)
+        if not self._request.blame or not failed or _has_failed_guard(runs[-1]):
+            return ()
+        said = runs[-1].reply.diagnostics
+        if self._program and any(each.severity == "error" and each.line for each in said):
+            with contextlib.suppress(NoVerdict):
+                said = self._tagged_diagnostics()
+        return blame.suspects(said, self._request.members)
 
 
 def _covers(probes: str, needed: str) -> bool:
     return {*needed.splitlines()} <= {*probes.splitlines()}
 
 
-def _tainted(request: Compile, varying: list[str]) -> set[str]:
-    """The macros that vary, and those of the options that lead to one."""
-    tainted = set(varying)
-    defines = [WORD.findall(each[2:]) for each in request.options if each.startswith("-D")]
-    for _ in defines:
-        tainted |= {words[0] for words in defines if tainted.intersection(words[1:])}
-    return tainted
+def _has_failed_guard(run: Run) -> bool:
+    return any(program.GUARD in each.message for each in run.reply.diagnostics)
 
 
-def _check_compiled(reply: Reply, declared: Declarations) -> None:
-    if reply.ok:
-        return
-    errors = [each for each in reply.diagnostics if each.severity == "error"]
+def _image_of(run: Run, declared: Declarations) -> Image:
+    """If the compile gave none, decline with the reason that its errors show."""
+    if run.image:
+        return run.image
+    errors = [each for each in run.reply.diagnostics if each.severity == "error"]
     errors = errors or [Diagnostic("error", "no reason")]
-    # A clash of names explains the errors that it leads to, unless a guard failed before it.
-    clashes = (
-        each for each in errors if _PROBE.fullmatch(each.file) or program.GUARD in each.message
-    )
-    first = next(clashes, errors[0])
+    # A probe or a guard that failed explains the errors that follow from it.
+    ours = (e for e in errors if _PROBE.fullmatch(e.file) or program.GUARD in e.message)
+    first = next(ours, errors[0])
     probed = _PROBE.fullmatch(first.file)
     if probed and (name := declared.names.get(probed[1])):
         raise Declined(
@@ -309,10 +286,9 @@ def _check_compiled(reply: Reply, declared: Declarations) -> None:
             name.file,
             name.line,
         )
-    _, guarded, reason = first.message.partition(program.GUARD)
     if trap.is_its_error(first.message):
         reason = "this shared header expands a macro of the variants'; rename the macro"
-    elif not guarded:
-        reason = f"it does not compile when merged: {first.message}"
-        raise DeclinedGroup(reason, first.file, first.line)
-    raise Declined(reason, first.file, first.line)
+        raise Declined(reason, first.file, first.line)
+    if program.GUARD in first.message:
+        raise Declined(first.message.partition(program.GUARD)[2], first.file, first.line)
+    raise DeclinedGroup(f"it does not compile when merged: {first.message}", first.file, first.line)

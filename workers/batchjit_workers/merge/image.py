@@ -23,10 +23,12 @@ _COMPILERS_OWN = re.compile(r"\$|__cudart_|__unnamed_|__const|__T\d|__internal_|
 
 
 def check(
-    data: bytes, arch: str, listed: set[str], is_constant: Callable[[str], bool], *, optimized: bool
+    data: bytes, listed: set[str], is_constant: Callable[[str], bool], *, optimized: bool
 ) -> None:
     """`is_constant` says whether the user's text declares a name only as a constant."""
-    ptx = data.decode("latin-1")
+    ptx, target = data.decode("latin-1"), contents.ptx_directive(data, "target")
+    if not target:
+        raise Declined("the compiler gave no PTX to check")
     if ".callprototype" in ptx or ".calltargets" in ptx:
         raise Declined(
             "it calls through a function pointer or a virtual function, so each kernel would get"
@@ -59,7 +61,7 @@ def check(
                 sign=_name(symbol),
             )
     _check_dynamic_shared(ptx)
-    for symbol in linker.undefined_in(data, arch)[:1]:
+    for symbol in linker.undefined_in(data, target.replace("sm_", "compute_"))[:1]:
         raise Declined(f"`{_shown(symbol)}` is declared but not defined", sign=_name(symbol))
 
 

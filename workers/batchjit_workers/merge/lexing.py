@@ -43,6 +43,10 @@ class Piece(NamedTuple):
     line: int
     end: int
 
+    @property
+    def is_code(self) -> bool:
+        return not self.word
+
     def words(self) -> list[str]:
         """The identifiers, after the directive's name."""
         return WORD.findall(self.code)[1 if self.word else 0 :]

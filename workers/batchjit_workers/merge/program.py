@@ -67,7 +67,7 @@ class Program:
             )
             if len(re.findall(rf"(?<![\w.>:]){name}\b(?!\s*::)", code)) == 1 and name not in varying
         }
-        self._split, self._members, self.varying = split, members, varying
+        self.split, self._members, self._varying = split, members, varying
         # Defined in some variants only.
         self.optional = {
             name for name in varying if not all(name in dict(each.macros) for each in members)
@@ -86,7 +86,7 @@ class Program:
     def own_text(self, tag: str = "") -> str:
         """`tag` is added to the file names, to tell whose a warning is."""
         parts = []
-        for own in self._split.own:
+        for own in self.split.own:
             file, piece, _ = own
             name = "".join(piece.words()[:1])
             if piece.word in ("define", "undef") and name not in self.optional:
@@ -98,17 +98,17 @@ class Program:
         return "".join(parts)
 
     def text(self, *, before: str = "", after: str = "", tagged: bool = False) -> bytes:
-        parts = [self._split.head, *self._moved(), f'#define {EXTERN_C} extern "C++"\n']
+        parts = [self.split.head, *self._moved(), f'#define {EXTERN_C} extern "C++"\n']
         parts += [f"#ifdef {name}\n#define {_HAD}{name}\n#endif\n" for name in self._macros]
         parts += [
             _fails(f"#ifdef {guard}", f"the guard {guard} is defined already", "<guard>", 1)
-            for guard in sorted(self._split.guards)
+            for guard in sorted(self.split.guards)
         ]
         parts.append(before)
         own = self.own_text()
         for number, member in enumerate(self._members):
             values = dict(member.macros)
-            for name in self.varying:
+            for name in self._varying:
                 if name in self.optional:
                     parts.append(f"#undef {name}\n")
                     parts += [f"#define {name} {values[name]}\n"] if name in values else []
@@ -128,13 +128,13 @@ class Program:
 
     def _moved(self) -> Iterable[str]:
         """A header that is moved up must not meet the text that it passes, through any macro."""
-        for number, moved in enumerate(self._split.moved):
-            passed = self._split.own[: moved.passed]
+        for number, moved in enumerate(self.split.moved):
+            passed = self.split.own[: moved.passed]
             words = sorted({word for own in passed for word in own.piece.words()} - {"defined"})
             was = f"batchjit_was{number}_"
             yield from (f"#ifdef {word}\n#define {was}{word}\n#endif\n" for word in words)
             # What that text defines is trapped, however the header might come to expand it.
-            early = sorted(self._split.defined_before(moved) - set(self.varying))
+            early = sorted(self.split.defined_before(moved) - set(self._varying))
             yield from (f"#ifndef {name}\n#define {name} {trap.TRAP}\n#endif\n" for name in early)
             yield _at(moved.file, moved.line) + moved.text
             yield from (f"#ifndef {was}{name}\n#undef {name}\n#endif\n" for name in early)

@@ -7,20 +7,20 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from batchjit_workers import protocol
-from batchjit_workers.diagnostics import logs
+from batchjit_workers import compilation, protocol
+from batchjit_workers.compilation import Gate, Run
+from batchjit_workers.diagnostics import faults, logs
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import job_folder, read_file
-from batchjit_workers.images import contents
-from batchjit_workers.link import linker
 from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs
-from batchjit_workers.nvrtc.compiler import Gate, Run, reads_clock
 from batchjit_workers.protocol import (
     OWN_FOLDERS,
+    Answer,
     CheckNvcc,
-    Contents,
     Diagnostic,
+    Image,
     NvccCompile,
     Reply,
 )
@@ -34,26 +34,19 @@ def check(request: CheckNvcc) -> Reply:
         found = steps.of(request.nvcc, _split(request.options)[1], request.output)
         preprocessor.tracer(request.nvcc.host)
     except steps.Refused as refusal:
-        return protocol.failure(str(refusal))
+        return protocol.fault(str(refusal))
     warnings = (Diagnostic("warning", f"nvcc says: {each}") for each in found.warnings)
-    return Reply(True, diagnostics=tuple(warnings))
+    return Reply(Answer(), tuple(warnings))
 
 
-def compile_plain(request: NvccCompile, gate: Gate | None = None) -> Reply:
-    defines = [f"-D{name}={value}" for name, value in request.macros]
-    return run(request, request.text, defines, gate).reply
-
-
-def run(
-    request: NvccCompile, text: bytes, extra_options: Sequence[str], gate: Gate | None = None
-) -> Run:
-    """Compile `text` under the source's name."""
+def compile_plain(request: NvccCompile, gate: Gate | None = None) -> Run:
+    options = (*request.options, *(f"-D{name}={value}" for name, value in request.macros))
     folder = job_folder(os.getpid())
     os.mkdir(folder)
     try:
-        return _Compilation(request, (*request.options, *extra_options), folder).run(text, gate)
+        return _Compilation(request, options, folder).run(gate)
     except steps.Refused as refusal:
-        return Run(protocol.failure(str(refusal)), "", {}, False, 0, False)
+        return Run(protocol.fault(str(refusal)))
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -77,8 +70,40 @@ class _Compilation:
         self._steps = steps.of(request.nvcc, for_nvcc, request.output)
         self._ended: list[programs.Ended] = []
 
-    def run(self, text: bytes, gate: Gate | None) -> Run:
+    def run(self, gate: Gate | None) -> Run:
         request, started = self._request, time.perf_counter()
+        command, text = self._preprocess(), request.text + names.appended(request.expressions)
+        seen = preprocessor.run(request, text, command, self._folder, self._steps.variables)
+        self._ended.append(seen.ended)
+
+        lowered, preprocessed = dict[str, str](), b""
+        if self._ok():
+            file = Path(steps.output_of(command))
+            preprocessed = file.read_bytes()
+            if gate:
+                seconds = time.perf_counter() - started
+                gate(compilation.so_far(seen.reads, preprocessed, seconds, volatile=seen.unsteady))
+            lowered = self._translate(file, preprocessed)
+        if self._steps.assemble and self._ok():
+            self._step(self._steps.assemble)
+
+        log = "".join(each.log for each in self._ended)
+        said, ending = logs.diagnostics(_REPORTED.sub("", log)), self._ended[-1].ending
+        inputs = [text, " ".join(self._options).encode(), *filter(None, seen.texts.values())]
+        reply = Reply(
+            self._image(log, lowered) if self._ok() else faults.outcome(ending, said),
+            diagnostics=said,
+            reads=seen.reads,
+            volatile=seen.unsteady or any(map(compilation.reads_clock, inputs)),
+            seconds=time.perf_counter() - started,
+            peak_bytes=max(each.peak_bytes for each in self._ended),
+        )
+        ptx = self._ptx() if request.members and request.output != "ltoir" else b""
+        return Run(reply, preprocessed if request.expand else b"", ptx)
+
+    def _preprocess(self) -> list[str]:
+        """The preprocessor's command, with the user's options in it."""
+        request = self._request
         host, *arguments = self._filled(self._steps.preprocess)
         # nvcc spells its own include folders from that of its program.
         own = f"{os.path.dirname(request.nvcc.program)}/../"
@@ -86,39 +111,7 @@ class _Compilation:
         seen_as = request.view.locate(alias) if request.real_paths else alias
         arguments = [each.replace(own, seen_as) for each in arguments]
         at = [*self._direct, OWN_FOLDERS].index(OWN_FOLDERS)
-        command = [host, *self._direct[:at], *arguments, *self._direct[at + 1 :]]
-        whole = text + names.appended(request.expressions)
-        seen = preprocessor.run(request, whole, command, self._folder, self._steps.variables)
-        self._ended.append(seen.ended)
-
-        data, lowered, preprocessed = b"", dict[str, str](), b""
-        if seen.ended.ok:
-            file = Path(steps.output_of(command))
-            preprocessed = file.read_bytes()
-            if gate:
-                gate(Reply(True, reads=seen.reads, volatile=seen.unsteady, expanded=preprocessed))
-            lowered = self._translate(file, preprocessed)
-        if self._steps.assemble and self._ok():
-            self._step(self._steps.assemble)
-        if self._ok():
-            last = self._steps.assemble or self._steps.translate
-            data = Path(steps.output_of(self._filled(last))).read_bytes()
-
-        log = "".join(each.log for each in self._ended)
-        spoken = [whole, " ".join(self._options).encode(), *filter(None, seen.texts.values())]
-        reply = Reply(
-            ok=self._ok(),
-            data=data,
-            contents=self._contents(data, log, lowered) if self._ok() else Contents(),
-            diagnostics=logs.diagnostics(_REPORTED.sub("", log)),
-            reads=seen.reads,
-            volatile=seen.unsteady or any(map(reads_clock, spoken)),
-            seconds=time.perf_counter() - started,
-            peak_bytes=max(each.peak_bytes for each in self._ended),
-            expanded=preprocessed if request.expand else b"",
-            ptx=self._ptx() if request.members and request.output != "ltoir" else b"",
-        )
-        return Run(reply, log, seen.texts, False, 0, False)
+        return [host, *self._direct[:at], *arguments, *self._direct[at + 1 :]]
 
     def _ptx(self) -> bytes:
         return read_file(steps.output_of(self._filled(self._steps.translate))) or b""
@@ -157,7 +150,7 @@ class _Compilation:
         if missing := [each for each in expressions if each not in lowered]:
             said = "{}(1): error: `{}` is not the address of a kernel or of a device variable\n"
             log = "".join(said.format(names.FILE, each) for each in missing)
-            self._ended.append(programs.Ended(False, log, 0))
+            self._ended.append(programs.Ended(Ending.REFUSED, log))
         elif as_ptx == command and b".debug_info" not in ptx:
             output.write_bytes(names.removed(ptx))
         else:
@@ -167,15 +160,9 @@ class _Compilation:
             self._step(command)
         return lowered
 
-    def _contents(self, data: bytes, log: str, lowered: dict[str, str]) -> Contents:
-        request, wanted = self._request, set(lowered.values())
-        if request.output == "cubin":
-            found = contents.of_cubin(data, logs.spills(log), wanted)
-        elif request.output == "ptx":
-            found = contents.of_ptx(data, wanted)
-        else:
-            found = (
-                linker.ltoir_contents(data, wanted) if request.list_ltoir_kernels else Contents()
-            )
+    def _image(self, log: str, lowered: dict[str, str]) -> Image:
+        last = self._steps.assemble or self._steps.translate
+        data = Path(steps.output_of(self._filled(last))).read_bytes()
+        found = compilation.contents_of(self._request, data, log, lowered)
         declared = stubs.declared(self._filled(self._steps.translate))
-        return msgspec.structs.replace(found, lowered=lowered, declared=declared)
+        return Image(data, replace(found, declared=declared))

@@ -11,6 +11,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import ABSENT, UNREADABLE, clean_text, digest, read_file
 from batchjit_workers.libc import memory_file
 from batchjit_workers.nvcc import programs
@@ -72,7 +73,9 @@ def run(
         "BATCHJIT_SOURCE": source_name(request),
         "BATCHJIT_WORKER": str(os.getpid()),
     }
-    ok, log, peak = programs.run([*command, *_OPTIONS], request.view.root, {**variables, **tracing})
+    ending, log, peak = programs.run(
+        [*command, *_OPTIONS], request.view.root, {**variables, **tracing}
+    )
     # In the form of the other compilers' messages.
     log = _PLACE.sub(r"\1(\2): \3: ", _NOISE.sub("", log))
 
@@ -83,7 +86,7 @@ def run(
         unsteady |= texts.setdefault(name, seen) != seen
         if error and error not in ABSENT:
             unreadable.add(name)
-            ok = False
+            ending = Ending.BROKE
             # GCC says the same, with no fix.
             log = re.sub(rf"(?m)^.*: {os.strerror(error)}\n(?: .*\n)*", "", log)
             log += (
@@ -94,15 +97,15 @@ def run(
         # GCC searches a folder only once, but a link may lead elsewhere tomorrow.
         inside = {name: text for name, text in texts.items() if name.startswith(kept)}
         texts = {dropped + name[len(kept) :]: text for name, text in inside.items()} | texts
-    if texts.pop("", None) is None and ok:
-        ok = False
+    if texts.pop("", None) is None and ending is Ending.DONE:
+        ending = Ending.BROKE
         log += (
             f"error: cannot see which headers {request.nvcc.host} reads; give -ccbin a GCC that is"
             " linked dynamically\n"
         )
     reads: Reads = {name: data if data is None else digest(data) for name, data in texts.items()}
     reads |= dict.fromkeys(unreadable, UNREADABLE)
-    return Preprocessed(programs.Ended(ok, log, peak), texts, reads, unsteady)
+    return Preprocessed(programs.Ended(ending, log, peak), texts, reads, unsteady)
 
 
 def source_name(request: NvccCompile) -> str:

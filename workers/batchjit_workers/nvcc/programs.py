@@ -6,15 +6,20 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import plain_environment
 from batchjit_workers.libc import die_with_parent, memory_file
 
 
 class Ended(NamedTuple):
-    ok: bool
+    ending: Ending
     log: str
     # Of the program and of its own children.
-    peak_bytes: int
+    peak_bytes: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.ending is Ending.DONE
 
 
 def run(command: Sequence[str], folder: str, variables: Mapping[str, str] = {}) -> Ended:
@@ -37,12 +42,14 @@ def run(command: Sequence[str], folder: str, variables: Mapping[str, str] = {}) 
                 preexec_fn=end_with_the_worker,
             )
         except OSError as error:
-            return Ended(False, f"error: {command[0]} cannot be run: {error.strerror}\n", 0)
+            return Ended(Ending.BROKE, f"error: {command[0]} cannot be run: {error.strerror}\n")
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         log = output.read().decode(errors="backslashreplace")
+    ending = Ending.REFUSED if child.returncode else Ending.DONE
     if child.returncode < 0:
+        ending = Ending.BROKE
         fix = "; if memory ran out, lower --max-memory" * (child.returncode == -signal.SIGKILL)
         log += f"\nerror: {name} was ended by signal {-child.returncode}{fix}\n"
-    return Ended(child.returncode == 0, log, usage.ru_maxrss * 1024)
+    return Ended(ending, log, usage.ru_maxrss * 1024)

@@ -4,19 +4,19 @@ import functools
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from batchjit_workers.diagnostics import logs
-from batchjit_workers.images import contents
+from batchjit_workers import compilation
+from batchjit_workers.compilation import Gate, Run
+from batchjit_workers.diagnostics import faults, logs
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.libraries.nvidia import Program
-from batchjit_workers.link import linker
 from batchjit_workers.nvrtc import signatures, trace
-from batchjit_workers.protocol import Compile, Contents, Reply
+from batchjit_workers.protocol import Compile, Image, Reply
 
-_CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _SENTINEL = "--batchjit-sentinel"
 _MISPLACED_SPECIALIZATION = re.compile(
     r'"cuda::std::.*" cannot be specialized in the current scope'
@@ -27,18 +27,21 @@ _NO_CONSTANT = re.compile(
 )
 _UNMANAGED = b"#undef __managed__\n#define __managed__ __device__\n#line 1\n"
 
-Gate = Callable[[Reply], None]
-"""Sees a compile's reads and expanded text before any code is generated. What it raises ends the
-compile, and goes to the caller. It may yet have errors, and not every compiler calls this."""
 
-
-class Run(NamedTuple):
-    reply: Reply
+class NvrtcRun(NamedTuple):
+    run: Run
     log: str
+    # Each header that it asked for, or None if that was absent.
     texts: dict[str, bytes | None]
+    # Whether `__has_include` found a stand-in before any was included.
     only_probed_stand_in: bool
+    # Of a compile that creates a PCH.
     heap_needed: int
     heap_exhausted: bool
+
+    @property
+    def reply(self) -> Reply:
+        return self.run.reply
 
 
 def refusal(option: str) -> str | None:
@@ -65,16 +68,7 @@ def _with_stand_ins(request: Compile, options: list[str]) -> list[str]:
     return [*options, f"-I{folder}"]
 
 
-def run(
-    request: Compile,
-    text: bytes,
-    extra_options: Sequence[str],
-    *,
-    bare: bool = False,
-    lowered: Mapping[str, str] = {},
-    gate: Gate | None = None,
-) -> Run:
-    """`bare` leaves the stand-ins off the include path. `lowered` has names already known."""
+def _options(request: Compile, extra_options: Sequence[str], *, bare: bool) -> list[str]:
     options = [*request.options, *extra_options]
     if request.stand_ins:
         options = options if bare else _with_stand_ins(request, options)
@@ -84,12 +78,24 @@ def run(
     # NVRTC's own cache starts the driver, and a hit in it drops the ptxas report.
     if accepts("--no-cache"):
         options.append("--no-cache")
-
     if request.expand:
         # The front end writes its preprocessor's output as it compiles, for a tenth more time.
         flags = "--preprocess", "--no_preproc_only", f"--output={trace.EXPANDED}"
         options += [f"-Xcudafe={flag}" for flag in flags]
+    return options
 
+
+def run(
+    request: Compile,
+    text: bytes,
+    extra_options: Sequence[str],
+    *,
+    bare: bool = False,
+    lowered: Mapping[str, str] = {},
+    gate: Gate | None = None,
+) -> NvrtcRun:
+    """`bare` leaves the stand-ins off the include path. `lowered` has symbols already known."""
+    options = _options(request, extra_options, bare=bare)
     asked = [each for each in request.expressions if each not in lowered]
     program = signatures.Probed(request, text, asked)
     raised: list[Exception] = []
@@ -97,106 +103,78 @@ def run(
         started = time.perf_counter()
         if gate:
             program.ask_before_back_end(functools.partial(_passes, gate, seen, started, raised))
-        ok, log = program.compile(options)
+        ending, log = program.compile(options)
         seconds = time.perf_counter() - started
         only_probed = seen.only_probed_stand_in()
     if raised:
         program.close()
         raise raised.pop()
     if seen.unreadable:
-        ok, log = False, seen.errors()
+        ending, log = Ending.BROKE, seen.errors()
 
-    data = program.output(request.output.upper()) if ok else b""
-    if ok and not data:
-        ok, log = False, log + f"\nerror: these options make NVRTC give no {request.output}"
-    found = _contents(request, program, data, log, lowered) if ok else Contents()
-    declared = program.declared(found, seen.texts) if ok else {}
-    spoken = [text, " ".join(options).encode(), *filter(None, seen.texts.values())]
+    data = program.output(request.output.upper()) if ending is Ending.DONE else b""
+    if ending is Ending.DONE and not data:
+        ending = Ending.REFUSED
+        log += f"\nerror: these options make NVRTC give no {request.output}"
+    image = None
+    if data:
+        symbols = {each: lowered.get(each) or program.lowered(each) for each in request.expressions}
+        found = compilation.contents_of(request, data, log, symbols)
+        image = Image(data, replace(found, declared=program.declared(found, seen.texts)))
+
+    said = logs.diagnostics(log)
+    inputs = [text, " ".join(options).encode(), *filter(None, seen.texts.values())]
     reply = Reply(
-        ok=ok,
-        data=data,
-        contents=msgspec.structs.replace(found, declared=declared),
-        diagnostics=logs.diagnostics(log),
+        image or faults.outcome(ending, said),
+        diagnostics=said,
         reads=seen.reads(),
-        volatile=seen.unsteady or any(map(reads_clock, spoken)),
+        volatile=seen.unsteady or any(map(compilation.reads_clock, inputs)),
         seconds=seconds,
         header_seconds=seen.header_seconds(),
-        expanded=seen.expanded(),
-        ptx=program.output("PTX") if request.members and request.output != "ltoir" else b"",
     )
+    ptx = program.output("PTX") if request.members and request.output != "ltoir" else b""
     creating = request.prefix and request.prefix.create
-    needed, exhausted = program.pch_heap() if creating else (0, False)
+    heap = program.pch_heap() if creating else (0, False)
     program.close()
-    return Run(reply, log, seen.texts, only_probed, needed, exhausted)
+    return NvrtcRun(Run(reply, seen.expanded(), ptx), log, seen.texts, only_probed, *heap)
 
 
 def _passes(gate: Gate, seen: trace.Trace, started: float, raised: list[Exception]) -> bool:
-    so_far = Reply(
-        ok=True,
-        reads=seen.reads(),
-        volatile=seen.unsteady or bool(seen.unreadable),
-        expanded=seen.expanded(),
-        seconds=time.perf_counter() - started,
-    )
+    seconds, volatile = time.perf_counter() - started, seen.unsteady or bool(seen.unreadable)
     try:
-        gate(so_far)
+        gate(compilation.so_far(seen.reads(), seen.expanded(), seconds, volatile=volatile))
     except Exception as error:  # It cannot cross NVRTC's frames.
         raised.append(error)
     return not raised
 
 
-def reads_clock(text: bytes) -> bool:
-    return (b"__DATE__" in text or b"__TIME" in text) and _CLOCK.search(text) is not None
-
-
-def _contents(
-    request: Compile, program: Program, data: bytes, log: str, known: Mapping[str, str]
-) -> Contents:
-    lowered = {each: known.get(each) or program.lowered(each) for each in request.expressions}
-    wanted = set(lowered.values())
-    if request.output == "cubin":
-        found = contents.of_cubin(data, logs.spills(log), wanted)
-    elif request.output == "ptx":
-        found = contents.of_ptx(data, wanted)
-    else:
-        found = linker.ltoir_contents(data, wanted) if request.list_ltoir_kernels else Contents()
-    return msgspec.structs.replace(found, lowered=lowered)
-
-
-def compile_plain(request: Compile, gate: Gate | None = None) -> Reply:
+def compile_plain(request: Compile, gate: Gate | None = None) -> Run:
     """Compile, and again for each obstacle that another way of asking gets around."""
     options = [f"-D{name}={value}" for name, value in request.macros]
     lowered: dict[str, str] = {}
-    runs: list[Run] = []
+    attempts: list[NvrtcRun] = []
 
-    def attempt(text: bytes = request.text, *, bare: bool = False) -> Run:
-        runs.append(run(request, text, options, bare=bare, lowered=lowered, gate=gate))
-        return runs[-1]
+    def attempt(text: bytes = request.text, *, bare: bool = False) -> NvrtcRun:
+        attempts.append(run(request, text, options, bare=bare, lowered=lowered, gate=gate))
+        return attempts[-1]
 
     best = attempt()
-    if not best.reply.ok and request.stand_ins and _MISPLACED_SPECIALIZATION.search(best.log):
+    if not best.reply.image and request.stand_ins and _MISPLACED_SPECIALIZATION.search(best.log):
         options.append("-D__BATCHJIT_SPECIALIZABLE")
         best = attempt()
-    if not best.reply.ok and (managed := _NO_CONSTANT.findall(best.log)):
+    if not best.reply.image and (managed := _NO_CONSTANT.findall(best.log)):
         # NVRTC cannot name a __managed__ variable, whose address is no constant. As a __device__
         # one it has the same symbol.
         best = attempt(_UNMANAGED + request.text)
-        if best.reply.ok:
-            names = best.reply.contents.lowered
+        if best.reply.image:
+            names = best.reply.image.contents.lowered
             lowered |= {each: names[each] for each in names if each.strip() in managed}
             best = attempt()
     if best.only_probed_stand_in:
         # A stand-in answered `__has_include`, which must not change a source that can do without.
         bare = attempt(bare=True)
-        best = bare if bare.reply.ok else best
-    if len(runs) == 1:
-        return best.reply
-
-    seen = [pair for each in runs for pair in each.reply.reads.items()]
-    reads = dict(seen)
-    return msgspec.structs.replace(
-        best.reply,
-        reads=reads,
-        volatile=any(each.reply.volatile for each in runs) or len(set(seen)) > len(reads),
-        seconds=sum(each.reply.seconds for each in runs),
-    )
+        best = bare if bare.reply.image else best
+    if len(attempts) == 1:
+        return best.run
+    reply = compilation.accounting_for(best.reply, (each.reply for each in attempts))
+    return best.run._replace(reply=reply)

@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import read_file
 from batchjit_workers.images import contents, parameters
 from batchjit_workers.libraries.nvidia import Program
@@ -110,11 +111,11 @@ class Probed(Program):
         expressions = [*self._expressions, *probe.expressions()]
         super().__init__(self._text + probe.text(), self._request.name, expressions)
 
-    def compile(self, options: Sequence[str]) -> tuple[bool, str]:
+    def compile(self, options: Sequence[str]) -> tuple[Ending, str]:
         self._options = options
-        ok, log = super().compile(options)
+        ending, log = super().compile(options)
         if not self._probe.shows_in(log):
-            return ok, log
+            return ending, log
         self.close()
         self._start(self._probe._replace(names=()))
         return super().compile(options)
@@ -133,7 +134,7 @@ class Probed(Program):
             again = Program(self._text + probe.text(), self._request.name, probe.expressions())
             with trace.tracing(self._request) as seen:
                 seen.texts |= texts
-                if again.compile(self._options)[0]:
+                if again.compile(self._options)[0] is Ending.DONE:
                     answers |= probe.answers(again.lowered)
             again.close()
         return {name: answers[name] for name in wanted if name in answers}

@@ -16,7 +16,7 @@ A macro that only some of the compiles define is trapped too, and the others und
 stop point. `#ifdef` springs no trap, so the compiler's cross-reference is asked whether anything
 tested such a macro. If so, the PCH serves only the compiles that define it.
 
-Whenever anything is unusual, the reply has no image, and the parent compiles the job plain.
+Whenever anything is unusual, the reply is `Unfinished`, and the parent compiles the job plain.
 That is also why no injected text can show in an error.
 """
 
@@ -28,15 +28,15 @@ import re
 from msgspec.structs import replace
 
 from batchjit_workers import trap
+from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.diagnostics import logs
 from batchjit_workers.files import read_file
 from batchjit_workers.libraries import placement
 from batchjit_workers.nvrtc import compiler
-from batchjit_workers.nvrtc.compiler import Gate
 from batchjit_workers.pch import doubts, loading, questions
 from batchjit_workers.pch.heap import Heap
 from batchjit_workers.pch.listing import Listing
-from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply
+from batchjit_workers.protocol import Compile, Diagnostic, PchReport, Prefix, Reply, Unfinished
 from batchjit_workers.trap import OURS, TRAP
 
 _Said = tuple[Diagnostic, ...]
@@ -53,38 +53,42 @@ _TRIAL_AND_END = (
 )
 
 
-def use(request: Compile, prefix: Prefix, heap: Heap, gate: Gate | None) -> Reply:
+def use(request: Compile, prefix: Prefix, heap: Heap, gate: Gate | None) -> Run:
     if not prefix.seal and not prefix.wants_seal:
         return _use(request, prefix, _path(prefix), heap, gate)
     with loading.opened(_path(prefix), prefix) as heap.load:
         if not heap.load:
-            return Reply(ok=False, pch=PchReport("refused"))
-        reply = _use(request, prefix, heap.load.path, heap, gate)
+            return _unfinished(PchReport("refused"))
+        run = _use(request, prefix, heap.load.path, heap, gate)
         libraries = placement.addresses()
         seal = heap.load.seal(libraries) if libraries and heap.is_in_place() else None
-    if prefix.seal and seal != prefix.seal:
-        return Reply(ok=False, pch=PchReport("refused"), seconds=reply.seconds)
-    return replace(reply, pch=reply.pch and replace(reply.pch, seal=seal))
+    if not run.reply.pch or (prefix.seal and seal != prefix.seal):
+        return _unfinished(PchReport("refused"), run.reply.seconds)
+    return run._replace(reply=replace(run.reply, pch=replace(run.reply.pch, seal=seal)))
 
 
-def _use(request: Compile, prefix: Prefix, path: str, heap: Heap, gate: Gate | None) -> Reply:
+def _use(request: Compile, prefix: Prefix, path: str, heap: Heap, gate: Gate | None) -> Run:
     above = _above(request, prefix)
     values = trap.values(request.macros)
     given = "".join(trap.give(name, values.get(name)) for name in prefix.trapped)
     line = above.count(b"\n") + 1
     text = above + f"{_STOP}{given}#line {line}\n".encode() + request.text[len(above) :]
-    run, announced, early, said = _run(request, prefix, text, [f"--use-pch={path}"], gate)
+    done, announced, early, said = _run(request, prefix, text, [f"--use-pch={path}"], gate)
     if early or not announced:
-        return Reply(ok=False, pch=PchReport("refused"), seconds=run.reply.seconds)
+        return _unfinished(PchReport("refused"), done.reply.seconds)
     report = PchReport("used", heap_needed=heap.used_bytes())
     unusual = [each for each in said if each.severity == "error" or doubts.is_suspect(each)]
-    if unusual or not run.reply.ok or run.only_probed_stand_in:
-        why = doubts.in_use(request, unusual)
-        return Reply(ok=False, pch=replace(report, why=why), seconds=run.reply.seconds)
-    return replace(run.reply, diagnostics=said, pch=report)
+    if unusual or not done.reply.image or done.only_probed_stand_in:
+        report = replace(report, why=doubts.in_use(request, unusual))
+        return _unfinished(report, done.reply.seconds)
+    return done.run._replace(reply=replace(done.reply, diagnostics=said, pch=report))
 
 
-def create(request: Compile, prefix: Prefix) -> Reply:
+def _unfinished(report: PchReport, seconds: float = 0.0) -> Run:
+    return Run(Reply(Unfinished(), pch=report, seconds=seconds))
+
+
+def create(request: Compile, prefix: Prefix) -> Run:
     path, above = _path(prefix), _above(request, prefix)
     options = [f"--create-pch={path}", f"-Xcudafe=--list={path}.list"]
     options += [f"-Xcudafe=--xref={path}.xref"] if prefix.optional else []
@@ -122,7 +126,7 @@ def create(request: Compile, prefix: Prefix) -> Reply:
         os.chmod(path, 0o600)
         source = request.name if _holds_module_name(request, path) else None
         report = replace(report, file_bytes=os.path.getsize(path), source=source)
-    return Reply(ok=report.status == "created", pch=report, seconds=run.reply.seconds)
+    return _unfinished(report, run.reply.seconds)
 
 
 def _above(request: Compile, prefix: Prefix) -> bytes:
@@ -150,7 +154,7 @@ def _defines(request: Compile, prefix: Prefix, *, without: tuple[str, ...] = ())
 
 def _run(
     request: Compile, prefix: Prefix, text: bytes, options: list[str], gate: Gate | None = None
-) -> tuple[compiler.Run, bool, _Said, _Said]:
+) -> tuple[compiler.NvrtcRun, bool, _Said, _Said]:
     """The run, whether NVRTC announced the PCH, and what it said above and below that point."""
     # Instantiating early would miss overloads and specializations below the stop point.
     options = [*_defines(request, prefix), "--instantiate-templates-in-pch=false", *options]

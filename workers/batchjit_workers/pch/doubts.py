@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from batchjit_workers import trap
-from batchjit_workers.nvrtc import compiler
+from batchjit_workers.compilation import reads_clock
+from batchjit_workers.nvrtc.compiler import NvrtcRun
 from batchjit_workers.pch import questions
 from batchjit_workers.pch.listing import Listing
 from batchjit_workers.protocol import Compile, Diagnostic
@@ -53,14 +54,14 @@ def in_pragmas(request: Compile, defines: list[str], listing: Listing) -> Iterat
     return (Doubt(each.position, reason) for each in pragmas if each.text not in ignored)
 
 
-def in_files(request: Compile, run: compiler.Run, listing: Listing) -> Iterator[Doubt]:
+def in_files(request: Compile, run: NvrtcRun, listing: Listing) -> Iterator[Doubt]:
     if position := listing.source_name():
         yield Doubt(position, f"this uses the source's name; move it to the source, {_BELOW}")
     for name, text in run.texts.items():
         opened = f'"{name}" 1\n'
         if f"/{name}".endswith(f"/{request.name}"):
             yield Doubt(listing.first(opened), "this includes the source; move it further down")
-        elif text and compiler.reads_clock(text):
+        elif text and reads_clock(text):
             reason = f"this header mentions __DATE__ or __TIME__; delete that, {_BELOW}"
             yield Doubt(listing.first(opened), reason)
         elif text and run.only_probed_stand_in and name.startswith(request.stand_ins or ""):

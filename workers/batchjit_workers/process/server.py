@@ -67,7 +67,7 @@ class Server:
             pid = os.fork()
         except OSError as error:
             # Silence would mean that the server itself is gone.
-            refusal = protocol.failure(f"cannot start a worker: {error.strerror}; lower --jobs")
+            refusal = protocol.fault(f"cannot start a worker: {error.strerror}; lower --jobs")
             with connection, contextlib.suppress(OSError):
                 connection.send(protocol.frame(refusal), socket.MSG_DONTWAIT)
             return

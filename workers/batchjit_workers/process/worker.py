@@ -10,6 +10,7 @@ import tempfile
 import msgspec
 
 from batchjit_workers import protocol
+from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.libc import memory_file
 from batchjit_workers.libraries import nvidia
 from batchjit_workers.libraries.intercept import Imports
@@ -17,7 +18,7 @@ from batchjit_workers.link import fatbin, linker
 from batchjit_workers.nvrtc import compiler, trace
 from batchjit_workers.pch import compile as precompiled
 from batchjit_workers.pch.heap import Heap
-from batchjit_workers.protocol import AnyRequest, Compile, Diagnostic, Libraries, Reply
+from batchjit_workers.protocol import Answer, AnyRequest, Compile, Diagnostic, Libraries, Reply
 
 
 class Compilers:
@@ -41,9 +42,9 @@ class Compilers:
             try:
                 reply = self._answer(decoder.decode(body))
             except MemoryError:
-                reply = protocol.failure("the worker ran out of memory; raise `ulimit -v`")
+                reply = protocol.fault("the worker ran out of memory; raise `ulimit -v`")
             except Exception as error:
-                reply = protocol.failure(f"the worker failed: {error!r}")
+                reply = protocol.fault(f"the worker failed: {error!r}")
             with open("/proc/self/statm", "rb") as pages:
                 resident = int(pages.read().split()[1]) * mmap.PAGESIZE
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + reply.peak_bytes
@@ -61,7 +62,7 @@ class Compilers:
                     from batchjit_workers.merge.compile import compile_merged
 
                     return compile_merged(request, self._compile)
-                return self._compile(request)
+                return self._compile(request).reply
             case protocol.Pack():
                 return fatbin.pack(self._fatbin, request)
             case protocol.Link():
@@ -74,11 +75,11 @@ class Compilers:
                     for option in request.options
                     if (refusal := compiler.refusal(option))
                 ]
-                return Reply(not found, diagnostics=tuple(found))
+                return Reply(Answer(), tuple(found))
             case protocol.Probe():
-                return Reply(True, abilities=self._probe())
+                return Reply(Answer(self._probe()))
 
-    def _compile(self, request: Compile, gate: compiler.Gate | None = None) -> Reply:
+    def _compile(self, request: Compile, gate: Gate | None = None) -> Run:
         if isinstance(request, protocol.NvccCompile):
             from batchjit_workers.nvcc import compiler as nvcc
 
@@ -100,7 +101,7 @@ class Compilers:
             view = protocol.View(folder, {"<probe>": folder})
             options = (f"-arch=compute_{archs[-1]}", "-I<probe>")
             request = Compile("probe.cu", b"#include <found.h>\n", options, (), (), 0, "ptx", view)
-            reply = compiler.compile_plain(request)
+            reply = compiler.compile_plain(request).reply
         return protocol.Abilities(
             nvrtc=nvidia.version("nvrtc"),
             nvjitlink=nvidia.version("nvJitLink"),
@@ -117,7 +118,7 @@ def _framed(reply: Reply) -> bytes:
         return protocol.frame(reply)
     except UnicodeEncodeError as error:
         name = os.fsencode(error.object).decode(errors="backslashreplace")
-        refusal = protocol.failure(f"the name {name} is not valid UTF-8; rename it")
+        refusal = protocol.fault(f"the name {name} is not valid UTF-8; rename it")
         # `watch` must still learn of the file that holds the name.
         reads = {
             name: state

@@ -1,0 +1,37 @@
+"""Say what a worker's reply means for its job: a result, with an image or without, or a failure."""
+
+import re
+
+from batchjit.cache.results import Made
+from batchjit.plan.jobs.base import Job
+from batchjit_workers.protocol import Contents, Diagnostic, Errors, Image, NotMerged, Reply
+
+# What ptxas and the linker say of the code has no line to show that it is about the code.
+_ABOUT_THE_CODE = re.compile(r"ptxas|(?:undefined|duplicate) symbol `|.*\buses too much\b")
+
+
+def made_by(job: Job, reply: Reply) -> Made | None:
+    """None if the job has failed."""
+    said, is_merged_link = reply.diagnostics, job.kind == "link" and bool(job.variants)
+    match reply.outcome:
+        case Image() | Errors() if is_merged_link and said:
+            # Only the variants' own links can say which of them a message is about.
+            why = Diagnostic("remark", f"its link says: {said[0].message}")
+            suspects = reply.outcome.suspects if isinstance(reply.outcome, Errors) else ()
+            return Made(contents=Contents(declined=why, suspects=suspects))
+        case Image(data, contents):
+            return Made(data, contents, said)
+        case NotMerged(why, in_all, suspects):
+            return Made(contents=Contents(declined=why, declines_all=in_all, suspects=suspects))
+        case Errors() if _may_be_left_out(job) and all(map(_is_about_the_code, said)):
+            return Made(contents=Contents(rejected=said))
+    return None
+
+
+def _may_be_left_out(job: Job) -> bool:
+    return job.module.settings.optional and job.kind != "fatbin" and not job.variants
+
+
+def _is_about_the_code(said: Diagnostic) -> bool:
+    """An error in the options is no reason to leave a variant out."""
+    return said.severity != "error" or bool(said.line or _ABOUT_THE_CODE.match(said.message))

@@ -1,0 +1,59 @@
+"""The compiles that one group takes. The group's result depends on all that any of them read."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from batchjit_workers.compilation import Gate, Run
+from batchjit_workers.protocol import Compile, Errors, Image, Reply
+
+CompileOne = Callable[[Compile, Gate | None], Run]
+
+
+class NoVerdict(Exception):
+    """A compile has said nothing of the group, so its reply goes to the parent as it is.
+
+    That is so if the machine failed, or if the compile only created a PCH. One that failed through
+    a PCH says nothing either, and the parent asks again without.
+    """
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+class Cancel(Exception):
+    """From a gate: the compile has shown all that is needed of it."""
+
+
+class Attempts:
+    def __init__(self, request: Compile, compile_one: CompileOne) -> None:
+        self._request, self._compile_one = request, compile_one
+        self.runs: list[Run] = []
+
+    def compile(
+        self, text: bytes, expressions: Iterable[str], *, expand: bool, gate: Gate | None = None
+    ) -> Run:
+        """It gave an image or errors, unless `gate` cancelled it. Raises NoVerdict otherwise."""
+
+        def noting(so_far: Run) -> None:
+            # If the gate ends the compile, this is what it read.
+            self.runs.append(so_far)
+            if gate:
+                gate(so_far)
+            self.runs.pop()
+
+        request = replace(self._request, text=text, expressions=tuple(expressions), expand=expand)
+        try:
+            run = self._compile_one(request, noting if gate else None)
+        except Cancel:
+            return self.runs[-1]
+        self.runs.append(run)
+        if not isinstance(run.reply.outcome, Image | Errors):
+            raise NoVerdict(run.reply)
+        return run
+
+    def headers(self) -> list[str]:
+        """Those that the latest compile read, or had from its PCH."""
+        held = self._request.prefix.headers if self._request.prefix else ()
+        read = self.runs[-1].reply.reads if self.runs else {}
+        return [*held, *(name for name, state in read.items() if state)]
