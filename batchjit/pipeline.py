@@ -9,7 +9,7 @@ import msgspec
 from batchjit.events import Diagnostic, LeftOut
 from batchjit.manifest.load import Manifest
 from batchjit.options import Options
-from batchjit.output import describe, folder, index, optional, ownership
+from batchjit.output import describe, folder, index, optional, ownership, unlike_nvcc
 from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
 from batchjit.plan import advice, planner, supports, variants
@@ -84,7 +84,9 @@ class Pipeline:
                 manifest, options, versions, listed, sifted.left_out, out.earlier, progress.notice
             )
             kept = (e for e in self.index.modules if e.name not in (options.module or [e.name]))
-            self.batch.warn_of_differences(fatbins, [s for e in kept for s in e.kernels.values()])
+            symbols = [symbol for entry in kept for symbol in entry.kernels.values()]
+            for job, warning in unlike_nvcc.warnings(fatbins, results, snapshot, symbols):
+                self.batch.warn(job, warning)
             self.batch.report_errors(sifted.at_fault)
             progress.check(problems + sifted.problems)
             if self._verifying:

@@ -26,7 +26,7 @@ class Past(msgspec.Struct, array_like=True):
 
 class Record(msgspec.Struct):
     compiles: dict[str, Past] = {}
-    # By `Job.measured_as`: the most memory that one such job took.
+    # By `_measured_as`: the most memory that one such job took.
     peak_bytes: dict[str, int] = {}
     heap_needed: int = 0
 
@@ -34,6 +34,15 @@ class Record(msgspec.Struct):
 def _slot(job: Job, recipe: Recipe) -> str:
     """What makes a compile "the same one" in another build."""
     return f"{job.module.name} {job.variant} {job.arch} {recipe.source}"
+
+
+def _measured_as(job: Job) -> str:
+    """Equal for jobs that need about the same memory. Empty: the estimate always serves."""
+    group_size = f" x{len(job.variants)}" if job.variants else ""
+    if job.recipe:
+        compiler = "nvcc " if job.module.settings.compiler == "nvcc" else ""
+        return f"{compiler}{job.recipe.source}{group_size}"
+    return f"link {job.module.name} {job.arch.kind}{group_size}" if job.arch else ""
 
 
 class History:
@@ -57,12 +66,12 @@ class History:
         return (past and past.seconds) or job.estimate().seconds
 
     def memory(self, job: Job) -> int:
-        name = job.measured_as()
+        name = _measured_as(job)
         peak = self._peaks.get(name) or self.record.peak_bytes.get(name)
         return peak + peak // 8 if peak else job.estimate().memory
 
     def measure(self, job: Job, seconds: float, peak_bytes: int) -> None:
-        if peak_bytes and (name := job.measured_as()):
+        if peak_bytes and (name := _measured_as(job)):
             self.measured[job] = seconds
             self._peaks[name] = max(self._peaks.get(name, 0), peak_bytes)
 

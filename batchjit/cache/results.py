@@ -12,8 +12,9 @@ from typing import IO, NamedTuple, Protocol
 
 import msgspec
 
-from batchjit.cache import predefined
+from batchjit.cache import old_results
 from batchjit.cache.store import Store
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import RULES, Job, Result
 from batchjit.snapshot import Snapshot
 from batchjit.text import MIB
@@ -113,10 +114,8 @@ class Results:
 
     def trusts(self, job: Job, result: Result) -> bool:
         """Whether a current result is right, even if an earlier release made it."""
-        missed_macros = result.rules < 1 and predefined.needed(
-            job, (self.reads(each) or {} for each in result.reads), self._snapshot
-        )
-        return job.trusts(result) and not missed_macros
+        lists = (self.reads(each) or {} for each in result.reads)
+        return old_results.is_right(job, result, lists, self._snapshot)
 
     def find(self, job: Job) -> Result | None:
         """Look a job up, once all that it needs is known."""
@@ -171,7 +170,7 @@ class Results:
         for job in jobs:
             if job.needs and not all(map(is_known, job.needs)):
                 continue
-            if job.has_no_image(known):
+            if imageless.has_no_image(job, known):
                 self.record(job, Made(), [], keep=False)
             elif job not in known and may_have_any:
                 self.find(job)

@@ -12,6 +12,7 @@ from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.demand import turns
 from batchjit.options import Options
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.planner import Plan
 from batchjit.run.compilers import Compilers
@@ -54,7 +55,7 @@ class Workshop:
                 if not results.resolve(plan.jobs, wanted):
                     narrator = Narrator(progress, snapshot.view, self.compilers.toolchain, None)
                     for job in plan.jobs:
-                        if job.rejected(results.known) in (None, job):
+                        if imageless.rejected(job, results.known) in (None, job):
                             narrator.cached(job, results.known[job])
                     progress.emit(events.Start(library, 0))
                     yield results

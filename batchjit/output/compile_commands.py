@@ -8,6 +8,7 @@ import msgspec
 
 from batchjit.output.folder import write_file
 from batchjit.plan.aliases import STAND_INS_FOLDER
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Known
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.pack import PackJob
@@ -49,7 +50,9 @@ def write(
     path: str, fatbins: list[PackJob], known: Known, view: View, installation: Installation
 ) -> None:
     chosen: dict[str, CompileJob] = {}
-    for fatbin in sorted(fatbins, key=lambda job: (bool(job.rejected(known)), job.places)):
+    for fatbin in sorted(
+        fatbins, key=lambda job: (bool(imageless.rejected(job, known)), job.places)
+    ):
         for job in (each for image in fatbin.needs for each in (image, *image.needs)):
             if isinstance(job, CompileJob) and job.recipe.source != inline_name(job.module):
                 chosen.setdefault(os.path.normpath(view.locate(job.recipe.source)), job)

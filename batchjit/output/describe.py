@@ -11,7 +11,9 @@ from batchjit.manifest.load import Manifest
 from batchjit.options import Options
 from batchjit.output import members
 from batchjit.output.index import FORMAT, Entry, Image, Index, LeftOut
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.problems import problem
 from batchjit_workers.protocol import Contents, Parameter, without_namespace
 
 _Pairs = tuple[tuple[str, str], ...]
@@ -24,7 +26,7 @@ def entries(
     variants = [
         (place, job, variant, held)
         for job in fatbins
-        if not job.rejected(results.known)
+        if not imageless.rejected(job, results.known)
         for place, variant, *held in zip(
             job.places,
             job.served(),
@@ -37,7 +39,7 @@ def entries(
         entry, missing = _entry(job, variant, held, results)
         built.append((job, entry))
         for text in missing:
-            problems.append(job.problem(text, job.module.node.child("kernels"), variant=variant))
+            problems.append(problem(job, text, job.module.node.child("kernels"), variant=variant))
         if any(image.relocatable for image in entry.images):
             notice(f"{entry.name} holds relocatable code, which needs linking before it can load")
         if not entry.kernels and any(arch.kind != "lto" for arch in job.archs):

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from batchjit.events import Diagnostic, label
 from batchjit.output.index import Entry
+from batchjit.plan.jobs.link import prebuilt_inputs
 from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.problems import problem
 
 
 def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
@@ -20,7 +22,8 @@ def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
         for name in resources.__struct_fields__
     ]
     problems = [
-        job.problem(
+        problem(
+            job,
             f"{subject} of {label(entry.name, entry.variant, arch)} has {name} = {value},"
             f" over the limit of {limits[name]}",
             nodes[f"limits.{name}"],
@@ -31,7 +34,7 @@ def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
         if value > limits.get(name, value)
     ]
     return problems + [
-        job.problem(text, nodes["limits"], severity="warning", variant=entry.variant)
+        problem(job, text, nodes["limits"], severity="warning", variant=entry.variant)
         for text in _blind(job, limits)
     ]
 
@@ -45,7 +48,7 @@ def _blind(job: PackJob, limits: dict[str, int]) -> Iterator[str]:
             " or lift the limit with `false`"
         )
     elif "spill_bytes" in limits:
-        inputs = (each for maker in job.needs for each in maker.prebuilt())
+        inputs = (each for maker in job.needs for each in prebuilt_inputs(maker))
         cubins = {each.name for each in inputs if each.kind == "cubin"}
         for name in sorted(cubins):
             yield (

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from batchjit.cache.results import Results
 from batchjit.output import parameters
 from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.compile import listed_symbols
 from batchjit_workers.protocol import Contents, Parameter, variant_in, without_namespace
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ class Held(NamedTuple):
 def held_by(maker: Job, results: Results, count: int) -> list[Held]:
     """For each of the `count` variants that an image serves."""
     contents = results.known[maker].contents
-    whole = Held(contents, maker.listed(results.known), parameters.of(maker, results))
+    whole = Held(contents, listed_symbols(maker, results.known), parameters.of(maker, results))
     if not maker.variants:
         return [whole]
     listed: list[dict[str, str]] = [{} for _ in range(count)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from batchjit.events import Diagnostic
 from batchjit.output import limits
 from batchjit.output.index import Entry, LeftOut
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Job, Known
 from batchjit.plan.jobs.pack import PackJob
 
@@ -32,7 +33,7 @@ def sift(fatbins: list[PackJob], built: list[tuple[PackJob, Entry]], known: Know
             kept.append((job, entry))
             problems += found
     for job in fatbins:
-        if culprit := job.rejected(known):
+        if culprit := imageless.rejected(job, known):
             error = next(d for d in known[culprit].contents.rejected if d.severity == "error")
             reason = f"{error.file}:{error.line}: {error.message}" if error.line else error.message
             why = LeftOut(job.module.name, job.variant, reason, str(culprit.arch))
@@ -48,5 +49,7 @@ def sift(fatbins: list[PackJob], built: list[tuple[PackJob, Entry]], known: Know
         problems.append(
             Diagnostic("error", text, node.file, node.line() or None, module=job.module.name)
         )
-    at_fault = list(dict.fromkeys(filter(None, (job.rejected(known) for job, _ in lost))))
+    at_fault = list(
+        dict.fromkeys(filter(None, (imageless.rejected(job, known) for job, _ in lost)))
+    )
     return Sifted(kept, [why for _, _, why, _ in gone], problems, at_fault)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.link import prebuilt_inputs
 from batchjit.plan.jobs.pack import PackJob
 
 _MANY_VARIANTS = 8
@@ -18,7 +19,7 @@ def on_merging(fatbins: list[PackJob], seconds: Mapping[Job, float]) -> str | No
             continue
         compiles = {job for image in fatbin.needs for job in image.needs or [image]}
         sources = {job.recipe.source if job.recipe else "" for job in compiles}
-        mergeable = not any(each.prebuilt() for each in fatbin.needs) and all(
+        mergeable = not any(prebuilt_inputs(each) for each in fatbin.needs) and all(
             arch.kind != "lto" for arch in fatbin.archs
         )
         if mergeable and len(sources) == 1 and compiles <= seconds.keys():

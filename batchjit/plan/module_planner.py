@@ -11,7 +11,6 @@ from batchjit.plan import flags, merging, variants
 from batchjit.plan.jobs.base import Job, Prebuilt, Recipe
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
-from batchjit.plan.jobs.nvcc import NvccJob
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.merging import Wanted
 from batchjit.snapshot import Snapshot
@@ -224,9 +223,8 @@ class ModulePlanner:
         compiles = self._planned.compiles
         if key not in compiles:
             identity = (lambda: nvcc.identity) if nvcc else self._toolchain.identity
-            kind, own = (NvccJob, {"nvcc": nvcc}) if nvcc else (CompileJob, {})
             compiles[key] = self._new(
-                kind, group, identity=identity, arch=arch, recipe=recipe, text=text, **own
+                CompileJob, group, identity=identity, arch=arch, recipe=recipe, text=text, nvcc=nvcc
             )
             if members and (scout := self._scouts.get(name)):
                 compiles[key].scout, scout.is_scout = scout, True

@@ -12,9 +12,9 @@ from batchjit.manifest.load import Manifest, Module
 from batchjit.manifest.settings import parse_define
 from batchjit.options import Options
 from batchjit.plan import merging, variants
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Job, Known
 from batchjit.plan.jobs.compile import CompileJob
-from batchjit.plan.jobs.nvcc import NvccJob
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.merging import Wanted
 from batchjit.plan.module_planner import ModulePlanner, Planned
@@ -59,9 +59,9 @@ class Plan(msgspec.Struct, frozen=True):
         fatbins: list[PackJob] = []
         fallbacks, alone = {}, {}
         for job, (planner, group, trapped, retries) in self.fallbacks.items():
-            if not job.declined(known):
+            if not imageless.declined(job, known):
                 continue
-            suspects = job.suspects(known) if retries else set()
+            suspects = imageless.suspects(job, known) if retries else set()
             rest = [each for number, each in enumerate(group) if number not in suspects]
             apart = planner.apart([group[n] for n in sorted(suspects)] if suspects else group)
             alone[job] = apart
@@ -89,7 +89,7 @@ class Plan(msgspec.Struct, frozen=True):
 
     def nvccs(self) -> set[IdentifiedNvcc]:
         """The one nvcc, with each host compiler that it is given."""
-        return {job.nvcc for job in self.compiles if isinstance(job, NvccJob)}
+        return {job.nvcc for job in self.compiles if job.nvcc}
 
 
 def make(

@@ -1,11 +1,16 @@
 """`supports`: a module must load on the GPUs, and with the driver, that its users have."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec.structs import replace
 
 from batchjit.events import Diagnostic
+from batchjit.plan import problems
+from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.jobs.link import prebuilt_inputs
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.toolchain import compatibility
 from batchjit.toolchain.compatibility import GPUS, Fatbin, Need, Version, show
@@ -20,7 +25,7 @@ def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
     for job in fatbins:
         if job.module.settings.supports:
             images = tuple(
-                (arch, maker.ptx_version(toolchain) if arch.kind == "compute" else None)
+                (arch, _ptx_version(maker, toolchain) if arch.kind == "compute" else None)
                 for arch, maker in zip(job.archs, job.needs, strict=True)
             )
             fatbin = Fatbin(images, toolchain.installation.major, job.compress)
@@ -38,9 +43,20 @@ def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
                 )
         findings = _on_gpus(fatbin, gpus, driver) if gpus else _on_any_gpu(fatbin, driver)
         for severity, text in findings:
-            problem = job.problem(f"module `{name}` {text}", node, severity=severity)
+            problem = problems.problem(job, f"module `{name}` {text}", node, severity=severity)
             found.setdefault(problem.message, replace(problem, variant={}))
     return list(found.values())
+
+
+def _ptx_version(maker: Job, toolchain: Toolchain) -> Version:
+    """That of the PTX which a compile or a link would give."""
+    if isinstance(maker, CompileJob):
+        return compatibility.ptx_written_by(maker.compiler(toolchain)[1])
+    # A lone PTX file is packed as it is.
+    text = next((each.data for each in prebuilt_inputs(maker) if each.kind == "ptx"), b"")
+    if own := re.search(rb"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})", text, re.MULTILINE):
+        return int(own[1]), int(own[2])
+    return compatibility.ptx_written_by(toolchain.abilities.nvjitlink)
 
 
 def _on_gpus(fatbin: Fatbin, gpus: list[int], driver: Version | None) -> Iterator[Finding]:

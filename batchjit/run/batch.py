@@ -15,15 +15,16 @@ from batchjit.cache.history import History
 from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.options import Options
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.planner import Plan
-from batchjit.run import unlike_nvcc
 from batchjit.run.compilers import Compilers
 from batchjit.run.control import Control, Outdated
 from batchjit.run.narrator import Narrator
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
+from batchjit_workers.protocol import Diagnostic
 
 if TYPE_CHECKING:
     from batchjit.cache.remote import Remote
@@ -75,9 +76,11 @@ class Batch:
         self._progress.raise_if_failed("job")
         # Only now is it known that the fault lay in merging, and not in the source.
         for job, apart in alone.items():
-            if (why := job.declined(known)) and not all(each.rejected(known) for each in apart):
+            if (why := imageless.declined(job, known)) and not all(
+                imageless.rejected(each, known) for each in apart
+            ):
                 self._narrator.declined(job, why)
-        return [job for job in fatbins if not job.declined(known)] if alone else fatbins
+        return [job for job in fatbins if not imageless.declined(job, known)] if alone else fatbins
 
     def report_errors(self, rejected: list[Job]) -> None:
         """Show the errors that `optional` has held back."""
@@ -91,9 +94,9 @@ class Batch:
         known, told = self.results.known, set(self.results.known)
         pending = self.results.resolve(plan.jobs, wanted)
         for job in plan.jobs:
-            if job not in known or job in told or job.declined(known):
+            if job not in known or job in told or imageless.declined(job, known):
                 continue
-            if job.rejected(known) in (None, job):
+            if imageless.rejected(job, known) in (None, job):
                 self._narrator.cached(job, known[job])
         if first or pending:
             self._progress.emit(events.Start(self._library, len(pending)))
@@ -114,10 +117,8 @@ class Batch:
         given = self._library, self._snapshot, self._compilers, store, None, options, progress
         return Batch(*given, self._control, keeps_images=True)
 
-    def warn_of_differences(self, fatbins: list[PackJob], kept: list[str]) -> None:
-        """Say where nvcc would give something else. `kept` has the other modules' symbols."""
-        for job, warning in unlike_nvcc.warnings(fatbins, self.results, self._snapshot, kept):
-            self._narrator.warn(job, warning)
+    def warn(self, job: Job, warning: Diagnostic) -> None:
+        self._narrator.warn(job, warning)
 
     def names_read(self, job: Job) -> set[str] | None:
         """What a compile read in this build, or failing that in an earlier one."""

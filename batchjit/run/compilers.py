@@ -17,7 +17,7 @@ from batchjit.cache.store import Store
 from batchjit.errors import ConfigError
 from batchjit.options import Options
 from batchjit.plan.jobs.base import Job, key_of
-from batchjit.plan.jobs.nvcc import NvccJob
+from batchjit.run.hosts.travel import travels
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit.toolchain.installation import IdentifiedNvcc, Installation, Toolchain
@@ -110,8 +110,10 @@ class Compilers:
             self._local.catch_up()
             stack.callback(self._local.rest)
             scheduler.add_machine(self._local)
-            travelling = [job for job in pending if job.travels()] if self._options.dask else []
-            if self._options.dask and any(isinstance(job, NvccJob) for job in pending):
+            travelling = [job for job in pending if travels(job)] if self._options.dask else []
+            if self._options.dask and any(
+                job.recipe and job.module.settings.compiler == "nvcc" for job in pending
+            ):
                 notice("nvcc's compiles stay on this machine, since they need its host compiler")
             if travelling:
                 from batchjit.run.hosts.dask import cluster

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from batchjit import events
 from batchjit.cache.results import Made
 from batchjit.plan.jobs.base import Job, Result
+from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.variants import inline_name
+from batchjit.run import hints
 from batchjit.run.progress import PchUse, Progress
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Diagnostic, Reply, View
@@ -78,6 +80,7 @@ class Narrator:
     def _of_variant(
         self, job: Job, variant: dict[str, str], said: Iterable[Diagnostic]
     ) -> Iterator[events.Diagnostic]:
+        compile = job if isinstance(job, CompileJob) else None
         for each in said:
             file, line = self._place(job, each.file, each.line)
             yield events.Diagnostic(
@@ -86,13 +89,13 @@ class Narrator:
                 file=file,
                 line=line,
                 detail=each.detail,
-                hint=job.hint(each, self._toolchain),
+                hint=hints.hint(compile, each, self._toolchain.installation) if compile else None,
                 module=job.module.name,
                 variant=variant,
                 arch=str(job.arch) if job.arch else None,
                 job=job.id,
             )
-            if job.buries_the_rest(each):
+            if compile and hints.buries_the_rest(compile, each):
                 return
 
     def _place(self, job: Job, name: str, line: int) -> tuple[str | None, int | None]:

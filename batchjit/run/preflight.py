@@ -1,11 +1,14 @@
 """Ask the loaded libraries whether they can do what is planned, before anything is compiled."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from batchjit.errors import ConfigError
 from batchjit.manifest.document import Node
 from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.jobs.link import LinkJob, prebuilt_inputs
+from batchjit.toolchain.compatibility import show
 from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Diagnostic, Reply, Request
@@ -28,34 +31,72 @@ def check(
     ask: Callable[[Request], Reply],
     warn: Callable[[str], None],
 ) -> None:
-    users: dict[str, Job] = {}
-    for options, user in {job.nvrtc_options(): job for job in jobs}.items():
-        users.update(dict.fromkeys(options, user))
-    if users:
-        # By place, library and fix, so that one error names all the options that share them.
-        refused: dict[tuple[Node, str, str], list[str]] = {}
-        for refusal in ask(protocol.CheckOptions(tuple(users))).diagnostics:
-            if refusal.detail not in users:
-                raise ConfigError(refusal.message)
-            user = users[refusal.detail]
-            node, problem, fix = _refusal(refusal, user, toolchain)
-            # For a module of nvcc's, NVRTC is asked only in place of the linker.
-            library = "nvJitLink" if user.module.settings.compiler == "nvcc" else "NVRTC"
-            name = f"{library} {toolchain.versions()[library.lower()]}"
-            refused.setdefault((node, name, fix), []).append(problem)
-        if refused:
-            said = (f"{by} {', and '.join(some)}; {fix}" for (_, by, fix), some in refused.items())
-            next(iter(refused))[0].fail(". ".join(said))
-
-    tried = set()
+    _check_nvrtc_options(jobs, toolchain, ask)
+    # Of the jobs that would put the same question, the first stands for all.
+    questions: dict[Hashable, tuple[Job, Request]] = {}
     for job in jobs:
-        trial = job.trial(toolchain)
-        if trial and trial.key not in tried:
-            tried.add(trial.key)
-            for found in ask(trial.request).diagnostics:
-                if found.severity == "error":
-                    job.module.node.fail(found.message)
-                warn(found.message)
+        if isinstance(job, CompileJob) and job.nvcc:
+            options = tuple(each for each in job.recipe.options if not re.match("-[DUI]", each))
+            question = protocol.CheckNvcc(job.nvcc.programs, options, job.recipe.output)
+            questions.setdefault(question, (job, question))
+        elif isinstance(job, LinkJob):
+            _check_linker_is_new_enough(job, toolchain)
+            given = prebuilt_inputs(job)
+            if (given or job.options) and (job.arch, given, job.options) not in questions:
+                questions[job.arch, given, job.options] = job, _link_question(job)
+    for job, request in questions.values():
+        for found in ask(request).diagnostics:
+            if found.severity == "error":
+                job.module.node.fail(found.message)
+            warn(found.message)
+
+
+def _nvrtc_options(job: Job) -> tuple[str, ...]:
+    """Those that NVRTC must know."""
+    if isinstance(job, CompileJob):
+        return () if job.nvcc else job.recipe.options
+    # nvJitLink cannot be asked which archs it has, and they are NVRTC's.
+    return (f"-arch={job.arch}",) if isinstance(job, LinkJob) else ()
+
+
+def _check_nvrtc_options(
+    jobs: list[Job], toolchain: Toolchain, ask: Callable[[Request], Reply]
+) -> None:
+    users: dict[str, Job] = {}
+    for options, user in {_nvrtc_options(job): job for job in jobs}.items():
+        users.update(dict.fromkeys(options, user))
+    # By place, library and fix, so that one error names all the options that share them.
+    refused: dict[tuple[Node, str, str], list[str]] = {}
+    for refusal in ask(protocol.CheckOptions(tuple(users))).diagnostics if users else ():
+        if refusal.detail not in users:
+            raise ConfigError(refusal.message)
+        user = users[refusal.detail]
+        node, problem, fix = _refusal(refusal, user, toolchain)
+        # For a module of nvcc's, NVRTC is asked only in place of the linker.
+        library = "nvJitLink" if user.module.settings.compiler == "nvcc" else "NVRTC"
+        name = f"{library} {toolchain.versions()[library.lower()]}"
+        refused.setdefault((node, name, fix), []).append(problem)
+    if refused:
+        said = (f"{by} {', and '.join(some)}; {fix}" for (_, by, fix), some in refused.items())
+        first_node, _, _ = next(iter(refused))
+        first_node.fail(". ".join(said))
+
+
+def _check_linker_is_new_enough(job: LinkJob, toolchain: Toolchain) -> None:
+    compilers = (each.compiler(toolchain) for each in job.inputs if isinstance(each, CompileJob))
+    for name, version in compilers:
+        if version > toolchain.abilities.nvjitlink:
+            newer, have = show(version), toolchain.versions()["nvjitlink"]
+            raise ConfigError(
+                f"{name} {newer} is newer than nvJitLink {have}, which cannot link its code;"
+                f" run: {install_command(['nvjitlink'], newer)}"
+            )
+
+
+def _link_question(job: LinkJob) -> protocol.CheckLink:
+    inputs = tuple(protocol.LinkInput(e.name, e.kind, e.data) for e in prebuilt_inputs(job))
+    link = protocol.Link(inputs, str(job.arch), job.options)
+    return protocol.CheckLink(link, alone=len(job.inputs) == 1)
 
 
 def _refusal(said: Diagnostic, job: Job, toolchain: Toolchain) -> tuple[Node, str, str]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from batchjit.cache.history import History
 from batchjit.cache.results import Made, Results, Tier
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Job
 from batchjit.run import outcomes
 from batchjit.run.hosts.host import Host
@@ -65,7 +66,7 @@ class Runner:
 
     async def _look_up(self, job: Job) -> bool:
         results, remote = self._results, self._remote
-        if job.has_no_image(results.known):
+        if imageless.has_no_image(job, results.known):
             # There is no image to link or pack, and the plan has a way to do without.
             await self._off_loop(self._record, job, Made(), [], False)
             return True
@@ -86,7 +87,7 @@ class Runner:
         return Offer(terms[0], self._history.memory(job), terms[1]) if terms else None
 
     def start(self, job: Job, host: Host, core: int, reconsider: Callable[[], None]) -> Step:
-        if job.has_no_image(self._results.known):
+        if imageless.has_no_image(job, self._results.known):
             # Its scout was declined while it waited.
             self._sharing.skip(job)
             return functools.partial(self._look_up, job)

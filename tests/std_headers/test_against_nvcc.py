@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from batchjit.run.unlike_nvcc import sizes
+from batchjit.output.unlike_nvcc import sizes
 from support import toolchain_env
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from batchjit import headers
 from batchjit.cli.init.draft import Folder
-from batchjit.run.unlike_nvcc.text import code_of
+from batchjit.output.unlike_nvcc.text import code_of
 from batchjit_workers.files import clean_text, read_file
 
 

@@ -15,8 +15,8 @@ from batchjit.cli.init.includes import Files
 from batchjit.errors import BuildError, ConfigError
 from batchjit.manifest import load
 from batchjit.output import index
+from batchjit.output.unlike_nvcc import templates
 from batchjit.run.control import Background
-from batchjit.run.unlike_nvcc import templates
 from batchjit.session import Session
 from batchjit.text import counted
 from batchjit.toolchain import installation

@@ -14,6 +14,7 @@ from batchjit.options import Options
 from batchjit.output import describe
 from batchjit.output.index import Entry
 from batchjit.plan import aliases, planner
+from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.run.batch import Batch
 from batchjit.run.compilers import Compilers
@@ -58,7 +59,7 @@ def build(
         stack.callback(batch.close)
         try:
             batch.run(plan.only([fatbin]), lambda job: None)
-            if culprit := fatbin.rejected(batch.results.known):
+            if culprit := imageless.rejected(fatbin, batch.results.known):
                 batch.report_errors([culprit])
                 raise BuildError(f"{events.label(module.name, fatbin.variant)} does not compile")
             ok = True

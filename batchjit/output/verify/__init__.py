@@ -10,6 +10,7 @@ from batchjit.output.verify.cubin import Cubin
 from batchjit.output.verify.ptx import Ptx
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.problems import problem
 from batchjit_workers.images.contents import demangle
 from batchjit_workers.protocol import variant_in, without_namespace
 
@@ -53,7 +54,8 @@ def differences(
         for side in (built, plain)
     )
     return [
-        job.problem(
+        problem(
+            job,
             f"{label(ours.name, ours.variant, arch)} is not what a plain compile gives: {what};"
             f" {_FIX}",
             job.module.node,

@@ -1,21 +1,28 @@
-"""One source, variant and arch, compiled by NVRTC."""
+"""One source, variant and arch, compiled by NVRTC or by nvcc."""
 
-from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, Result, key_of
+import msgspec
+
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, key_of
 from batchjit.text import MIB
-from batchjit.toolchain.compatibility import Version, ptx_written_by
-from batchjit.toolchain.installation import Toolchain
+from batchjit.toolchain.compatibility import Version
+from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Compile, Diagnostic, View
+from batchjit_workers.protocol import Compile, NvccCompile, View
 
 # Room for a CUTLASS kernel, until the source's first compile tells the truth.
 _WITH_HEADERS = Estimate(1.0, 768 * MIB)
 _WITHOUT_HEADERS = Estimate(0.05, 160 * MIB)
+# A merged variant adds only its own code generation.
+_SHARE_OF_A_VARIANT, _MEMORY_OF_A_VARIANT = 1 / 16, 4 * MIB
+_NVCC_BYTES_A_SECOND = 10_000
 
 
 class CompileJob(Job, eq=False, kw_only=True):
     kind = "compile"
     recipe: Recipe
     text: bytes
+    # None for NVRTC.
+    nvcc: IdentifiedNvcc | None = None
     _key: str = ""
 
     def key(self, known: Known) -> str:
@@ -28,7 +35,7 @@ class CompileJob(Job, eq=False, kw_only=True):
         # The arch is left out, so that a kernel has one symbol in all its images.
         defines = [option for option in recipe.options if option.startswith("-D")]
         seed = digest(repr((recipe.source, recipe.macros, defines)).encode())
-        return Compile(
+        request = Compile(
             name=recipe.source,
             text=self.text,
             options=recipe.options,
@@ -43,42 +50,27 @@ class CompileJob(Job, eq=False, kw_only=True):
             members=recipe.members,
             blame=recipe.optional,
         )
+        if self.nvcc:
+            return NvccCompile(**msgspec.structs.asdict(request), nvcc=self.nvcc.programs)
+        return request
 
     def estimate(self) -> Estimate:
-        return self._scaled(_WITH_HEADERS if b"include" in self.text else _WITHOUT_HEADERS)
-
-    def _scaled(self, alone: Estimate) -> Estimate:
-        """A merged variant adds only its own code generation."""
+        seconds, memory = (
+            _WITH_HEADERS if self.nvcc or b"include" in self.text else _WITHOUT_HEADERS
+        )
+        if self.nvcc:
+            # Every source gets the runtime's headers. Longer ones tend to take longer still.
+            seconds += len(self.text) / _NVCC_BYTES_A_SECOND
         count = len(self.variants)
-        return Estimate(alone.seconds * (1 + count / 16), alone.memory + count * 4 * MIB)
-
-    def trusts(self, result: Result) -> bool:
-        # Before rules 1, a PCH could change the code, and LTO-IR named the scratch folder.
-        through_pch = len(result.reads) > 1
-        return result.rules >= 1 or not (through_pch or self.recipe.output == "ltoir")
-
-    def travels(self) -> bool:
-        # Debug info records this machine's paths.
-        return self.recipe.folder is None
-
-    def nvrtc_options(self) -> tuple[str, ...]:
-        return self.recipe.options
-
-    def listed(self, known: Known) -> dict[str, str]:
-        return known[self].contents.lowered
+        return Estimate(
+            seconds * (1 + count * _SHARE_OF_A_VARIANT), memory + count * _MEMORY_OF_A_VARIANT
+        )
 
     def compiler(self, toolchain: Toolchain) -> tuple[str, Version]:
-        return "NVRTC", toolchain.abilities.nvrtc
+        return ("nvcc", self.nvcc.version) if self.nvcc else ("NVRTC", toolchain.abilities.nvrtc)
 
-    def ptx_version(self, toolchain: Toolchain) -> Version:
-        return ptx_written_by(self.compiler(toolchain)[1])
 
-    def hint(self, diagnostic: Diagnostic, toolchain: Toolchain) -> str | None:
-        from batchjit.plan.jobs import hints
-
-        return hints.for_compile(self.module, self.recipe, diagnostic, toolchain.installation)
-
-    def buries_the_rest(self, diagnostic: Diagnostic) -> bool:
-        from batchjit.plan.jobs import hints
-
-        return hints.clashing_macro(self.recipe, diagnostic) is not None
+def listed_symbols(job: Job, known: Known) -> dict[str, str]:
+    """The symbol of each name in `kernels` that the image of a compile or a link should hold."""
+    compiles = job.needs or (job,)
+    return {name: s for each in compiles for name, s in known[each].contents.lowered.items()}

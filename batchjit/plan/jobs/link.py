@@ -2,13 +2,10 @@
 
 import re
 
-from batchjit.errors import ConfigError
-from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, Result, Trial, key_of
+from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Prebuilt, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.text import MIB
-from batchjit.toolchain.compatibility import Version, ptx_written_by, show
-from batchjit.toolchain.installation import Toolchain, install_command
-from batchjit_workers.protocol import CheckLink, Link, LinkInput, View
+from batchjit_workers.protocol import Link, LinkInput, View
 
 _JOINING = Estimate(0.2, 256 * MIB)
 # As much as a compile, until the module's first link tells the truth.
@@ -34,7 +31,7 @@ class LinkJob(Job, eq=False, kw_only=True):
 
     def _listed_symbols(self, known: Known) -> tuple[str, ...] | None:
         """None if there is no C++ source to say which symbols the listed names stand for."""
-        lowered = [job.listed(known) for job in self.needs]
+        lowered = [known[job].contents.lowered for job in self.needs]
         return tuple(symbol for each in lowered for symbol in each.values()) if lowered else None
 
     def key(self, known: Known) -> str:
@@ -69,43 +66,7 @@ class LinkJob(Job, eq=False, kw_only=True):
         )
         return _JOINING if only_cubins else _GENERATING_CODE
 
-    def measured_as(self) -> str:
-        return f"link {self.module.name} {self.arch.kind if self.arch else ''}{self._group_size()}"
 
-    def trusts(self, result: Result) -> bool:
-        # Before rules 1, an undefined variable was reported, and the link kept all the same.
-        return not any(each.severity == "error" for each in result.diagnostics)
-
-    def travels(self) -> bool:
-        return not self.files
-
-    def nvrtc_options(self) -> tuple[str, ...]:
-        # nvJitLink cannot be asked which archs it has, and they are NVRTC's.
-        return (f"-arch={self.arch}",)
-
-    def trial(self, toolchain: Toolchain) -> Trial | None:
-        for name, version in (
-            j.compiler(toolchain) for j in self.needs if isinstance(j, CompileJob)
-        ):
-            if version > toolchain.abilities.nvjitlink:
-                newer, have = show(version), toolchain.versions()["nvjitlink"]
-                raise ConfigError(
-                    f"{name} {newer} is newer than nvJitLink {have}, which cannot link its code;"
-                    f" run: {install_command(['nvjitlink'], newer)}"
-                )
-        given = self.prebuilt()
-        if not given and not self.options:
-            return None
-        inputs = tuple(LinkInput(each.name, each.kind, each.data) for each in given)
-        request = CheckLink(Link(inputs, str(self.arch), self.options), len(self.inputs) == 1)
-        return Trial((self.arch, given, self.options), request)
-
-    def prebuilt(self) -> tuple[Prebuilt, ...]:
-        return tuple(each for each in self.inputs if isinstance(each, Prebuilt))
-
-    def ptx_version(self, toolchain: Toolchain) -> Version:
-        # A lone PTX file is packed as it is.
-        text = next((each.data for each in self.prebuilt() if each.kind == "ptx"), b"")
-        if own := re.search(rb"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})", text, re.MULTILINE):
-            return int(own[1]), int(own[2])
-        return ptx_written_by(toolchain.abilities.nvjitlink)
+def prebuilt_inputs(job: Job) -> tuple[Prebuilt, ...]:
+    inputs = job.inputs if isinstance(job, LinkJob) else ()
+    return tuple(each for each in inputs if isinstance(each, Prebuilt))

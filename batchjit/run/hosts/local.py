@@ -22,6 +22,7 @@ from batchjit.run.hosts.server import (
     WorkerDied,
     take_reply,
 )
+from batchjit.run.hosts.travel import travels
 from batchjit.text import GIB, MIB
 from batchjit_workers import protocol
 from batchjit_workers.protocol import Reply, Request
@@ -104,7 +105,7 @@ class LocalHost(Host):
         return self.slots.hold(cores)
 
     def takes(self, job: Job) -> bool:
-        return not (self._clustered and job.travels())
+        return not (self._clustered and travels(job))
 
     def catch_up(self) -> bool:
         """Let go of what a lost server held, and say whether one was lost."""

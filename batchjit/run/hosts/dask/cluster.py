@@ -22,6 +22,7 @@ from batchjit.run.hosts.dask.bundle import Bundle
 from batchjit.run.hosts.dask.demand import Demand
 from batchjit.run.hosts.host import Host, Room
 from batchjit.run.hosts.server import WorkerDied
+from batchjit.run.hosts.travel import travels
 from batchjit.run.scheduler import Scheduler
 from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.toolchain.installation import Toolchain
@@ -91,7 +92,7 @@ class Node(Host):
         self._cluster = cluster
 
     def takes(self, job: Job) -> bool:
-        return job.travels()
+        return travels(job)
 
     async def run(self, request: Request, timeout: float | None) -> Reply:
         spent, self._spent_pchs = self._spent_pchs, []
@@ -160,7 +161,7 @@ class Cluster:
         """Show the backlog, and list the workers. None if the scheduler may yet answer again."""
         try:
             with anyio.fail_after(_SILENT_SECONDS):
-                self._demand.show(sum(job.travels() for job in self._scheduler.queued()))
+                self._demand.show(sum(travels(job) for job in self._scheduler.queued()))
                 answer = await self._client.scheduler.identity(n_workers=-1)
         except Exception as error:
             closed = self._client.status == "closed"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from batchjit.run.unlike_nvcc import sizes, templates
+from batchjit.output.unlike_nvcc import sizes, templates
 from support import HALF, storing
 
 FILL = "template <int N> __global__ void fill(int* p) { *p = N; }\n"

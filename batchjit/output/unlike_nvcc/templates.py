@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from batchjit.run.unlike_nvcc.text import code_of, line_at, reaches, without_directives
+from batchjit.output.unlike_nvcc.text import code_of, line_at, reaches, without_directives
 
 
 class File(msgspec.Struct):

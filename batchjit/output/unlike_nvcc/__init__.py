@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from batchjit.cache.results import Results
+from batchjit.output.unlike_nvcc import sizes, templates
 from batchjit.plan.jobs.base import Job, key_of
 from batchjit.plan.jobs.compile import CompileJob
-from batchjit.run.unlike_nvcc import sizes, templates
 from batchjit.snapshot import Snapshot
 from batchjit_workers.files import clean_text, digest, read_file
 from batchjit_workers.protocol import Diagnostic

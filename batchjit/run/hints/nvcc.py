@@ -6,8 +6,8 @@ import re
 import msgspec
 
 from batchjit.manifest.load import Module
-from batchjit.plan.jobs import hints
 from batchjit.plan.jobs.base import Recipe
+from batchjit.run.hints import nvrtc
 from batchjit.toolchain import nvcc
 from batchjit.toolchain.installation import IdentifiedNvcc
 from batchjit_workers.files import read_file
@@ -36,7 +36,7 @@ def for_compile(
         return 'for a launch from a kernel, set libraries = ["cudadevrt"]'
     if flag := re.search(r"--(?:extended-lambda|expt-relaxed-constexpr)", message):
         return f'add options = ["{flag[0]}"]'
-    return clashing_macro(recipe, diagnostic, used) or hints.for_either_compiler(diagnostic)
+    return clashing_macro(recipe, diagnostic, used) or nvrtc.for_either_compiler(diagnostic)
 
 
 def clashing_macro(recipe: Recipe, diagnostic: Diagnostic, used: IdentifiedNvcc) -> str | None:
@@ -46,13 +46,13 @@ def clashing_macro(recipe: Recipe, diagnostic: Diagnostic, used: IdentifiedNvcc)
     view = View("", {NVCC_ALIAS: nvcc.root_of(used.programs.program)})
     lines = (read_file(view.locate(diagnostic.file)) or b"").split(b"\n")
     line = b"".join(lines[diagnostic.line - 1 : diagnostic.line]).decode(errors="replace")
-    return hints.clashing_macro(recipe, msgspec.structs.replace(diagnostic, detail=line))
+    return nvrtc.clashing_macro(recipe, msgspec.structs.replace(diagnostic, detail=line))
 
 
 def _missing_header(header: str, module: Module, used: IdentifiedNvcc) -> str:
     library = _LIBRARY.fullmatch(header)
     if not library:
-        return hints.missing_folder(module) or hints.YOUR_HEADER
+        return nvrtc.missing_folder(module) or nvrtc.YOUR_HEADER
     root = nvcc.root_of(used.programs.program)
     if os.path.basename(os.path.dirname(root)) == "nvidia":
         return f"this header comes with a wheel: pip install nvidia-{library[1]}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterator
 
-from batchjit.run.unlike_nvcc.text import code_of, line_at, reaches
+from batchjit.output.unlike_nvcc.text import code_of, line_at, reaches
 
 _CSTDINT, _CSTDDEF = HEADERS = ("cuda/std/cstdint", "cuda/std/cstddef")
 WORDS = (b"int_fast", b"max_align_t")
