@@ -168,11 +168,11 @@ class Results:
         # A key must wait until the compiler is hashed, so none is made in vain.
         may_have_any = not self.store.is_empty()
         for job in jobs:
-            if job.needs and not all(map(is_known, job.needs)):
+            if job in known or not all(map(is_known, job.needs)):
                 continue
             if imageless.has_no_image(job, known):
                 self.record(job, Made(), [], keep=False)
-            elif job not in known and may_have_any:
+            elif may_have_any:
                 self.find(job)
         while True:
             for job in jobs:

@@ -219,17 +219,26 @@ class ModulePlanner:
             folder=os.path.realpath(self._snapshot.view.root) if self._flags.real_paths else None,
             optional=self._module.settings.optional,
         )
-        key = recipe, nvcc and nvcc.identity
-        compiles = self._planned.compiles
+        # What becomes of a job depends on its scout, so modules share one only if they share both.
+        scout = self._scouts.get(name) if members else None
+        scout = None if scout and scout.recipe == recipe else scout
+        key, compiles = (recipe, nvcc and nvcc.identity, scout), self._planned.compiles
         if key not in compiles:
             identity = (lambda: nvcc.identity) if nvcc else self._toolchain.identity
             compiles[key] = self._new(
-                CompileJob, group, identity=identity, arch=arch, recipe=recipe, text=text, nvcc=nvcc
+                CompileJob,
+                group,
+                identity=identity,
+                arch=arch,
+                recipe=recipe,
+                text=text,
+                nvcc=nvcc,
+                scout=scout,
             )
-            if members and (scout := self._scouts.get(name)):
-                compiles[key].scout, scout.is_scout = scout, True
-        if members:
-            self._scouts.setdefault(name, compiles[key])
+        if scout:
+            scout.is_scout = True
+        elif members:
+            self._scouts[name] = compiles[key]
         return compiles[key]
 
     def _link(

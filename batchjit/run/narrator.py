@@ -1,7 +1,7 @@
 """Say of each job why it runs and what its compiler said, in the user's own terms."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -26,6 +26,8 @@ class Narrator:
     ) -> None:
         self._progress, self._view, self._toolchain = progress, view, toolchain
         self._explain = explain
+        # A scout may be declined after another group has warned, whose variants then run again.
+        self._said_by_groups: set[Hashable] = set()
 
     def starting(self, job: Job) -> None:
         if self._explain:
@@ -75,7 +77,12 @@ class Narrator:
     def _placed(self, job: Job, said: Sequence[Diagnostic]) -> Iterator[events.Diagnostic]:
         for number, variant in enumerate(job.served()):
             own = (each for each in said if each.variant in (None, number))
-            yield from self._of_variant(job, variant, own)
+            for each in self._of_variant(job, variant, own):
+                key = each.module, tuple(variant.items()), each.arch, each.place(), each.message
+                if job.scout:
+                    self._said_by_groups.add(key)
+                if job.variants or key not in self._said_by_groups:
+                    yield each
 
     def _of_variant(
         self, job: Job, variant: dict[str, str], said: Iterable[Diagnostic]

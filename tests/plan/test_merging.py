@@ -10,6 +10,7 @@ from support import HALF, READABLE, needs, storing
 
 HEAD = READABLE.replace("compute_80", "sm_80") + "merge = true\n"
 FIVE = "[modules.k]\nsources = 'k.cu'\nmatrix.N = [1, 2, 3, 4, 5]\n"
+SLOW = "__device__ __noinline__ inline int slow(int x) { return x * x + 3; }\n"
 SHARED = "__shared__ volatile int s[N]; s[*out] = 1"
 
 
@@ -177,13 +178,42 @@ def test_a_reason_that_holds_for_every_group_is_found_once(project, source):
 
 
 @pytest.mark.slow
-def test_a_reason_under_an_if_holds_only_for_its_group(project):
-    project.write("k.cu", "#if N == 1\n__constant__ int c[9];\n#endif\n" + storing("N"))
+@pytest.mark.parametrize(
+    "source",
+    [
+        "#if N == 1\n__constant__ int c[9];\n#endif\n" + storing("N"),
+        '#include "h.h"\n' + storing("\n#if N == 1\nslow(*out) +\n#endif\nN"),
+    ],
+    ids=["a declaration", "a call"],
+)
+def test_a_reason_under_an_if_holds_only_for_its_group(project, source):
+    project.write("h.h", SLOW)
+    project.write("k.cu", source)
     project.manifest(SIX, HEAD)
     project.build("-j", "1")
     files = [each["file"] for each in project.index()["modules"]]
     assert files[2:] == ["k.2.fatbin"] * 2 + ["k.3.fatbin"] * 2
     assert files[0] != files[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("below", [3, 5])
+def test_a_modules_groups_depend_neither_on_other_modules_nor_on_timing(project, below):
+    project.write("h.h", SLOW)
+    body = f"int unused; if constexpr (N < {below}) *out = slow(*out);"
+    project.write("k.cu", f'#include "h.h"\n__global__ void k(int* out) {{ {body} }}')
+    module = "[modules.{}]\nsources = 'k.cu'\nmerge = 2\nmatrix.N = {}\n".format
+    project.manifest(module("a", [1, 2, 3, 4]) + module("b", [3, 4, 5, 6]), HEAD)
+
+    def files_of_b(*flags):
+        run = project.build("--no-cache", *flags)
+        warned = [(each["module"], each["variant"]["N"]) for each in run.events("diagnostic")]
+        assert len(warned) == len(set(warned)) >= 4
+        return [each["file"] for each in project.index()["modules"] if each["name"] == "b"]
+
+    alone = files_of_b("--module", "b")
+    assert len(set(alone)) == (2 if below == 3 else 4)
+    assert files_of_b("-j", "1") == files_of_b("-j", "4") == alone
 
 
 @pytest.mark.parametrize(

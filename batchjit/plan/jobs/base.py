@@ -114,8 +114,8 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     # A job that compiles a source has these two. It needs no other job, and reads headers.
     recipe: Recipe | None = None
     text: bytes = b""
-    # A source's first merged compile is the *scout* of its others. If it finds a reason against
-    # merging that holds for them all, they need not run, and do not count if they did.
+    # A module's first merged compile of a source is the *scout* of its others. If it finds a reason
+    # against merging that holds for them all, they need not run, and do not count if they did.
     scout: "Job | None" = None
     is_scout: bool = False
 

@@ -107,8 +107,13 @@ class _Merging:
     def not_merged(self, why: Declined) -> NotMerged:
         file, line = self._place_of(why)
         suspects = self._suspects()
-        is_conditional = self._program and self._program.split.is_conditional(file, line)
-        in_all = not (suspects or is_conditional or isinstance(why, DeclinedGroup))
+        in_all = not (suspects or isinstance(why, DeclinedGroup))
+        if split := self._program and self._program.split:
+            # For a header's function or variable, the code does not show where it is used.
+            is_used = bool(why.sign) and all(own.file != file for own in split.own)
+            in_all &= not (
+                split.has_conditional_code() if is_used else split.is_conditional(file, line)
+            )
         return NotMerged(Diagnostic("remark", why.reason, file, line), in_all, suspects)
 
     def _variant_macros(self) -> set[str]:

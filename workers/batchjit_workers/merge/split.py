@@ -90,8 +90,12 @@ class Split:
         return list(self._files.reads)
 
     def is_conditional(self, file: str, line: int) -> bool:
+        """Whether it may be that only some variants have what stands there."""
         above = [own for own in self.own if own.file == file and own.piece.line <= line]
         return bool(above) and above[-1].conditional
+
+    def has_conditional_code(self) -> bool:
+        return any(own.conditional and own.piece.is_code for own in self.own)
 
     def defined_before(self, moved: Moved) -> set[str]:
         """The macros that the own text defines or undefines above an include that was moved."""
