@@ -230,13 +230,26 @@ def test_static_symbols_are_named_after_their_own_source(project, first, scope):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("link", [os.link, os.symlink])
-def test_a_pragma_once_header_is_read_once_under_another_name_too(project, link):
+@pytest.mark.parametrize(
+    "above", ["", '#include "twin.h"\n', '#if __has_include("twin.h")\n#endif\n' + HALF]
+)
+def test_a_pragma_once_header_is_read_once_under_another_name_too(project, link, above):
     once = "#pragma once\n#ifdef V\n#undef V\n#define V 2\n#else\n#define V 1\n#endif\n"
     link(project.write("once.h", once + HALF), project.root / "twin.h")
-    project.write("k.cu", '#include "once.h"\nstruct S;\n#include "twin.h"\n' + storing("V"))
+    project.write("k.cu", f'#include "once.h"\n{above}struct S;\n#include "twin.h"\n{storing("V")}')
     project.manifest(MATRIX)
     build_both_ways(project)
     assert values(project) == [1] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["", "#pragma once\n"])
+def test_two_headers_with_the_same_text_keep_the_pch(project, text):
+    project.write("above.h", text)
+    project.write("below.h", text)
+    project.write("k.cu", f'{HALF}#include "above.h"\nstruct S;\n#include "below.h"\n{storing(1)}')
+    project.manifest(MATRIX)
+    assert build_both_ways(project).pch["used"] == 4
 
 
 @pytest.mark.slow

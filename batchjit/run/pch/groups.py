@@ -1,8 +1,10 @@
 """Sort compiles into groups that can share a PCH."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Container, Hashable, Iterable
+from pathlib import Path
 
 from batchjit import headers
 from batchjit.manifest.settings import PRE_INCLUDE
@@ -141,14 +143,17 @@ def read_twice(held: Reads, below: Reads, snapshot: Snapshot) -> Diagnostic | No
     A plain compile knows a `#pragma once` header under any name, such as a link's. A PCH keeps only
     the name under which it was read.
     """
-    states = set(held.values())
+    states, locate = set(held.values()), snapshot.view.locate
     for name, state in below.items():
-        if state and state in states and name not in held:
-            same = [each for each in held if held[each] == state]
-            is_new_name = os.path.normpath(name) not in map(os.path.normpath, same)
-            if is_new_name and b"once" in (read_file(snapshot.view.locate(name)) or b"once"):
-                reason = f"this header is also included as {same[0]}; include it by one name"
-                return Diagnostic("remark", reason, name, 1)
+        for other in held if state and state in states else ():
+            if held[other] != state or os.path.normpath(other) == os.path.normpath(name):
+                continue
+            # If either has gone, the build starts over.
+            with contextlib.suppress(OSError):
+                is_twin = os.path.samefile(locate(name), locate(other))
+                if is_twin and b"once" in Path(locate(name)).read_bytes():
+                    reason = f"this header is also included as {other}; include it by one name"
+                    return Diagnostic("remark", reason, name, 1)
     return None
 
 
