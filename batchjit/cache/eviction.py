@@ -33,7 +33,7 @@ def listing(folder: str) -> list[os.DirEntry[str]]:
 
 def files_in(folder: str, names: re.Pattern[str]) -> Iterator[File]:
     for file in listing(folder):
-        if names.fullmatch(file.name):
+        if names.fullmatch(file.name) and not file.is_dir(follow_symlinks=False):
             with contextlib.suppress(OSError):
                 yield file.path, file.stat(follow_symlinks=False)
 

@@ -67,10 +67,11 @@ class PchStore:
                 return Kept(path, report)
         return None
 
-    def keep(self, key: str, file: str, report: PchReport) -> None:
-        """Take a PCH in, and make room for it. `file` may become another name of the entry."""
-        if report.file_bytes < self.size_cap:
+    def keep(self, key: str, file: str, report: PchReport) -> bool:
+        """Take a PCH in, unless it is too large. `file` may become another name of the entry."""
+        if fits := report.file_bytes < self.size_cap:
             self._write(f"{self._stem(key)}.{key_of(report.reads)[:16]}.pch", report, file)
+        return fits
 
     def discard(self, path: str) -> None:
         with contextlib.suppress(OSError):

@@ -92,6 +92,22 @@ def test_one_compile_makes_one_only_if_an_earlier_build_had_the_same_headers(pro
     assert project.value("k") == 202
 
 
+def test_one_that_could_not_be_kept_is_not_made_again_until_there_is_room(project):
+    project.manifest(ONE)
+    project.write("base.h", f"{HALF}#define BASE 1\n")
+    small = {"BATCHJIT_PCH_SIZE": "1MiB"}
+    assert [edit(project, n, env=small) for n in range(4)] == [(0, 0), (1, 1), (0, 0), (0, 0)]
+    assert [edit(project, n) for n in (4, 5)] == [(1, 1), (0, 1)]
+
+
+def test_a_folder_in_its_place_is_left_alone(built):
+    (path,) = kept(built)
+    path.unlink()
+    path.mkdir()
+    built.run("cache", "clear")
+    assert path.is_dir()
+
+
 def test_the_includes_above_a_header_that_is_being_edited_get_one(project):
     project.manifest(ONE)
     counts = []

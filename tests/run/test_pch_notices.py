@@ -12,9 +12,9 @@ FOUR = "[modules.k]\nsources = 'k.cu'\nmatrix.NT = [1, 2, 3, 4]\n"
 LIB = '#include "lib.h"\n'
 
 
-def notices(project, **options):
+def notices(project, jobs=1, **options):
     events = []
-    api.build(project.root, cache_dir=project.cache, jobs=1, on_event=events.append, **options)
+    api.build(project.root, cache_dir=project.cache, jobs=jobs, on_event=events.append, **options)
     said = [each["message"] for each in events if each["event"] == "notice"]
     return [each.removeprefix(f"{project.root}/") for each in said]
 
@@ -60,6 +60,13 @@ def test_no_notice_where_nothing_is_lost_or_none_was_wanted(project, any_loss_co
     assert notices(project) == []
     project.manifest(FOUR.replace("1, 2, 3, 4", "5"))
     assert notices(project) == []
+
+
+def test_jobs_that_all_start_at_once_lose_nothing_to_a_late_include(project, any_loss_counts):
+    project.write("tail.h", "")
+    project.write("k.cu", f'{HALF}{storing("NT")}\n#include "tail.h"\n')
+    project.manifest(FOUR)
+    assert notices(project, jobs=4) == []
 
 
 def test_a_small_loss_gets_no_notice(project):

@@ -70,6 +70,8 @@ class PchPool:
         """Start a build: drop all that its files have outdated."""
         self._snapshot, self._store = snapshot, store
         self._in_cache: dict[str, Kept | None] = {}
+        # Those that this build has put there.
+        self.kept_keys: set[str] = set()
         self.heap_bytes = self.heap_bytes or least_heap
         self._verdicts = {k: each for k, each in self._verdicts.items() if self._is_current(each)}
         # NVRTC never looks at the headers again, so this check is all that keeps a PCH true.
@@ -150,7 +152,8 @@ class PchPool:
         """Put a PCH into the cache. From now on, each load of it is checked against its seal."""
         pch.report = replace(pch.report, seal=seal)
         file = pch.host.pch_path(pch.file)
-        await anyio.to_thread.run_sync(self._store.keep, pch.key, file, pch.report)
+        if await anyio.to_thread.run_sync(self._store.keep, pch.key, file, pch.report):
+            self.kept_keys.add(pch.key)
 
     def release(self, pch: Pch, *, sound: bool) -> None:
         pch.users -= 1

@@ -26,6 +26,15 @@ class Seen(msgspec.Struct):
     reads: Reads
     # How many of its steps are taken to be steady.
     depth: int
+    # If that build made a PCH which it could not keep: the size that the cache was allowed.
+    unkept_with_cap: int = 0
+
+
+def was_in_vain(group: Group, store: PchStore, snapshot: Snapshot) -> bool:
+    seen = store.note("seen", group.key, Seen)
+    return bool(
+        seen and seen.unkept_with_cap == store.size_cap and not snapshot.differences(seen.reads)
+    )
 
 
 def steady_depth(group: Group, store: PchStore, snapshot: Snapshot) -> int | None:

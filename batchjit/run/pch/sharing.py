@@ -105,8 +105,8 @@ class Sharing:
         self._creators: dict[Pch, int] = {}
         # The groups whose PCH is worth making for later builds alone.
         self._recurring: set[Group] = set()
-        # For the groups that have yet to leave a note of their headers: the key to leave it under.
-        self._note_keys: dict[Group, str] = {}
+        # Until a group has left a note of its headers: that group, and the key to leave it under.
+        self._to_note: dict[Family, tuple[Group, str]] = {}
         self.losses = Losses()
         singles = self._waiting if pool.lasting or store.size_cap else ()
         self._grouping = Grouping(pool.verdict, singles=singles, open_ended=pool.open_ended)
@@ -166,15 +166,17 @@ class Sharing:
         if not family or not reply.image or not self._enabled or not family.uses_pch:
             return
         group, obstacles = self._group.get(family), self._grouping.obstacles
-        if group and (key := self._note_keys.pop(group, None)):
+        if noted := self._to_note.pop(family, None):
             lists = *attempt.reads, reply.reads
             reads = {name: state for each in lists for name, state in each.items()}
-            self._store.put_note("seen", key, recurring.Seen(reads, group.depth))
+            self._leave_note(*noted, reads, attempt)
         if attempt.obstacle:
             # The source's other compiles would most likely pay twice too.
             obstacles[family] = attempt.obstacle
             self._leave(family)
-        self.losses.add(job, family, reply, obstacles.get(family))
+        # A job that merely did not wait for its PCH has parsed headers that are no loss.
+        if attempt.reply or not group or family in obstacles:
+            self.losses.add(job, family, reply, obstacles.get(family))
 
     def _form(self, families: list[Family]) -> None:
         for family in families:
@@ -191,6 +193,8 @@ class Sharing:
         """The group, or a shorter one in its place, going by what earlier builds have seen."""
         chosen = [whole]
         if not self._pool.exists(whole.key):
+            if recurring.was_in_vain(whole, self._store, self._snapshot):
+                return chosen
             depth = recurring.steady_depth(whole, self._store, self._snapshot)
             if depth is not None and depth < whole.depth and self._waiting_in(whole) < _MANY_JOBS:
                 chosen = self._grouping.form(whole.families, depth) or chosen
@@ -198,8 +202,15 @@ class Sharing:
             room = len(self._recurring) <= self._store.size_cap // GUESSED_FILE_BYTES
             if depth is not None and room:
                 self._recurring.update(group for group in chosen if group.depth <= depth)
-        self._note_keys[chosen[0]] = whole.key
+        self._to_note.update(dict.fromkeys(chosen[0].families, (chosen[0], whole.key)))
         return chosen
+
+    def _leave_note(self, group: Group, key: str, reads: Reads, attempt: Attempt) -> None:
+        for family in group.families:
+            self._to_note.pop(family, None)
+        in_vain = attempt.pch and attempt.pch.created and group.key not in self._pool.kept_keys
+        seen = recurring.Seen(reads, group.depth, self._store.size_cap if in_vain else 0)
+        self._store.put_note("seen", key, seen)
 
     def _leave(self, family: Family) -> None:
         """Its remaining jobs compile plain."""
