@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import measure
+from batchjit.plan.aliases import STAND_INS_FOLDER
 
 CORES = len(os.sched_getaffinity(0))
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -116,9 +117,10 @@ class Pool(Builder):
     def __init__(self, workload, folder, env):
         super().__init__(workload, folder, env)
         found = installation(env)
+        # Without batchjit's stand-ins for the standard headers, it could not build DeepGEMM.
         plan = {
             "libraries": [found["libraries"]["builtins"], found["libraries"]["nvrtc"]],
-            "include_dirs": [*workload.include_dirs, *found["headers"].values()],
+            "include_dirs": [*workload.include_dirs, *found["headers"].values(), STAND_INS_FOLDER],
             "options": workload.options,
             "std": workload.std,
             "compiles": workload.compiles(),
