@@ -1,5 +1,6 @@
 """The cases. Each yields rows: a label, and its figures."""
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -227,9 +228,10 @@ def _edits(builder, count):
     scratch, compiles = builder.folder / "scratch", len(builder.workload.compiles())
     scratch.mkdir()
     command = ["env", f"TMPDIR={scratch}", *builder.command("watch", "--json")]
-    with subprocess.Popen(
-        command, cwd=builder.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with contextlib.ExitStack() as stack:
+        process = stack.enter_context(subprocess.Popen(command, cwd=builder.folder, **pipes))
+        stack.callback(process.terminate)
         summaries = (e for e in map(json.loads, process.stdout) if e["event"] == "summary")
         next(summaries)
         for number in range(1, count + 1):
@@ -239,13 +241,12 @@ def _edits(builder, count):
             seconds = time.perf_counter() - started
             assert (summary["ok"], summary["compiled"]) == (True, compiles)
             held = measure.total_resident([process.pid, *measure.descendants(process.pid)])
-            disk = sum(path.stat().st_size for path in scratch.rglob("*"))
+            disk = sum(path.stat().st_size for path in scratch.glob("*/*.pch"))
             yield {
                 "seconds": seconds,
                 "held_mib": held / measure.MIB,
                 "scratch_mib": disk / measure.MIB,
             }
-        process.terminate()
 
 
 def remote(bench):
