@@ -114,7 +114,9 @@ class Snapshot:
 
     def changed(self) -> set[str]:
         """The user's names, and the glob patterns, that differ now from the snapshot."""
-        found = {each for each, matches in self.globs.items() if self._matches(each) != matches}
+        # Copies, here and in `users_names`: `watch` calls this while the build adds to them.
+        globs = self.globs.copy()
+        found = {each for each, matches in globs.items() if self._matches(each) != matches}
         for name in self.users_names():
             stamp = _stamp(self.view.locate(name))
             if name in self._stamps and stamp == self._stamps[name]:
