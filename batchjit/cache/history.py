@@ -115,7 +115,13 @@ def _differences(old: Recipe, new: Recipe) -> Iterator[Reason]:
     def macros(recipe: Recipe) -> list[str]:
         # With debug info, the toolkit's folders are spelled out, which is no change of the user's.
         own = [o for o in recipe.options if old.folder == new.folder or not re.match("-I[</]", o)]
-        return [*own, *(f"-D{name}={value}" for name, value in recipe.macros)]
+        # A group is known by its first variant. Its own `macros` are not the user's.
+        given = recipe.members[0].macros if recipe.members else recipe.macros
+        return [*own, *(f"-D{name}={value}" for name, value in given)]
+
+    def kernels(recipe: Recipe) -> list[str]:
+        merged = (name for member in recipe.members for name in member.expressions)
+        return [*recipe.expressions, *dict.fromkeys(merged)]
 
     def compare(kind: str, before: list[str], after: list[str]) -> Iterator[Reason]:
         changes = [(each, "removed") for each in before if each not in after]
@@ -131,7 +137,9 @@ def _differences(old: Recipe, new: Recipe) -> Iterator[Reason]:
     if old.source_digest != new.source_digest:
         yield Reason("source", new.source, f"{new.source} changed")
     yield from compare("option", macros(old), macros(new))
-    yield from compare("kernel", list(old.expressions), list(new.expressions))
+    yield from compare("kernel", kernels(old), kernels(new))
+    if [each.macros for each in old.members] != [each.macros for each in new.members]:
+        yield Reason("setting", "merge", "the variants that are merged with it changed")
     for field, subject in (
         ("stand_ins", "the setting std_headers"),
         ("optional", "the setting optional"),

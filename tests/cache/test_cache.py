@@ -197,6 +197,18 @@ def test_explain_says_why(built):
     assert f"compile k compute_80 (k.cu): {'; '.join(expected)}" in built.build("--explain").stderr
 
 
+@pytest.mark.parametrize("change", ["matrix.N = [1, 3]", "matrix.N = [1, 2]\nmerge = false"])
+def test_explain_says_that_a_group_has_other_variants(project, change):
+    project.write("k.cu", storing("N"))
+    project.manifest(f"merge = true\n{K}\nmatrix.N = [1, 2]")
+    project.build()
+    project.manifest(f"merge = true\n{K}\n{change}")
+    first = project.build("--explain", "--dry-run").events("explain")[0]
+    assert [each["text"] for each in first["reasons"]] == [
+        "the variants that are merged with it changed"
+    ]
+
+
 def test_explain_names_only_what_a_profile_changed(built):
     built.manifest("include_dirs = ['early', 'include']\n" + K + "[profiles.p]\ndebug = 'lines'")
     said = built.build("--explain", "--dry-run", "--profile", "p").stderr
