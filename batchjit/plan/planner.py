@@ -1,5 +1,6 @@
 """Turn a manifest into jobs. This reads sources, and runs nothing."""
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable
@@ -108,6 +109,8 @@ def make(
     modules = [each for each in manifest.modules if each.name in (options.module or by_name)]
     if options.define:
         modules = [defining(each, options.define, notice) for each in modules]
+    # Finding nvcc starts its host compiler, so that is done once for all modules.
+    toolchain = msgspec.structs.replace(toolchain, nvcc=functools.cache(toolchain.nvcc))
     planned = Planned()
     planners = []
     tally = Tally()

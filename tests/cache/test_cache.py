@@ -260,3 +260,15 @@ def test_a_killed_build_resumes_and_leaves_nothing_running(project):
         assert project.build().compiled <= 6 - finished
         assert [project.value("k", NT=n) - n for n in range(1, 7)] == [attempt * 10] * 6
         assert len(project.outputs()) == 7
+
+
+@pytest.mark.slow
+def test_the_host_compiler_is_asked_once_for_all_modules(with_nvcc, tmp_path):
+    log, host = tmp_path / "log", tmp_path / "gcc"
+    host.write_text(f'#!/bin/sh\necho "$1" >> {log}\nexec gcc "$@"\n')
+    host.chmod(0o755)
+    with_nvcc.write("k.cu", storing(1))
+    modules = "".join(f"[modules.{name}]\nsources = 'k.cu'\n" for name in "abc")
+    with_nvcc.manifest(f"options = ['-ccbin={host}']\n{modules}")
+    with_nvcc.build("--dry-run")
+    assert log.read_text().count("-print-prog-name") == 1
