@@ -1,12 +1,15 @@
 """Each edit rebuilds what it must and no more, under `build` and under `watch`."""
 
+import contextlib
 import json
 import os
 import queue
 import random
+import re
 import shutil
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -54,8 +57,22 @@ class Watch:
         return self.last["compiled"]
 
     def assert_idle(self):
+        """Silence shows nothing on a loaded machine, so this counts the watcher's own naps."""
+        threads = Path(f"/proc/{self.process.pid}/task")
+
+        def naps():
+            status = (threads / str(self.process.pid) / "status").read_text()
+            return int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", status)[1])
+
+        def all_asleep():
+            with contextlib.suppress(OSError):
+                return all("\nState:\tS" in each.read_text() for each in threads.glob("*/status"))
+
+        # It naps for 15 ms, and looks at the files within 100 ms of an event.
+        enough = naps() + 30
+        wait_for(lambda: naps() > enough and all_asleep())
         with pytest.raises(queue.Empty):
-            self.summary(timeout=0.5)
+            self.events.get(timeout=0.05)
 
     def close(self):
         self.process.send_signal(signal.SIGINT)
