@@ -11,7 +11,7 @@ from batchjit.plan import flags, merging, variants
 from batchjit.plan.jobs.base import Job, Prebuilt, Recipe
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
-from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.jobs.pack import PackJob, Replacement
 from batchjit.plan.merging import Wanted
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
@@ -20,6 +20,9 @@ from batchjit_workers.files import clean_text, digest
 from batchjit_workers.protocol import IMAGE_KINDS, Member
 
 J = TypeVar("J", bound=Job)
+
+# How often an optional group is merged again without its suspects, before all are built alone.
+_RETRIES = 4
 
 
 class Planned:
@@ -111,8 +114,21 @@ class ModulePlanner:
     def apart(self, group: list[Wanted]) -> list[PackJob]:
         return [self._fatbin([each], each.macros, each.file) for each in group]
 
-    def merged(self, group: list[Wanted], trapped: list[str], file: str) -> PackJob:
-        return self._fatbin(group, merging.macros_above(group, trapped), file)
+    def merged(
+        self, group: list[Wanted], trapped: list[str], file: str, retries: int = _RETRIES
+    ) -> PackJob:
+        def replace(suspects: set[int]) -> Replacement:
+            if not suspects or not retries:
+                return Replacement(self.apart(group), [])
+            alone = self.apart([group[number] for number in sorted(suspects)])
+            rest = [each for number, each in enumerate(group) if number not in suspects]
+            if len(rest) < 2:
+                return Replacement(alone, self.apart(rest))
+            return Replacement(alone, [self.merged(rest, trapped, file, retries - 1)])
+
+        job = self._fatbin(group, merging.macros_above(group, trapped), file)
+        job.replace = replace
+        return job
 
     def _fatbin(self, group: list[Wanted], macros: merging.Macros, file: str) -> PackJob:
         module, settings, names = self._module, self._module.settings, group[0].names

@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,11 +12,9 @@ from batchjit.manifest.load import Manifest, Module
 from batchjit.manifest.settings import parse_define
 from batchjit.options import Options
 from batchjit.plan import merging, variants
-from batchjit.plan.jobs import imageless
-from batchjit.plan.jobs.base import Job, Known
+from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.pack import PackJob
-from batchjit.plan.merging import Wanted
 from batchjit.plan.module_planner import ModulePlanner, Planned
 from batchjit.plan.size import Tally
 from batchjit.snapshot import Snapshot
@@ -25,18 +22,6 @@ from batchjit.text import shown
 from batchjit.toolchain import archs
 from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
 from batchjit_workers.arch import Arch
-
-# How often an optional group is merged again without its suspects, before all are built alone.
-_RETRIES = 4
-
-
-class Fallback(NamedTuple):
-    """What it takes to plan a merged group in another way."""
-
-    planner: ModulePlanner
-    group: list[Wanted]
-    trapped: list[str]
-    retries: int = _RETRIES
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -47,34 +32,8 @@ class Plan(msgspec.Struct, frozen=True):
     fatbins: list[PackJob]
     # The modules that this build answers for, built or skipped.
     modules: list[Module]
-    # For each merged fatbin, should merging be declined.
-    fallbacks: dict[PackJob, Fallback] = {}
-    # For each declined fatbin of the plan before: those of its variants that are built alone.
-    alone: dict[PackJob, list[PackJob]] = {}
-
-    def unmerged(self, known: Known) -> "Plan | None":
-        """The further jobs for the groups that were declined, if there are any.
-
-        A group with suspects is merged again without them. Any other is built one by one.
-        """
-        fatbins: list[PackJob] = []
-        fallbacks, alone = {}, {}
-        for job, (planner, group, trapped, retries) in self.fallbacks.items():
-            if not imageless.declined(job, known):
-                continue
-            suspects = imageless.suspects(job, known) if retries else set()
-            rest = [each for number, each in enumerate(group) if number not in suspects]
-            apart = planner.apart([group[n] for n in sorted(suspects)] if suspects else group)
-            alone[job] = apart
-            fatbins += apart
-            if suspects and len(rest) > 1:
-                fatbins.append(planner.merged(rest, trapped, job.file))
-                fallbacks[fatbins[-1]] = Fallback(planner, rest, trapped, retries - 1)
-            elif suspects:
-                fatbins += planner.apart(rest)
-        if not fatbins:
-            return None
-        return msgspec.structs.replace(self.only(fatbins), fallbacks=fallbacks, alone=alone)
+    # For a shard: the fatbins that it does not pack. It replaces those that it finds declined.
+    elsewhere: list[PackJob] = []
 
     def only(self, fatbins: list[PackJob]) -> "Plan":
         """The plan for these fatbins and what they need."""
@@ -85,8 +44,7 @@ class Plan(msgspec.Struct, frozen=True):
             waiting += job.needs
         jobs = sorted(needed, key=lambda job: job.id)
         compiles = [job for job in jobs if isinstance(job, CompileJob)]
-        fallbacks = {job: each for job, each in self.fallbacks.items() if job in needed}
-        return Plan(jobs, compiles, fatbins, self.modules, fallbacks)
+        return Plan(jobs, compiles, fatbins, self.modules)
 
     def nvccs(self) -> set[IdentifiedNvcc]:
         """The one nvcc, with each host compiler that it is given."""
@@ -133,7 +91,6 @@ def make(
     uses = Counter(stem.lower() for each in stems for stem in each)
     alike = Counter(name.lower() for name in by_name)
     fatbins, places = [], itertools.count()
-    fallbacks: dict[PackJob, Fallback] = {}
     for (planner, module, every), own_stems in zip(expanded, stems, strict=True):
         clashes, wanted = alike[module.name.lower()] > 1, []
         for variant, stem in zip(every, own_stems, strict=True):
@@ -148,8 +105,7 @@ def make(
                 continue
             file = f"{variants.file_stem(module.name, {}, clashes=clashes)}.{number}.fatbin"
             fatbins.append(planner.merged(group, trapped, file))
-            fallbacks[fatbins[-1]] = Fallback(planner, group, trapped)
-    return Plan(planned.jobs.copy(), list(planned.compiles.values()), fatbins, modules, fallbacks)
+    return Plan(planned.jobs.copy(), list(planned.compiles.values()), fatbins, modules)
 
 
 def defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], None]) -> Module:

@@ -17,7 +17,7 @@ from batchjit.cache.store import Store
 from batchjit.options import Options
 from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Job
-from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.jobs.pack import PackJob, Replacement
 from batchjit.plan.planner import Plan
 from batchjit.run.compilers import Compilers
 from batchjit.run.control import Control, Outdated
@@ -66,21 +66,30 @@ class Batch:
         """
         known = self.results.known
         self._round(plan, present, first=True)
-        fatbins, alone = list(plan.fatbins), dict[PackJob, list[PackJob]]()
-        while (further := plan.unmerged(known)) and (
-            self._options.keep_going or not self._progress.failed
-        ):
-            self._round(plan := further, present, first=False)
-            fatbins += plan.fatbins
-            alone |= plan.alone
+        fatbins, replaced = list(plan.fatbins), dict[PackJob, Replacement]()
+        further = self._replace_declined([*plan.fatbins, *plan.elsewhere], replaced)
+        while further and (self._options.keep_going or not self._progress.failed):
+            self._round(plan.only(further), present, first=False)
+            fatbins += further
+            further = self._replace_declined(further, replaced)
         self._progress.raise_if_failed("job")
         # Only now is it known that the fault lay in merging, and not in the source.
-        for job, apart in alone.items():
-            if (why := imageless.declined(job, known)) and not all(
-                imageless.rejected(each, known) for each in apart
-            ):
+        for job, (alone, _) in replaced.items():
+            is_the_sources = all(imageless.rejected(each, known) for each in alone)
+            if not is_the_sources and (why := imageless.declined(job, known)):
                 self._narrator.declined(job, why)
-        return [job for job in fatbins if not imageless.declined(job, known)] if alone else fatbins
+        return [job for job in fatbins if job not in replaced]
+
+    def _replace_declined(
+        self, fatbins: list[PackJob], replaced: dict[PackJob, Replacement]
+    ) -> list[PackJob]:
+        """The fatbins that take the place of those among them that were declined."""
+        known, further = self.results.known, list[PackJob]()
+        for job in fatbins:
+            if job.replace and imageless.declined(job, known):
+                alone, rest = replaced[job] = job.replace(imageless.suspects(job, known))
+                further += alone + rest
+        return further
 
     def report_errors(self, rejected: list[Job]) -> None:
         """Show the errors that `optional` has held back."""

@@ -40,9 +40,8 @@ def select(plan: Plan, snapshot: Snapshot, shard: int, count: int) -> Plan:
         for job in plan.jobs
         if job in chosen or (job.needs and not job.trivial and chosen.issuperset(job.needs))
     ]
-    return Plan(
-        jobs, [job for job in plan.compiles if job in chosen], [], plan.modules, plan.fallbacks
-    )
+    compiles = [job for job in plan.compiles if job in chosen]
+    return Plan(jobs, compiles, [], plan.modules, elsewhere=plan.fatbins)
 
 
 def _cost(jobs: list[CompileJob]) -> float:

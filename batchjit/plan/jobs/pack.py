@@ -1,5 +1,8 @@
 """One variant's images, packed into a fatbin by nvFatbin."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, key_of
 from batchjit.text import MIB
 from batchjit_workers.arch import Arch
@@ -26,6 +29,9 @@ class PackJob(Job, eq=False, kw_only=True):
     code_file: str | None = None
     # Those of its variants that are not in the matrix.
     unlisted: tuple[dict[str, str], ...] = ()
+    # For a merged group: plans what takes its place if it is declined. It is given the numbers of
+    # the variants that seem to be why.
+    replace: "Callable[[set[int]], Replacement] | None" = None
 
     def key(self, known: Known) -> str:
         images = [known[job].digest for job in self.needs]
@@ -38,3 +44,10 @@ class PackJob(Job, eq=False, kw_only=True):
 
     def estimate(self) -> Estimate:
         return _ESTIMATE
+
+
+class Replacement(NamedTuple):
+    # The variants that are now built one by one, because they may be why the group was declined.
+    alone: list[PackJob]
+    # The others, merged again if there are several.
+    rest: list[PackJob]
