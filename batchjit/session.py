@@ -13,6 +13,7 @@ from batchjit.errors import BatchjitError, BuildError, explained
 from batchjit.manifest import load
 from batchjit.options import Options
 from batchjit.output import index, ownership
+from batchjit.output.index import Index
 from batchjit.pipeline import Pipeline
 from batchjit.plan import aliases
 from batchjit.run.batch import Batch
@@ -47,9 +48,14 @@ class Session:
         self._verifying = verifying
         self._compilers: Compilers | None = None
         self._notices: set[str] = set()
-        # Those of the latest pass, which `watch` follows from another thread.
-        self.pipeline: Pipeline | None = None
+        self._pipeline: Pipeline | None = None
+        # That of the latest pass, which `watch` follows from another thread.
         self.snapshot = Snapshot(View(os.path.dirname(self.manifest_path), {}))
+
+    @property
+    def index(self) -> Index | None:
+        """What the latest build made, even if a check then failed it."""
+        return self._pipeline.index if self._pipeline else None
 
     def __enter__(self) -> Self:
         return self
@@ -82,10 +88,9 @@ class Session:
         if logged:
             from batchjit import reports
 
-            built = self.pipeline.index if self.pipeline else None
             try:
                 ownership.check_named(options, self.snapshot)
-                reports.write(options, [*progress.log, summary], built)
+                reports.write(options, [*progress.log, summary], self.index)
             except BatchjitError as error:
                 if str(error) != str(failure):
                     progress.report([events.Diagnostic("error", str(error))])
@@ -109,7 +114,7 @@ class Session:
         options = self._options
         folder, name = os.path.split(self.manifest_path)
         # Until it has been read, the manifest is the only input that is known.
-        self.pipeline, self.snapshot = None, Snapshot(View(folder, {}))
+        self._pipeline, self.snapshot = None, Snapshot(View(folder, {}))
         self.snapshot.state(name)
         manifest = load.load(self.manifest_path, options.profile, self._table)
 
@@ -128,7 +133,7 @@ class Session:
             control,
             keeps_images=self._verifying,
         )
-        self.pipeline = Pipeline(
+        self._pipeline = Pipeline(
             manifest,
             options,
             compilers.toolchain,
@@ -139,9 +144,9 @@ class Session:
             verifying=self._verifying,
         )
         with contextlib.closing(batch):
-            self.pipeline.run()
-        if self._lasting and self.pipeline.index:
-            snapshot.keep_eye_on([index.FILE, *self.pipeline.index.listed()])
+            self._pipeline.run()
+        if self._lasting and self._pipeline.index:
+            snapshot.keep_eye_on([index.FILE, *self._pipeline.index.listed()])
 
     def _compilers_for(
         self, found: installation.Installation, store: Store, control: Control

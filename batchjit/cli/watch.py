@@ -17,9 +17,8 @@ import watchfiles
 from batchjit.cli import diff
 from batchjit.errors import BatchjitError
 from batchjit.output.index import Index
-from batchjit.plan.jobs.base import Job
 from batchjit.reports.tables import printable
-from batchjit.run.control import Background, Picker
+from batchjit.run.control import Background
 from batchjit.session import Session
 from batchjit_workers.protocol import Resources
 
@@ -86,13 +85,13 @@ class _Watcher:
                     return
                 if changed and told != (snapshot, changed):
                     told = snapshot, changed
-                    build.control.outdate(min(changed), self._outdated(changed))
+                    build.control.outdate(changed)
 
     def _compare(self, say: Callable[[str], None]) -> None:
-        pipeline, earlier = self._session.pipeline, self._index
-        if pipeline and pipeline.index:
-            self._index = pipeline.index
-            for line in resource_changes(earlier, pipeline.index) if earlier else ():
+        built, earlier = self._session.index, self._index
+        if built:
+            self._index = built
+            for line in resource_changes(earlier, built) if earlier else ():
                 say(line)
 
     def _wait(self) -> bool:
@@ -126,22 +125,6 @@ class _Watcher:
                 ignore_permission_denied=True,
             )
             self._events = _primed(events)
-
-    def _outdated(self, changed: set[str]) -> Picker:
-        pipeline, snapshot = self._session.pipeline, self._session.snapshot
-        manifest = os.path.basename(self._session.manifest_path)
-        sources = snapshot.sources() | snapshot.globs.keys()
-
-        def picks(job: Job) -> bool:
-            if not job.recipe or not pipeline:
-                return False
-            if manifest in changed or job.recipe.source in changed:
-                return True
-            names = pipeline.batch.names_read(job)
-            # For a first compile, nobody knows yet which headers it reads.
-            return bool(changed - sources if names is None else changed & names)
-
-        return picks
 
 
 def _primed(events: Iterator[object]) -> Iterator[object]:

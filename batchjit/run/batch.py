@@ -5,6 +5,7 @@ Nothing here knows of an output folder.
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -129,13 +130,18 @@ class Batch:
     def warn(self, job: Job, warning: Diagnostic) -> None:
         self._narrator.warn(job, warning)
 
-    def names_read(self, job: Job) -> set[str] | None:
-        """What a compile read in this build, or failing that in an earlier one."""
-        known = self.results.known.get(job) or self.history.past(job)
-        lists = [self.results.reads(each) for each in known.reads] if known else [None]
-        if None in lists or not job.recipe:
-            return None
-        return {job.recipe.source}.union(*filter(None, lists))
+    def _reads_any(self, changed: set[str], job: Job) -> bool:
+        """For a running job, going by what it read in an earlier build."""
+        if not job.recipe:
+            return False
+        if changed & {os.path.basename(job.module.node.file), job.recipe.source}:
+            return True
+        past = self.history.past(job)
+        lists = [self.results.reads(each) for each in past.reads] if past else [None]
+        if None in lists:
+            # Nobody knows yet which headers it reads, so it may be any file but a source.
+            return bool(changed - self._snapshot.sources() - set(self._snapshot.globs))
+        return any(not changed.isdisjoint(reads) for reads in lists if reads)
 
     def close(self) -> None:
         self.results.spool.close()
@@ -180,6 +186,7 @@ class Batch:
                 ),
                 functools.partial(compilers.serving, pending, self._snapshot, notice),
                 self._control,
+                self._reads_any,
                 keep_going=self._options.keep_going,
             )
         finally:

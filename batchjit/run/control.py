@@ -5,10 +5,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 
-from batchjit.plan.jobs.base import Job
-
-Picker = Callable[[Job], bool]
-
 
 class Stopped(Exception):
     """The build was stopped before it published anything."""
@@ -22,52 +18,52 @@ class Control:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._stopped = False
-        self._outdated: tuple[str, Picker] | None = None
-        self._bell: int | None = None
+        self._outdated: set[str] = set()
+        self._wakeup_pipe: int | None = None
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            self._ring()
+            self._wake_up()
 
-    def outdate(self, changed: str, cancel: Picker) -> None:
-        """Start no more jobs, cancel the running ones that `cancel` picks, and start over."""
+    def outdate(self, changed: set[str]) -> None:
+        """Start no more jobs, cancel the running ones that read these inputs, and start over."""
         with self._lock:
-            self._outdated = changed, cancel
-            self._ring()
+            self._outdated = changed
+            self._wake_up()
 
     @contextlib.contextmanager
-    def bell(self) -> Iterator[int]:
+    def wakeups(self) -> Iterator[int]:
         """A pipe that gets a byte whenever there is an order, for an event loop to wait on."""
-        listening, ringing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        read_end, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         with self._lock:
-            self._bell = ringing
-            self._ring()
+            self._wakeup_pipe = write_end
+            self._wake_up()
         try:
-            yield listening
+            yield read_end
         finally:
             with self._lock:
-                self._bell = None
-            os.close(listening)
-            os.close(ringing)
+                self._wakeup_pipe = None
+            os.close(read_end)
+            os.close(write_end)
 
-    def _ring(self) -> None:
-        if self._bell is not None and (self._stopped or self._outdated):
+    def _wake_up(self) -> None:
+        if self._wakeup_pipe is not None and (self._stopped or self._outdated):
             with contextlib.suppress(BlockingIOError):
-                os.write(self._bell, b"!")
+                os.write(self._wakeup_pipe, b"!")
 
-    def to_cancel(self) -> Picker | None:
-        """After the bell: which running jobs to cancel, or None to give up everything."""
+    def changed(self) -> set[str]:
+        """After a wake-up: the inputs that have changed. With none, the build is to stop."""
         with self._lock:
-            return self._outdated[1] if self._outdated and not self._stopped else None
+            return set() if self._stopped else self._outdated
 
     def check(self) -> None:
         with self._lock:
-            outdated, self._outdated = self._outdated, None
+            outdated, self._outdated = self._outdated, set()
         if self._stopped:
             raise Stopped
         if outdated:
-            raise Outdated(outdated[0])
+            raise Outdated(min(outdated))
 
 
 class Background(threading.Thread):

@@ -1,6 +1,7 @@
 """The asynchronous part of a build: the scheduler, its hosts and the remote cache, on one loop."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 
@@ -28,11 +29,13 @@ def run(
     make_runner: Callable[[Tier | None], Runner],
     hosts: Callable[[Scheduler[Job, Host]], Serving[None]],
     control: Control,
+    reads_any: Callable[[set[str], Job], bool],
     *,
     keep_going: bool,
 ) -> dict[str, Host]:
     """Run the jobs until they are done, one fails, or `control` says so.
 
+    `reads_any` says whether a job depends on inputs that have changed.
     Returns the names that a compile saw otherwise than the snapshot has them.
     """
 
@@ -42,7 +45,7 @@ def run(
                 async with remote as tier:
                     runner = make_runner(tier)
                     scheduler = Scheduler(pending, runner, keep_going=keep_going)
-                    group.start_soon(_obey, control, scheduler, whole)
+                    group.start_soon(_obey, control, scheduler, reads_any, whole)
                     async with hosts(scheduler):
                         await scheduler.run()
                 group.cancel_scope.cancel()
@@ -61,14 +64,17 @@ def run(
 
 
 async def _obey(
-    control: Control, scheduler: Scheduler[Job, Host], whole: anyio.CancelScope
+    control: Control,
+    scheduler: Scheduler[Job, Host],
+    reads_any: Callable[[set[str], Job], bool],
+    whole: anyio.CancelScope,
 ) -> None:
-    with control.bell() as bell:
+    with control.wakeups() as pipe:
         while True:
-            await anyio.wait_readable(bell)
-            os.read(bell, 4096)
-            if picks := control.to_cancel():
-                scheduler.stop(picks)
+            await anyio.wait_readable(pipe)
+            os.read(pipe, 4096)
+            if changed := control.changed():
+                scheduler.stop(functools.partial(reads_any, changed))
             else:
                 whole.cancel()
 

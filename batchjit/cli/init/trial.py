@@ -151,8 +151,8 @@ class _Trials:
                 if not errors:
                     raise
                 return {}, errors
-            assert session.pipeline and session.pipeline.index
-            return _kernels(session.pipeline.index), {}
+            assert session.index
+            return _kernels(session.index), {}
 
 
 def _kernels(built: index.Index) -> Built:
