@@ -11,7 +11,8 @@ from batchjit_workers.protocol import Pack, View
 _ESTIMATE = Estimate(0.001, 64 * MIB)
 
 
-class PackJob(Job, eq=False, kw_only=True):
+# `replace` leads back to all the jobs, and only the garbage collector can free such a circle.
+class PackJob(Job, eq=False, kw_only=True, gc=True):
     """`needs` gives the image of each of `archs`."""
 
     kind = "fatbin"
