@@ -20,6 +20,13 @@ class BuildError(BatchjitError):
     """A compile, a link or a check failed. The output folder is as it was."""
 
 
+class NoneLeft(BuildError):
+    """None of the variants asked for on demand was built, and all of them are optional."""
+
+    # The loaders in wheels look for this, so as to import nothing of batchjit's.
+    none_left = True
+
+
 def printable(text: str) -> str:
     """Spell out each byte of a file name that is not UTF-8, so that the text can be written."""
     try:

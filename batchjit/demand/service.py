@@ -14,14 +14,14 @@ import time
 import traceback
 
 from batchjit.demand import messages
-from batchjit.demand.maker import Maker
 from batchjit.demand.messages import Answer
+from batchjit.demand.requests import Responder
 from batchjit.errors import BatchjitError, BuildError, explained
 from batchjit.loader import LoadError
 from batchjit.run.control import Background, Control
 
 
-def _serve(maker: Maker, connection: socket.socket, control: Control) -> None:
+def _serve(responder: Responder, connection: socket.socket, control: Control) -> None:
     def tell(message: object) -> None:
         # The main thread sees that the program has hung up, and stops the work.
         with sending, contextlib.suppress(OSError):
@@ -29,7 +29,7 @@ def _serve(maker: Maker, connection: socket.socket, control: Control) -> None:
 
     sending = threading.Lock()
     try:
-        answer = Answer(maker.answer(messages.receive(connection, lambda: True), tell, control))
+        answer = Answer(responder.answer(messages.receive(connection, lambda: True), tell, control))
     except Exception as raised:
         error = explained(raised)
         if not isinstance(error, BatchjitError | LoadError) and type(error) is not LookupError:
@@ -38,7 +38,7 @@ def _serve(maker: Maker, connection: socket.socket, control: Control) -> None:
     tell(answer)
 
 
-def _run(listening: socket.socket, maker: Maker, program: int, idle_seconds: float) -> None:
+def _run(listening: socket.socket, responder: Responder, program: int, idle_seconds: float) -> None:
     running: dict[socket.socket, Background] = {}
     poll, last_busy = select.poll(), time.monotonic()
     poll.register(listening, select.POLLIN)
@@ -61,7 +61,9 @@ def _run(listening: socket.socket, maker: Maker, program: int, idle_seconds: flo
                 for connection in (socket.socket(fileno=each) for each in descriptors):
                     connection.setblocking(True)
                     poll.register(connection, select.POLLRDHUP)
-                    running[connection] = Background(functools.partial(_serve, maker, connection))
+                    running[connection] = Background(
+                        functools.partial(_serve, responder, connection)
+                    )
             if running:
                 last_busy = time.monotonic()
     finally:
@@ -78,8 +80,8 @@ def main() -> None:
         if int(name) > 2:
             with contextlib.suppress(OSError):
                 os.close(int(name))
-    with contextlib.closing(Maker()) as maker:
-        _run(socket.socket(fileno=0), maker, int(sys.argv[1]), float(sys.argv[2]))
+    with contextlib.closing(Responder()) as responder:
+        _run(socket.socket(fileno=0), responder, int(sys.argv[1]), float(sys.argv[2]))
     os._exit(0)
 
 

@@ -18,6 +18,9 @@ class Sifted(NamedTuple):
     # The compiles and links whose errors emptied such a module.
     at_fault: list[Job]
 
+    def fatbins(self) -> list[PackJob]:
+        return list({job: None for job, _ in self.kept})
+
 
 def sift(fatbins: list[PackJob], built: list[tuple[PackJob, Entry]], known: Known) -> Sifted:
     kept, problems = [], []

@@ -6,7 +6,7 @@ Nothing here knows of an output folder.
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from batchjit.run.compilers import Compilers
 from batchjit.run.control import Control, Outdated
 from batchjit.run.narrator import Narrator
 from batchjit.run.progress import Progress
+from batchjit.run.turns import Turns
 from batchjit.snapshot import Snapshot
 from batchjit_workers.protocol import Diagnostic
 
@@ -46,9 +47,13 @@ class Batch:
         control: Control,
         *,
         keeps_images: bool = False,
+        turns: Turns | None = None,
     ) -> None:
-        """With `keeps_images`, the bytes of each fatbin's images are fetched too."""
-        self._keeps_images = keeps_images
+        """With `keeps_images`, the bytes of each fatbin's images are fetched too.
+
+        With `turns`, other batches run beside this one, and a hit writes nothing.
+        """
+        self._keeps_images, self._turns = keeps_images, turns
         self.results = Results(store, snapshot)
         self.history = History(store, library)
         self._library, self._snapshot, self._compilers = library, snapshot, compilers
@@ -102,23 +107,38 @@ class Batch:
         if self._keeps_images:
             wanted |= dict.fromkeys(image for job in plan.fatbins for image in job.needs)
         known, told = self.results.known, set(self.results.known)
-        pending = self.results.resolve(plan.jobs, wanted)
-        for job in plan.jobs:
-            if job not in known or job in told or imageless.declined(job, known):
-                continue
-            if imageless.rejected(job, known) in (None, job):
-                self._narrator.cached(job, known[job])
-        if first or pending:
-            self._progress.emit(events.Start(self._library, len(pending)))
-        if self._options.dry_run:
-            self._list(pending)
-            return
-        if pending or self._remote:
-            self._check_steady(self._execute(plan, pending))
-        elif any(known[job].size and known[job].digest != held for job, held in wanted.items()):
-            # The hits are other results than last time, and --explain compares with the last.
-            self.history.save(self.results)
+        with self._missing(plan, wanted) as pending:
+            self._tell_of_hits(job for job in plan.jobs if job in known and job not in told)
+            if first or pending:
+                self._progress.emit(events.Start(self._library, len(pending)))
+            if self._options.dry_run:
+                self._list(pending)
+            # Hits go to the remote cache too, which may lack them.
+            elif pending or (self._remote and not self._turns):
+                self._check_steady(self._execute(plan, pending))
+            elif not self._turns and self._differs_from(wanted):
+                # --explain compares with the last build.
+                self.history.save(self.results)
         self._control.check()
+
+    def _missing(
+        self, plan: Plan, wanted: dict[Job, str | None]
+    ) -> contextlib.AbstractContextManager[list[Job]]:
+        find = functools.partial(self.results.resolve, plan.jobs, wanted)
+        if self._turns:
+            return self._turns.waited_for(plan, self._options.cache_dir, find, self._control.check)
+        return contextlib.nullcontext(find())
+
+    def _tell_of_hits(self, jobs: Iterable[Job]) -> None:
+        known = self.results.known
+        for job in jobs:
+            # A job that only lacks a rejected one's image has nothing to say.
+            if not imageless.declined(job, known) and imageless.rejected(job, known) in (None, job):
+                self._narrator.cached(job, known[job])
+
+    def _differs_from(self, held: dict[Job, str | None]) -> bool:
+        known = self.results.known
+        return any(known[job].size and known[job].digest != there for job, there in held.items())
 
     def plain(self) -> "Batch":
         """A batch on the same files and compilers that takes no shortcut, and keeps nothing."""

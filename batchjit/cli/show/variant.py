@@ -1,28 +1,25 @@
 """Build one image of one variant, through the cache, and leave the output folder alone."""
 
 import contextlib
+import functools
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from batchjit import events
-from batchjit.cache.store import Store
 from batchjit.errors import BuildError, ConfigError, suggest
 from batchjit.manifest import load
 from batchjit.manifest.load import Manifest, Module
 from batchjit.options import Options
 from batchjit.output import describe
 from batchjit.output.index import Entry
-from batchjit.plan import aliases, planner
+from batchjit.passes import Engine, Pass
+from batchjit.plan import planner
 from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.pack import PackJob
-from batchjit.run.batch import Batch
-from batchjit.run.compilers import Compilers
-from batchjit.run.control import Control, Outdated
+from batchjit.run.control import Control
 from batchjit.run.progress import Progress
-from batchjit.snapshot import Snapshot
 from batchjit.text import shown
-from batchjit.toolchain import installation
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
 
@@ -38,37 +35,34 @@ class Wanted(NamedTuple):
 def build(
     path: str | None, wanted: Wanted, options: Options, listener: events.Listener, control: Control
 ) -> tuple[Entry, bytes]:
-    manifest = load.load(load.find(path), options.profile)
-    found = installation.find(options.cuda or manifest.cuda)
-    snapshot = Snapshot(aliases.view_of(manifest, found), manifest.out)
     progress = Progress(listener)
-    store = Store(options.cache_dir, options.cache_size, progress.notice)
-    with contextlib.ExitStack() as stack:
-        stack.callback(store.settle)
-        compilers = Compilers(found, store, options, check=control.check)
-        stack.callback(compilers.close)
-        module = _module(manifest, wanted.module)
-        arch = _arch(module, options, compilers.toolchain, ptx=wanted.ptx)
-        narrowed = replace(manifest, modules=(replace(module, own_archs=(arch,)),))
-        options = replace(options, module=(module.name,), arch=(arch,))
-        plan = planner.make(narrowed, options, compilers.toolchain, snapshot, progress.notice)
-        fatbin = _fatbin(plan.fatbins, wanted)
-
-        given = manifest.name, snapshot, compilers, store, None, options, progress, control
-        batch, ok = Batch(*given, keeps_images=True), False
-        stack.callback(batch.close)
+    ending = functools.partial(_image, wanted)
+    with contextlib.closing(Engine()) as engine:
+        origin, local = load.origin(path, None), replace(options, remote_cache=None)
         try:
-            batch.run(plan.only([fatbin]), lambda job: None)
-            if culprit := imageless.rejected(fatbin, batch.results.known):
-                batch.report_errors([culprit])
-                raise BuildError(f"{events.label(module.name, fatbin.variant)} does not compile")
-            ok = True
-        except Outdated as changed:
-            raise BuildError(f"{changed} changed meanwhile; run this again") from None
-        finally:
-            listener(progress.summary(ok=ok))
-        ((_, entry),), _ = describe.entries([fatbin], batch.results, progress.notice)
-        return entry, batch.results.data(fatbin.needs[0])
+            made = engine.run(origin, local, progress, control, ending, keeps_images=True)
+        except BuildError:
+            listener(progress.summary(ok=False))
+            raise
+    listener(progress.summary(ok=True))
+    return made
+
+
+def _image(wanted: Wanted, current: Pass) -> tuple[Entry, bytes]:
+    manifest, options, toolchain, snapshot, batch, progress, _ = current
+    module = _module(manifest, wanted.module)
+    arch = _arch(module, options, toolchain, ptx=wanted.ptx)
+    narrowed = replace(manifest, modules=(replace(module, own_archs=(arch,)),))
+    options = replace(options, module=(module.name,), arch=(arch,))
+    plan = planner.make(narrowed, options, toolchain, snapshot, progress.notice)
+    fatbin = _fatbin(plan.fatbins, wanted)
+
+    batch.run(plan.only([fatbin]), lambda job: None)
+    if culprit := imageless.rejected(fatbin, batch.results.known):
+        batch.report_errors([culprit])
+        raise BuildError(f"{events.label(module.name, fatbin.variant)} does not compile")
+    ((_, entry),), _ = describe.entries([fatbin], batch.results, progress.notice)
+    return entry, batch.results.data(fatbin.needs[0])
 
 
 def _module(manifest: Manifest, name: str) -> Module:

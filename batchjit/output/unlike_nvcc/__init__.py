@@ -25,9 +25,12 @@ _NAMES = msgspec.msgpack.Decoder(list[str])
 
 
 def warnings(
-    fatbins: Iterable[Job], results: Results, snapshot: Snapshot, kept: Iterable[str]
+    fatbins: Iterable[Job], results: Results, snapshot: Snapshot, kept: Iterable[str] | None
 ) -> Iterator[tuple[Job, Diagnostic]]:
-    """`kept` has the symbols of the modules that this build leaves as they are."""
+    """`kept` has the symbols of the modules that this build leaves as they are.
+
+    With None, no template is missed: on demand, any of its instantiations may yet be asked for.
+    """
     folders = tuple(f"{place}/" for place in snapshot.view.aliases.values())
 
     @functools.cache
@@ -87,6 +90,8 @@ def warnings(
     for name, headers in read_with.items():
         for line, message in sizes.differing(files[name].text, headers) if headers else ():
             yield first_reader[name], Diagnostic("warning", message, name, line)
+    if kept is None:
+        return
     for name, line, kernel in templates.never_instantiated(files, symbols, set(kept)):
         if not is_macro(kernel, first_reader[name]):
             yield first_reader[name], Diagnostic("warning", templates.advice(kernel), name, line)

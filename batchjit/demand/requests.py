@@ -1,47 +1,40 @@
 """Answer a program's requests, each from the files as they are at that moment."""
 
 import contextlib
-import itertools
-import os
 import threading
 
 import msgspec
 
 from batchjit import events
-from batchjit.cache.store import Store
-from batchjit.demand import order
-from batchjit.demand.messages import Inputs, Request
-from batchjit.demand.workshop import Workshop
+from batchjit.demand import modules
+from batchjit.demand.messages import Request
 from batchjit.errors import BuildError, ConfigError, suggest
 from batchjit.loader import LoadError
 from batchjit.manifest import load
-from batchjit.plan import aliases, planner, variants
-from batchjit.plan.recorded import Recorded
-from batchjit.plan.size import Tally
-from batchjit.plan.unlisted import Choices
-from batchjit.run.control import Control, Outdated
+from batchjit.passes import Engine, Pass
+from batchjit.plan import aliases
+from batchjit.run.control import Control
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit_workers.files import digest, read_file
 from batchjit_workers.protocol import View
 
-# How often a request starts over because its inputs changed under it.
-_ROUNDS = 3
 _MAX_ERRORS = 10
 
 
-class Maker:
+class Responder:
     """Its methods may be called from many threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._workshops: list[Workshop] = []
+        self._engine = Engine(lasting=True, on_demand=True)
         # By checksum: the sources of a package, which may not be unpacked where it lies.
         self._unpacked: dict[str, tuple[load.Origin, dict[str, object]]] = {}
         self._cleanup = contextlib.ExitStack()
 
     def close(self) -> None:
+        self._engine.close()
         self._cleanup.close()
 
     def answer(self, request: Request, tell: events.Listener, control: Control) -> object:
@@ -53,11 +46,12 @@ class Maker:
             return list(_modules(request, manifest))
         if request.verb == "variants":
             module = _module(request, manifest)
-            choices = _choices(manifest, module, Snapshot(View(manifest.root, {})), Progress(tell))
+            snapshot = Snapshot(View(manifest.root, {}))
+            choices = modules.choices_of(manifest, module, snapshot, Progress(tell))
             return [each.texts for each in choices.every()]
         found = installation.find(request.options.cuda or manifest.cuda)
         snapshot = Snapshot(aliases.view_of(manifest, found), manifest.out)
-        return not order.changed(request.sources, snapshot)
+        return not modules.changed(request.sources, snapshot)
 
     def _opened(self, request: Request) -> Request:
         """The request, with a package's manifest in place of its archive."""
@@ -89,62 +83,26 @@ class Maker:
         def hear(event: events.Event) -> None:
             if isinstance(event, events.Diagnostic) and event.severity == "error":
                 errors.append(event)
+            elif isinstance(event, events.Restart):
+                errors.clear()
             tell(event)
 
+        def deliver(current: Pass) -> object:
+            return modules.Delivery(request, _module(request, current.manifest), current).run()
+
+        assert isinstance(request.origin, load.Origin)
         progress, ok = Progress(hear), False
-        store = Store(request.options.cache_dir, request.options.cache_size, progress.notice)
         try:
-            for number in itertools.count(1):
-                try:
-                    made, ok = self._round(request, store, progress, control), True
-                    break
-                except Outdated as changed:
-                    if number == _ROUNDS:
-                        raise BuildError(f"{changed} keeps changing; ask again") from None
-                    progress.restart(str(changed))
-                    errors.clear()
+            made = self._engine.run(
+                request.origin, request.options, progress, control, deliver, keeps_images=True
+            )
+            ok = True
         except BuildError as error:
             error.args = (_with_diagnostics(error, errors),)
             raise
         finally:
-            store.settle()
             tell(progress.summary(ok=ok))
         return made
-
-    def _round(
-        self, request: Request, store: Store, progress: Progress, control: Control
-    ) -> object:
-        assert isinstance(request.origin, load.Origin)
-        # The manifest's state is taken first, so that an edit just after it counts as a change.
-        folder, name = os.path.split(request.origin.path)
-        before = Snapshot(View(folder, {}))
-        before.state(name)
-        manifest = _manifest(request)
-        module = planner.defining(
-            _module(request, manifest), request.options.define, progress.notice
-        )
-        found = installation.find(request.options.cuda or manifest.cuda)
-        snapshot = Snapshot(aliases.view_of(manifest, found), manifest.out, before.states)
-        earlier = request.sources
-        if isinstance(earlier, Inputs) and (changed := order.changed(earlier, snapshot)):
-            raise LookupError(
-                f"{changed[0]} has changed since this {module.name} was made, so more code would"
-                " not belong with it; call reload(), and ask for the module again"
-            )
-        choices = _choices(manifest, module, snapshot, progress)
-        workshop = self._workshop(found, store, request)
-        wanted = order.Order(request, manifest, module, choices, snapshot, progress)
-        return wanted.fill(workshop, store, control)
-
-    def _workshop(
-        self, found: installation.Installation, store: Store, request: Request
-    ) -> Workshop:
-        with self._lock:
-            # An earlier one may still be at work for another thread.
-            if not self._workshops or not self._workshops[-1].compilers.are(found):
-                self._workshops.append(Workshop(found, store, request.options))
-                self._cleanup.callback(self._workshops[-1].compilers.close)
-            return self._workshops[-1]
 
 
 def _manifest(request: Request) -> load.Manifest:
@@ -161,19 +119,10 @@ def _modules(request: Request, manifest: load.Manifest) -> dict[str, load.Module
 
 
 def _module(request: Request, manifest: load.Manifest) -> load.Module:
-    modules, name = _modules(request, manifest), request.module
-    if name not in modules:
-        raise LookupError(f"there is no module `{name}`; {suggest(str(name), modules)}")
-    return modules[name]
-
-
-def _choices(
-    manifest: load.Manifest, module: load.Module, snapshot: Snapshot, progress: Progress
-) -> Choices:
-    sources = variants.Sources(module, snapshot)
-    Tally().add(module, sources, [])
-    # With a snapshot of its own: this very program may be adding to that file.
-    return Recorded(manifest, Snapshot(snapshot.view), progress.notice).choices(module, sources)
+    every, name = _modules(request, manifest), request.module
+    if name not in every:
+        raise LookupError(f"there is no module `{name}`; {suggest(str(name), every)}")
+    return every[name]
 
 
 def _with_diagnostics(error: BuildError, errors: list[events.Diagnostic]) -> str:

@@ -1,0 +1,147 @@
+"""The ending of a pass that hands a module's variants back to the program that asked."""
+
+from typing import Any
+
+import msgspec
+
+from batchjit.demand import targets
+from batchjit.demand.messages import Inputs, Request
+from batchjit.errors import BuildError, NoneLeft
+from batchjit.loader._index import shown
+from batchjit.manifest.load import Manifest, Module
+from batchjit.output.index import Entry
+from batchjit.passes import Pass
+from batchjit.plan import planner, variants
+from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.module_planner import ModulePlanner, Planned
+from batchjit.plan.planner import Plan
+from batchjit.plan.recorded import Recorded
+from batchjit.plan.size import Tally
+from batchjit.plan.unlisted import Choices
+from batchjit.plan.variants import Variant
+from batchjit.run.progress import Progress
+from batchjit.snapshot import Snapshot, is_toolkits
+
+
+def changed(inputs: Inputs, snapshot: Snapshot) -> list[str]:
+    for name in filter(variants.link_kind, inputs.states):
+        snapshot.content(name, binary=True)
+    globs = [each for each, matches in inputs.globs.items() if snapshot.glob(each) != matches]
+    return snapshot.differences(inputs.states) + globs
+
+
+def choices_of(
+    manifest: Manifest, module: Module, snapshot: Snapshot, progress: Progress
+) -> Choices:
+    sources = variants.Sources(module, snapshot)
+    Tally().add(module, sources, [])
+    # With a snapshot of its own: this very program may be adding to that file.
+    return Recorded(manifest, Snapshot(snapshot.view), progress.notice).choices(module, sources)
+
+
+class Delivery:
+    def __init__(self, request: Request, module: Module, current: Pass) -> None:
+        self._request, self._pass = request, current
+        self._module = planner.defining(module, request.options.define, current.progress.notice)
+        earlier = request.sources
+        if isinstance(earlier, Inputs) and (names := changed(earlier, current.snapshot)):
+            raise LookupError(
+                f"{names[0]} has changed since this {module.name} was made, so more code would"
+                " not belong with it; call reload(), and ask for the module again"
+            )
+        self._choices = choices_of(
+            current.manifest, self._module, current.snapshot, current.progress
+        )
+
+    def run(self) -> list[tuple[dict[str, Any], bytes] | None]:
+        """For each variant asked for: its entry and its fatbin, or None if it is left out."""
+        request, choices, batch = self._request, self._choices, self._pass.batch
+        asked = [choices.variant(each) for each in request.variants]
+        distinct = {frozenset(each.texts.items()): each for each in asked}
+        plan = self._plan(list(distinct.values()))
+        self._pass.check_folders()
+        kept = self._checked(batch.run(plan, present=lambda job: None))
+
+        # A package's files are known by their archive's checksum.
+        sources, made = request.sources or self._inputs(), {}
+        for job, entry in kept:
+            key = frozenset(entry.variant.items())
+            is_unlisted = bool(request.kernel) or not choices.knows(distinct[key])
+            more = {
+                "library": self._pass.manifest.name,
+                "sources": sources,
+                "unlisted": is_unlisted and not request.gpu,
+                "refused": self._refusal(job, entry, plan),
+            }
+            fields = msgspec.json.decode(msgspec.json.encode(entry))
+            made[key] = fields | more, batch.results.data(job)
+        return [made.get(frozenset(each.texts.items())) for each in asked]
+
+    def _checked(self, fatbins: list[PackJob]) -> list[tuple[PackJob, Entry]]:
+        """As in a build, optional variants may fail so long as one is left."""
+        # Its notices, such as that a module holds no kernel, are about output folders.
+        built = self._pass.describe(fatbins, lambda notice: None)
+        try:
+            self._pass.check(built, other_symbols=None)
+        except BuildError as error:
+            if built.sifted.kept:
+                raise
+            # A prefetch may have had others in hand, which it did not ask for.
+            raise NoneLeft(*error.args) from None
+        return built.sifted.kept
+
+    def _plan(self, asked: list[Variant]) -> Plan:
+        """Never merged: the result must be the one that a request for one variant looks for."""
+        module, kernel, planned = self._module, self._request.kernel, Planned()
+        toolchain, snapshot, progress = (
+            self._pass.toolchain,
+            self._pass.snapshot,
+            self._pass.progress,
+        )
+        archs = targets.of(self._request, module, toolchain)
+        jobs = ModulePlanner(planned, module, archs, toolchain, snapshot, progress.notice)
+        wanted = []
+        for place, variant in enumerate(asked):
+            file = f"{variants.file_stem(module.name, variant.texts)}.fatbin"
+            each = jobs.wanted(variant, place, file)
+            if kernel:
+                self._choices.check_kernel(variant, kernel)
+                source = jobs.source_of(kernel, each.names, each.listed)
+                each = each._replace(listed={source: (kernel,)})
+            wanted.append(each)
+        fatbins = jobs.apart(wanted)
+        return Plan(planned.jobs, list(planned.compiles.values()), fatbins, [module])
+
+    def _read(self) -> set[str]:
+        """The user's files that the compiles read, or looked for."""
+        results, snapshot = self._pass.batch.results, self._pass.snapshot
+        lists = {each for result in results.known.values() for each in result.reads}
+        names = snapshot.sources().union(*(results.reads(each) or () for each in lists))
+        # Debug info has the toolkit's headers read by their real paths.
+        aliases = snapshot.view.aliases.items()
+        toolkit = tuple(f"{place}/" for alias, place in aliases if is_toolkits(alias))
+        return {name for name in names if not is_toolkits(name) and not name.startswith(toolkit)}
+
+    def _inputs(self) -> Inputs:
+        names = {self._pass.manifest.path.rpartition("/")[2], *self._read()}
+        return Inputs(
+            {name: self._pass.snapshot.state(name) for name in names}, self._pass.snapshot.globs
+        )
+
+    def _refusal(self, job: PackJob, entry: Entry, plan: Plan) -> str | None:
+        kernel = self._request.kernel
+        if not kernel:
+            return None
+        from batchjit.demand import variables
+
+        names = [name for name in self._read() if not variants.link_kind(name)]
+        texts = {each.text for each in plan.compiles}
+        texts.update(filter(None, map(self._pass.snapshot.content, names)))
+        images = zip(job.archs, map(self._pass.batch.results.data, job.needs), strict=True)
+        if not (found := variables.changeable(images, texts)):
+            return None
+        return (
+            f"`{kernel}` is not in the `kernels` of {entry.name}({shown(entry.variant)}), and"
+            f" compiled apart it would have its own copy of the variable `{found[0]}`; list it in"
+            " `kernels`, or declare the variable const"
+        )
