@@ -8,9 +8,10 @@ import itertools
 import re
 from typing import Literal, NamedTuple
 
-from batchjit_workers.merge import tokens
-from batchjit_workers.merge.lexing import WORD, Declined
-from batchjit_workers.merge.tokens import CLOSERS, Token, has_attribute
+from batchjit_workers.cpp import tokens
+from batchjit_workers.cpp.text import WORD
+from batchjit_workers.cpp.tokens import CLOSERS, Token, has_attribute
+from batchjit_workers.merge.declined import Declined
 from batchjit_workers.pch import listing
 from batchjit_workers.protocol import variant_in
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from batchjit_workers.files import UNREADABLE, clean_text, digest, read_input
-from batchjit_workers.merge.lexing import Declined
+from batchjit_workers.merge.declined import Declined
 from batchjit_workers.protocol import Compile, Reads
 
 INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*(?:"([^"\n\\]+)"|<([^>\n\\]+)>)')

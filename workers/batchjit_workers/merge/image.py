@@ -7,7 +7,7 @@ from collections.abc import Callable
 from batchjit_workers.images import contents
 from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
-from batchjit_workers.merge.lexing import Declined, DeclinedGroup
+from batchjit_workers.merge.declined import Declined, DeclinedGroup
 from batchjit_workers.merge.program import TELLTALE
 from batchjit_workers.protocol import variant_in, without_namespace
 

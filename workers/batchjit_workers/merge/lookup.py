@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from batchjit_workers.merge import lexing
+from batchjit_workers.cpp.text import masked
 from batchjit_workers.merge.declarations import Declarations, Name
+from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import Files
-from batchjit_workers.merge.lexing import Declined
 from batchjit_workers.merge.split import Split, mentioned
 
 # The language calls these without naming them.
@@ -64,7 +64,7 @@ class Shared:
                     sign=rf"#\s*(?:define|undef)\s+{name}\b",
                 )
         for file, text in {**self._users, "`defines` or the source": self._macros_above}.items():
-            if "defined" in text and _COMPUTED_TEST.search(lexing.masked(text)):
+            if "defined" in text and _COMPUTED_TEST.search(masked(text)):
                 raise Declined(
                     f"a macro in {file} expands to `defined`, so it could test {min(macros)};"
                     " give that a value in every variant"
@@ -127,7 +127,7 @@ class Shared:
                 )
         for file, text in self._texts.items():
             telling = file not in toolkits and "__PRETTY_FUNCTION__" in text
-            for line in lexing.masked(text).split("\n") if telling else ():
+            for line in masked(text).split("\n") if telling else ():
                 if "__PRETTY_FUNCTION__" in line and not re.search("assert|printf", line):
                     raise Declined("__PRETTY_FUNCTION__ could show a variant's namespace", file)
 
@@ -154,7 +154,7 @@ class Shared:
             if file not in self._texts:
                 continue
             if file not in codes:
-                codes[file], states[file] = lexing.masked(self._texts[file]), ([], [])
+                codes[file], states[file] = masked(self._texts[file]), ([], [])
             braces, saved = states[file]
             for event in _EVENT.finditer(codes[file], start, end):
                 word, name = event["directive"], event["call"]

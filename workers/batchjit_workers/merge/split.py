@@ -12,9 +12,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from batchjit_workers.merge import lexing
+from batchjit_workers.cpp.text import WORD, Piece, line_at, masked, odd_spelling, pieces
+from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import INCLUDE, Files, Header
-from batchjit_workers.merge.lexing import WORD, Declined, Piece
 
 _MAX_OWN_BYTES = 4 << 20
 _MAX_DEPTH = 64
@@ -73,8 +73,8 @@ class Split:
         self._calls_math = False
         self._varying = set(varying)
 
-        lexing.check_plain(text, name)
-        every = list(lexing.pieces(text))
+        _check_plain(text, name)
+        every = list(pieces(text))
         count = self._head_length(every)
         self.head = text[: every[count - 1].end] if count else ""
         self._take_head(every[:count])
@@ -99,8 +99,8 @@ class Split:
 
     def defined_before(self, moved: Moved) -> set[str]:
         """The macros that the own text defines or undefines above an include that was moved."""
-        pieces = (own.piece for own in self.own[: moved.passed])
-        changes = (each for each in pieces if each.word in ("define", "undef"))
+        passed = (own.piece for own in self.own[: moved.passed])
+        changes = (each for each in passed if each.word in ("define", "undef"))
         return {name for each in changes for name in each.words()[:1]} - self.guards
 
     def _head_length(self, every: list[Piece]) -> int:
@@ -207,7 +207,7 @@ class Split:
 
     def _is_in(self, header: Header) -> bool:
         """Whether the header has a guard, and has surely been read already."""
-        every = list(lexing.pieces(self._files.text(header.name) or ""))
+        every = list(pieces(self._files.text(header.name) or ""))
         if not (guard_of(every) or _once(every)):
             return False
         known = {*self._included, *self._open}
@@ -216,7 +216,7 @@ class Split:
         return os.path.normpath(header.name) in known
 
     def _surely_below(self, name: str, seen: set[str]) -> set[str]:
-        every = list(lexing.pieces(self._files.text(name) or ""))
+        every = list(pieces(self._files.text(name) or ""))
         depth = -1 if guard_of(every) else 0
         for piece in every:
             depth += (piece.word in _OPENS) - (piece.word == "endif")
@@ -236,19 +236,25 @@ class Split:
         seen: set[str] = set()
         for each in self.shared:
             list(self._files.closure(each, seen))
-        if not header.certain or (key in seen and _once(list(lexing.pieces(text)))):
+        if not header.certain or (key in seen and _once(list(pieces(text)))):
             raise Declined(f"{name} is both shared and the variant's own", includer, line)
-        lexing.check_plain(text, name)
-        every = list(lexing.pieces(text))
+        _check_plain(text, name)
+        every = list(pieces(text))
         if _once(every) and not guard_of(every):
             macro = f"batchjit_once_{key.encode(errors='replace').hex()}"
-            first, second, last = lexing.pieces(f"#ifndef {macro}\n#define {macro}\n#endif\n")
+            first, second, last = pieces(f"#ifndef {macro}\n#define {macro}\n#endif\n")
             every = [first, second, *every, last]
         surely = not any(block.directives for block in self._blocks)
         self._open.append(key)
         self._take(name, every)
         self._open.pop()
         self._included.update([key] if surely else [])
+
+
+def _check_plain(text: str, file: str) -> None:
+    if odd := odd_spelling(text):
+        reason = f"{odd[0][:20]!r} is a spelling that batchjit does not read; write it plainly"
+        raise Declined(reason, file, line_at(text, odd.start()))
 
 
 def _has_c_macro(text: str) -> bool:
@@ -278,9 +284,6 @@ def mentioned(names: Iterable[str], text: str) -> str | None:
     present = [name for name in names if name in spliced]
     if not present or not re.search(rf"\b(?:{'|'.join(map(re.escape, present))})\b", spliced):
         return None
-    try:
-        lexing.check_plain(text, "")
-        spliced = lexing.masked(text)
-    except Declined:
-        pass  # Then a comment counts too.
-    return min(set(WORD.findall(spliced)).intersection(present), default=None)
+    # Where comments cannot be told for sure, they count too.
+    code = spliced if odd_spelling(text) else masked(text)
+    return min(set(WORD.findall(code)).intersection(present), default=None)

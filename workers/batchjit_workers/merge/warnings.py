@@ -7,7 +7,8 @@ from collections.abc import Callable, Container, Iterable
 
 from msgspec.structs import replace
 
-from batchjit_workers.merge.lexing import WORD, DeclinedGroup
+from batchjit_workers.cpp.text import WORD
+from batchjit_workers.merge.declined import DeclinedGroup
 from batchjit_workers.merge.program import EXTERN_C
 from batchjit_workers.protocol import PREFIXED, Diagnostic, variant_in, without_namespace
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from batchjit_workers.merge.lexing import WORD, masked
+from batchjit_workers.cpp.text import WORD, masked
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _TOKEN = re.compile(r'^[ \t]*#.*|[\w$]+|" *"|::|->|\.\.\.|[<>=!]=|<<|(?<=\s)<\s|\S', re.MULTILINE)
