@@ -1,33 +1,13 @@
-"""Find includes and header files without a compiler.
+"""Find header files by their names.
 
-These are estimates, for what must be known before anything is compiled: what `init` writes, and
+This is an estimate, for what must be known before anything is compiled: what `init` writes, and
 what an sdist or a Dask node gets. The cache relies only on what a compile really read.
 """
 
 import os
-import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
-_INCLUDE = re.compile(
-    rb"""(?: \#[ \t]*include(?:_next)?\b | __has_include\s*\( ) (?: \s | \\\r?\n | /\*.*?\*/ )*+
-        (?: "([^"\n]+)" | <([^>\n]+)> | \w )""",
-    re.VERBOSE,
-)
 _SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".def")
-
-
-class Include(NamedTuple):
-    # Empty if a macro gives the name.
-    name: str
-    # A name in quotes is looked for beside the including file first.
-    quoted: bool
-
-
-def includes(text: bytes) -> list[Include]:
-    """Each `#include` and `__has_include`, whatever `#if` it stands under."""
-    found = _INCLUDE.findall(text)
-    return [Include(os.fsdecode(quoted or angled), bool(quoted)) for quoted, angled in found]
 
 
 def is_source(path: str) -> bool:

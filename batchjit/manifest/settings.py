@@ -16,9 +16,6 @@ from batchjit_workers.arch import Arch
 
 LIMITS = ("registers", "spill_bytes", "stack_bytes", "static_shared_bytes", "file_bytes")
 
-# An option that includes a header before the source.
-PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
-
 _USUAL_GROUP, _LARGEST_GROUP = 32, 4096
 _MACRO = re.compile(rf"({IDENTIFIER.pattern})(\([\w\s,.]*\))?")
 

@@ -14,6 +14,7 @@ from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.variants import inline_name
 from batchjit.toolchain.installation import Installation
+from batchjit_workers.cpp import options
 from batchjit_workers.files import read_file
 from batchjit_workers.protocol import View
 
@@ -35,15 +36,6 @@ _CUDA = (
     "-Xclang",
     "-fcuda-allow-variadic-functions",
 )
-# For clang's flag: the spellings of NVRTC and nvcc. No other option changes how a source parses.
-_SPELLINGS = {
-    "-D": r"-D=?|--define-macro[= ]",
-    "-U": r"-U=?|--undefine-macro[= ]",
-    "-std=": r"--?std[= ]",
-    "-I": r"-I=?|--include-path[= ]",
-    "-isystem": r"-isystem=",
-    "-include": r"(?:-include|--pre-include)[= ]",
-}
 
 
 def write(
@@ -80,16 +72,17 @@ def _flags(job: CompileJob, view: View, toolkit: list[str]) -> Iterator[str]:
         yield from (f"-D__CUDA_ARCH_FEAT_SM{number}_ALL", f"-D__CUDA_ARCH_SPECIFIC__={number}0")
     if str(job.arch).endswith(("a", "f")):
         yield f"-D__CUDA_ARCH_FAMILY_SPECIFIC__={number}0"
+    # No other option changes how a source parses.
     for option in recipe.options:
-        for flag, spelling in _SPELLINGS.items():
-            if found := re.match(spelling, option):
-                value = option[found.end() :].strip()
-                if flag in ("-I", "-isystem"):
-                    value = os.path.normpath(view.locate(value))
-                if flag == "-include":
-                    yield from (flag, value)
-                elif value not in toolkit:
-                    yield flag + value
+        kind, value = options.parse(option) or ("", "")
+        if standard := re.fullmatch(r"--?std[= ] *(.*)", option):
+            yield f"-std={standard[1]}"
+        elif kind == "-include":
+            yield from (kind, value)
+        elif kind in ("-D", "-U"):
+            yield kind + value
+        elif kind and (folder := os.path.normpath(view.locate(value))) not in toolkit:
+            yield kind + folder
     macros = recipe.members[0].macros if recipe.members else recipe.macros
     yield from (f"-D{name}={value}" for name, value in macros)
     yield from (f"-isystem{folder}" for folder in toolkit)

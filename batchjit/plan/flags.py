@@ -13,11 +13,11 @@ from batchjit.plan import aliases, dialect, tuning
 from batchjit.plan.variants import relative
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
+from batchjit_workers.cpp.options import parse
 
 _DEBUG = {"off": (), "lines": ("-lineinfo",), "full": ("-G",)}
 _OPTIONS_FILE = re.compile(r"(-Xptxas=)?(?:--options-file|-optf)[= ]+(.*)")
 _MAX_NESTED_FILES = 8
-_SETS_MACRO = re.compile(r"(?:-[DU]=?|--(?:un)?define-macro[= ])\s*(\w+)")
 # The one other file that code generation reads.
 _CONTROLS = re.compile(r"(-Xptxas=--?apply-controls=)(.*)")
 _RELOCATABLE = re.compile(
@@ -69,11 +69,7 @@ def of(
             notice(f"leaving out {' '.join(dict.fromkeys(idle))}: no effect on device code")
         acting = [re.sub(r"^-isystem[= ]+", "-I", option) for option in acting]
     # Only here does each option set one macro: files are read in, and nvcc's lists are split.
-    acting = [
-        option
-        for option in acting
-        if not (found := _SETS_MACRO.match(option)) or found[1] not in settings.commanded
-    ]
+    acting = [option for option in acting if _macro_set_by(option) not in settings.commanded]
     tuned = tuning.Tuning((*_DEBUG[settings.debug], *acting))
     real_paths = tuned.has_debug_info or not (nvcc or toolchain.abilities.traced)
 
@@ -108,6 +104,12 @@ def of(
         real_paths=real_paths,
         nvcc=nvcc,
     )
+
+
+def _macro_set_by(option: str) -> str | None:
+    kind, value = parse(option) or ("", "")
+    name = re.match(r"\s*(\w+)", value)
+    return name[1] if name and kind in ("-D", "-U") else None
 
 
 def _expanded(

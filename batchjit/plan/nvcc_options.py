@@ -15,6 +15,7 @@ from batchjit.manifest.document import Node
 from batchjit.plan import dialect
 from batchjit.plan.variants import relative
 from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
+from batchjit_workers.cpp.options import parse
 from batchjit_workers.files import digest, read_file
 from batchjit_workers.protocol import OWN_FOLDERS
 
@@ -41,13 +42,7 @@ _IDLE = re.compile(r"-g|--debug|--?x[= ]+cu|(?:-t|--threads)[= ]*\d+|-v|--verbos
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _HOST_COMPILER = re.compile(r"(?:-ccbin|--compiler-bindir)[= ]+(.*)")
 # In the order in which nvcc hands them to the preprocessor, but it keeps -U and -D as they come.
-_LISTS = {
-    "-I": re.compile(r"(?:-I=?|--include-path[= ]+)(.+)"),
-    "-isystem=": re.compile(r"(?:-isystem|--system-include)[= ]*(.+)"),
-    "-U": re.compile(r"(?:-U=?|--undefine-macro[= ]+)(.+)"),
-    "-D": re.compile(r"(?:-D=?|--define-macro[= ]+)(.+)", re.DOTALL),
-    "-include=": re.compile(r"(?:-include|--pre-include)[= ]+(.+)"),
-}
+_LISTS = ("-I", "-isystem=", "-U", "-D", "-include=")
 
 
 class NvccOptions(NamedTuple):
@@ -126,13 +121,14 @@ def unpacked(options: Iterable[str]) -> Iterator[tuple[str, bool]]:
 
 
 def listed(option: str, root: str, *, split: bool) -> tuple[str | None, list[str]]:
-    for kind, pattern in _LISTS.items():
-        if found := pattern.fullmatch(option):
-            values = dialect.items(found[1]) if split else [found[1]]
-            if kind in ("-D", "-U"):
-                return kind, list(map(dialect.unescaped, values)) if split else values
-            return kind, [relative(each.replace("\\,", ","), root) for each in values]
-    return None, []
+    """Which of `_LISTS` the option adds to, if any, and what."""
+    if not (parsed := parse(option)):
+        return None, []
+    kind, values = parsed.kind, dialect.items(parsed.value) if split else [parsed.value]
+    if kind in ("-D", "-U"):
+        return kind, list(map(dialect.unescaped, values)) if split else values
+    paths = [relative(each.replace("\\,", ","), root) for each in values]
+    return kind if kind == "-I" else f"{kind}=", paths
 
 
 def is_about_outputs(option: str) -> bool:

@@ -12,11 +12,10 @@ from collections.abc import Iterable, Iterator
 from batchjit import headers
 from batchjit.manifest import load
 from batchjit.manifest.matrix import fill
-from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan import variants
+from batchjit_workers.cpp.includes import Include, includes
+from batchjit_workers.cpp.options import preprocessing
 from batchjit_workers.files import read_file
-
-_FOLDER_OPTION = re.compile(r"(?:-I|--include-path|-isystem)[= ]?(.+)")
 
 
 def files(manifests: Iterable[load.Manifest]) -> set[str]:
@@ -42,23 +41,21 @@ def _of_module(
         relative = (variants.relative(name, root) for name in names)
         return [os.path.normpath(f"{root}/{name}") for name in relative if not os.path.isabs(name)]
 
-    def option_values(pattern: re.Pattern[str]) -> list[str]:
-        return [found[1] for found in map(pattern.fullmatch, module.settings.options) if found]
-
+    given = preprocessing(module.settings.options)
     listed = [each.path for each in module.settings.include_dirs if not each.package]
-    folders = tuple(own(listed + option_values(_FOLDER_OPTION)))
-    inline = "".join(f'#include "{name}"\n' for name in option_values(PRE_INCLUDE))
+    folders = tuple(own([*listed, *given.folders, *given.system_folders]))
+    inline = "".join(f'#include "{name}"\n' for name in given.pre_included)
     inline += module.code.value if module.code else ""
     waiting = [
         *own(list(_sources(module, root, open_ended))),
-        *_included(inline.encode(), root, folders),
+        *_included(inline.encode(), f"{root}/", folders),
     ]
     found = seen.setdefault(folders, set())
     while waiting:
         if (path := waiting.pop()) not in found and os.path.isfile(path):
             found.add(path)
             if not variants.link_kind(path):
-                waiting += _included(read_file(path) or b"", os.path.dirname(path), folders)
+                waiting += _included(read_file(path) or b"", path, folders)
     return found
 
 
@@ -75,14 +72,14 @@ def _sources(module: load.Module, root: str, open_ended: bool) -> Iterator[str]:
             yield from glob.glob(variants.relative(pattern, root), root_dir=root, recursive=True)
 
 
-def _included(text: bytes, beside: str, folders: tuple[str, ...]) -> Iterator[str]:
+def _included(text: bytes, includer: str, folders: tuple[str, ...]) -> Iterator[str]:
     """Each path that an include in this text may stand for."""
-    for name in {each.name for each in headers.includes(text)}:
-        for folder in (beside, *folders):
-            if not name:  # A macro, which could name any header.
+    for name in {each.name for each in includes(text)}:
+        if not name:  # A macro, which could name any header.
+            for folder in (os.path.dirname(includer), *folders):
                 yield from filter(headers.is_source, headers.files_under(folder, _is_built))
-            elif not os.path.isabs(name):
-                yield os.path.normpath(f"{folder}/{name}")
+        elif not os.path.isabs(name):
+            yield from map(os.path.normpath, Include(name, quoted=True).places(includer, folders))
 
 
 def _is_built(folder: str) -> bool:

@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable, Container, Hashable, Iterable
 from pathlib import Path
 
-from batchjit import headers
-from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs.base import key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.pch import scan
 from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit.text import KIB
 from batchjit_workers import trap
+from batchjit_workers.cpp.includes import Include, includes
+from batchjit_workers.cpp.options import preprocessing
 from batchjit_workers.files import read_file
 from batchjit_workers.protocol import Diagnostic, PchReport, Reads
 
@@ -63,33 +63,30 @@ class Family:
 
     def includes_more(self, depth: int) -> bool:
         """Whether the source seems to include anything below its first steps."""
-        return bool(
-            headers.includes(self.jobs[0].text[self.steps[depth - 1].end if depth else 0 :])
-        )
+        return bool(includes(self.jobs[0].text[self.steps[depth - 1].end if depth else 0 :]))
 
     def is_light(self, depth: int) -> bool:
         """A guess, from the text alone. A header that is not the project's own counts as heavy."""
-        options = self.recipe.options
-        folders = [each[2:] for each in options if each[:2] == "-I" and not is_toolkits(each[2:])]
-        first = [f'#include "{m[1]}"'.encode() for o in options if (m := PRE_INCLUDE.match(o))]
-        texts = [("", each) for each in first]
-        texts += [(os.path.dirname(self.recipe.source), step.text) for step in self.steps[:depth]]
+        given, source = preprocessing(self.recipe.options), self.recipe.source
+        folders = [each for each in given.folders if not is_toolkits(each)]
+        # Each with the file that includes it.
+        waiting = [(Include(name, quoted=True), "") for name in given.pre_included]
+        waiting += [(each, source) for step in self.steps[:depth] for each in includes(step.text)]
         seen, total = set(), 0
-        while texts and total < _LIGHT_BYTES:
-            here, text = texts.pop()
-            for name, quoted in filter(lambda each: each.name, headers.includes(text)):
-                places = (
-                    os.path.join(each, name) for each in ([here, *folders] if quoted else folders)
-                )
-                found = next(filter(os.path.isfile, map(self._snapshot.view.locate, places)), None)
-                if not found:
-                    return False
-                if (found := os.path.realpath(found)) not in seen:
-                    seen.add(found)
-                    # If it cannot be read, it is for the compile to say so.
-                    header = read_file(found) or b""
-                    total += len(header)
-                    texts.append((os.path.dirname(found), header))
+        while waiting and total < _LIGHT_BYTES:
+            include, includer = waiting.pop()
+            if not include.name:
+                continue
+            places = map(self._snapshot.view.locate, include.places(includer, folders))
+            found = next(filter(os.path.isfile, places), None)
+            if not found:
+                return False
+            if (found := os.path.realpath(found)) not in seen:
+                seen.add(found)
+                # If it cannot be read, it is for the compile to say so.
+                header = read_file(found) or b""
+                total += len(header)
+                waiting += [(each, found) for each in includes(header)]
         return total < _LIGHT_BYTES
 
 
@@ -209,7 +206,7 @@ class Grouping:
             if not family.uses_pch:
                 continue
             depths = [n + 1 for n, step in enumerate(family.steps[:limit]) if step.includes]
-            if any(map(PRE_INCLUDE.match, family.recipe.options)):
+            if preprocessing(family.recipe.options).pre_included:
                 depths.append(0)
             for depth in depths:
                 candidates.setdefault((depth, family.prefix(depth)), []).append(family)

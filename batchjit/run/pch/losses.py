@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from batchjit import headers
 from batchjit.plan.jobs.base import Job
 from batchjit.run.pch import scan
 from batchjit.run.pch.groups import Family
+from batchjit_workers.cpp.includes import includes
 from batchjit_workers.protocol import Diagnostic, Reply
 
 # A loss is worth a notice from this many seconds, and this share of its compiles' time.
@@ -29,7 +29,7 @@ class Losses:
     def add(self, job: Job, family: Family, reply: Reply, obstacle: Diagnostic | None) -> None:
         """`obstacle` is what the PCH met with. Without one, the source may be at fault."""
         if reply.header_seconds and (why := obstacle or _in_source(family)):
-            alike = family.recipe.options, tuple(headers.includes(job.text))
+            alike = family.recipe.options, tuple(includes(job.text))
             compile = _Compile(job, why, reply.header_seconds, reply.seconds)
             self._compiles.setdefault(alike, []).append(compile)
 

@@ -12,10 +12,10 @@ A wrong guess costs only time.
 
 import msgspec
 
-from batchjit import headers
 from batchjit.cache.pchs import PchStore
 from batchjit.run.pch.groups import Family, Group
 from batchjit.snapshot import Snapshot
+from batchjit_workers.cpp.includes import includes
 from batchjit_workers.protocol import Reads
 
 
@@ -57,7 +57,7 @@ def _starts(family: Family, reads: Reads) -> list[tuple[int, int]]:
     present = [(place, f"/{name}") for place, (name, state) in enumerate(reads.items()) if state]
     starts = [(0, 0)]
     for steps_above, text in enumerate([*(step.text for step in family.steps), rest]):
-        for include in headers.includes(text):
+        for include in includes(text):
             place = next((n for n, name in present if name.endswith(f"/{include.name}")), 0)
             # Otherwise an earlier header had already included it.
             if place > starts[-1][0]:

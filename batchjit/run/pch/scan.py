@@ -9,8 +9,8 @@ import os
 import re
 from typing import NamedTuple
 
-from batchjit import headers
 from batchjit.text import KIB
+from batchjit_workers.cpp.includes import includes
 
 _MAX_BYTES = 256 * KIB
 # Line ends, trigraphs and splices that could move where a line or a comment ends.
@@ -55,7 +55,7 @@ def _minds_its_own_pch(source: bytes) -> bool:
 def line_in_the_way(source: bytes) -> int | None:
     """The line at which the steps end, if there is an include below it."""
     end = max((step.end for step in steps(source)), default=0)
-    if _minds_its_own_pch(source) or not headers.includes(source[end:]):
+    if _minds_its_own_pch(source) or not includes(source[end:]):
         return None
     blank = _BLANK.match(source, end)
     return source.count(b"\n", 0, blank.end() if blank else end) + 1

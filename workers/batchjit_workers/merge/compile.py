@@ -120,7 +120,7 @@ class _Merging:
     def _variant_macros(self) -> set[str]:
         """The macros that vary, and those of the options that lead to one: `-DAREA=(N * N)`."""
         found = set(self.varying)
-        defines = [WORD.findall(each[2:]) for each in self._request.options if each[:2] == "-D"]
+        defines = [WORD.findall(each) for each in self._files.given.defines]
         # Each round follows one more link of a chain.
         for _ in defines:
             found |= {words[0] for words in defines if found.intersection(words[1:])}
@@ -191,7 +191,7 @@ class _Merging:
     def _check_headers(self, merged: Program, declared: Declarations) -> list[Name]:
         """Decline if a header could notice the merging. Returns the names that need a tripwire."""
         split, headers = merged.split, self._attempts.headers()
-        shared = lookup.Shared(headers, self._files, self._request.options, split.head)
+        shared = lookup.Shared(headers, self._files, split.head)
         # Alone, a header might have seen these macros otherwise than it does here.
         defined_later = {name for moved in split.moved for name in split.defined_before(moved)}
         differing = (defined_later - set(self.varying)) | merged.optional

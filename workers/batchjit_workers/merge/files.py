@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from batchjit_workers.cpp.includes import Include
+from batchjit_workers.cpp.options import preprocessing
 from batchjit_workers.files import UNREADABLE, clean_text, digest, read_input
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.protocol import Compile, Reads
 
 INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*(?:"([^"\n\\]+)"|<([^>\n\\]+)>)')
 _ANY_INCLUDE = re.compile(f"^{INCLUDE.pattern}", re.MULTILINE)
-_FOLDER = re.compile(r"(-I|--include-path[= ]|-isystem[= ]|--system-include[= ])\s*(.*)")
-_PRE_INCLUDE = re.compile(r"(?:--pre-include|-include)[= ]+(.*)")
 _OTHER_SEARCH = re.compile(r"no-source-include|-iquote|-idirafter|^-Xcompiler.*[=, ]-[Ii]|^-I.*,")
 _PACKAGE = "<package:"
 
@@ -37,11 +37,7 @@ class Files:
             for spelling in (alias, place)
             if not alias.startswith(_PACKAGE)
         )
-        folders = (_FOLDER.fullmatch(each) for each in request.options)
-        self._folders = sorted(
-            ((found[2], "system" in found[1]) for found in folders if found),
-            key=lambda each: each[1],
-        )
+        self.given = preprocessing(request.options)
         self.text = functools.cache(self._text)
 
     def check_search(self) -> None:
@@ -67,17 +63,19 @@ class Files:
     def find(self, include: re.Match[str], includer: str) -> Header | None:
         """None if it is the toolkit's or the system's, or is not there."""
         spelled = os.fsdecode((include[1] or include[2]).encode("latin-1"))
-        beside = [(os.path.dirname(includer), False)] if include[1] else []
-        for folder, system in (*beside, *self._folders):
-            name = os.path.join(folder, spelled)
+        return self._find(Include(spelled, quoted=bool(include[1])), includer)
+
+    def _find(self, include: Include, includer: str) -> Header | None:
+        ordinary = include.places(includer, self.given.folders)
+        system = include._replace(quoted=False).places("", self.given.system_folders)
+        for name in (*ordinary, *system):
             if not self.is_toolkits(name) and self.text(name) is not None:
-                return Header(name, not system)
+                return Header(name, certain=name in ordinary)
         return None
 
     def pre_included(self) -> list[str]:
-        names = (found[1] for each in self._options if (found := _PRE_INCLUDE.fullmatch(each)))
-        lines = (INCLUDE.match(f'#include "{name}"') for name in names)
-        return [header.name for line in lines if line and (header := self.find(line, ""))]
+        found = (self._find(Include(name, quoted=True), "") for name in self.given.pre_included)
+        return [header.name for header in found if header]
 
     def closure(self, name: str, seen: set[str]) -> Iterator[tuple[str, int, int]]:
         """A header and the user's headers below it, under any #if, as spans in reading order."""

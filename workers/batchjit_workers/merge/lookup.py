@@ -32,13 +32,11 @@ _NO_FUNCTION = re.compile(
 class Shared:
     """The headers that were read above the first variant."""
 
-    def __init__(
-        self, names: Iterable[str], files: Files, options: Iterable[str], head: str
-    ) -> None:
+    def __init__(self, names: Iterable[str], files: Files, head: str) -> None:
         self._files = files
         self._texts = {name: files.text(name) or "" for name in names}
         self._users = {n: text for n, text in self._texts.items() if not files.is_toolkits(n)}
-        defines = (f"#define {each[2:]}\n" for each in options if each[:2] == "-D")
+        defines = (f"#define {each}\n" for each in files.given.defines)
         self._macros_above = "".join(defines) + head
 
     def check_no_counter(self) -> None:

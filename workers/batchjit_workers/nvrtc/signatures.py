@@ -7,13 +7,15 @@ from the text. A wrong guess gets no answer, and one that is missing costs a sec
 """
 
 import functools
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from batchjit_workers.cpp.includes import includes
+from batchjit_workers.cpp.options import preprocessing
+from batchjit_workers.cpp.text import masked, statements, without_directives
 from batchjit_workers.diagnostics.faults import Ending
-from batchjit_workers.files import read_file
+from batchjit_workers.files import clean_text, read_file
 from batchjit_workers.images import contents, parameters
 from batchjit_workers.libraries.nvidia import Program
 from batchjit_workers.nvrtc import trace
@@ -46,12 +48,8 @@ namespace {ours} {{ typedef {ours}_is<decltype({ours}_pick({name}, 0)), &{name}>
 # A C++ function of the same name would show its parameters or its namespace there.
 _ANSWER = re.compile(rf".*?{_OURS}_is<void \(\*\)(\(.*\)), &\w+> ?>\(\)")
 
-_NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?!C")(?:\\.|[^"\\\n])*"|'\\?.'|("C")""", re.DOTALL)
-_DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)\(([^)]*)\)(.*__global__.*)", re.MULTILINE)
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*"([^"\n\0]+)"', re.MULTILINE)
-_STATEMENT = re.compile(r"([^{};]*)([{};])")
-_SCOPE = re.compile(r'\bnamespace\s+([A-Za-z_][\w:]*)\s*$|"C"\s*$', re.ASCII)
+_SCOPE = re.compile(r'\bnamespace\s+([A-Za-z_][\w:]*)\s*$|\bextern\s*" "\s*$', re.ASCII)
 _ATTRIBUTE = re.compile(r"\b__\w+__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 _FUNCTION = re.compile(r"\bvoid\s+(?:__global__\s+)?([A-Za-z_]\w*)\s*\(", re.ASCII)
 _NO_C_KERNEL = re.compile(r"\b(?:static|template|__device__)\b")
@@ -168,27 +166,26 @@ def _prefixed(request: Compile) -> _Probe:
 
 
 def _own_headers(request: Compile) -> Iterator[bytes]:
-    folders = [os.path.dirname(request.name)]
-    folders += [option[2:] for option in request.options if option.startswith("-I")]
-    for name in map(os.fsdecode, _INCLUDE.findall(request.text)):
-        places = (request.view.locate(os.path.join(folder, name)) for folder in folders)
+    folders = preprocessing(request.options).folders
+    for include in (each for each in includes(request.text) if each.quoted):
+        places = map(request.view.locate, include.places(request.name, folders))
         text = next(filter(None, map(read_file, places)), b"")
         if b"__global__" in text and b'"C"' in text:
-            yield text
+            yield clean_text(text)
 
 
 @functools.lru_cache(maxsize=8)
 def _scan(text: str) -> _Probe:
-    code = _NOT_CODE.sub(r"\1 ", re.sub(r"\\\r?\n", "", text))
+    code = masked(text)
     makers = _DEFINE.findall(code)
-    code = _DIRECTIVE.sub("", code)
+    code = without_directives(code)
     for name, formals, body in makers:
         code = re.sub(rf"\b{name}\s*\(([^()]*)\)", functools.partial(_expand, formals, body), code)
     names: list[str] = []
     scopes: dict[tuple[str, ...], None] = {}
     # For each open brace, its namespace, or None where no kernel can be.
     paths: list[tuple[str, ...] | None] = [()]
-    for statement, end in _STATEMENT.findall(code + ";"):
+    for statement, end in statements(code):
         path = paths[-1]
         if end == "}":
             del paths[max(len(paths) - 1, 1) :]

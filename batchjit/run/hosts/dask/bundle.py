@@ -2,15 +2,14 @@
 
 import functools
 import os
-import re
 from collections.abc import Collection, Iterator
 
 from batchjit import headers
 from batchjit.errors import ConfigError
-from batchjit.manifest.settings import PRE_INCLUDE
 from batchjit.plan.jobs.base import Job
 from batchjit.snapshot import Snapshot
 from batchjit.text import GIB, MIB, show_size
+from batchjit_workers.cpp.options import preprocessing
 from batchjit_workers.files import digest, read_file
 
 _MAX_FILE_BYTES = 32 * MIB
@@ -42,13 +41,13 @@ class Bundle:
             for path in self._walk(located(name)):
                 if headers.is_source(path):
                     self._add(path)
-        for option in sorted(options - {f"-I{alias}" for alias in toolkit}):
-            if folder := re.fullmatch(r"(?:-I=?|--include-path[= ]) *(.*)", option):
-                self.folders.add(located(folder[1]))
-                for path in self._walk(located(folder[1])):
-                    self._add(path)
-            elif header := PRE_INCLUDE.fullmatch(option):
-                self._add(located(header[1]))
+        given = preprocessing(tuple(sorted(options)))
+        for folder in (located(each) for each in given.folders if each not in toolkit):
+            self.folders.add(folder)
+            for path in self._walk(folder):
+                self._add(path)
+        for name in given.pre_included:
+            self._add(located(name))
         self.folders = set(filter(os.path.isdir, self.folders))
 
     def is_outdated(self, name: str) -> bool:
