@@ -16,7 +16,8 @@ import tempfile
 from pathlib import Path
 
 import measure
-from batchjit_workers.images import contents, elf
+from batchjit_workers.images import elf
+from batchjit_workers.images.symbols import demangle
 from builders import CORES, Batchjit, Builder
 from public import pip
 from workloads import ROOT
@@ -158,7 +159,7 @@ def machine_code(cubin):
     image, found = elf.Elf(cubin.read_bytes()), []
     for section in image.sections:
         if named := re.fullmatch(r"(\.text|\.nv\.constant\d+)\.(.+)", section):
-            name = re.sub(r"_INTERNAL_\w+", "", contents.demangle(named[2]))
+            name = re.sub(r"_INTERNAL_\w+", "", demangle(named[2]))
             found.append((named[1], name, image.read(section)))
     return sorted(found)
 

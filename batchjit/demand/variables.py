@@ -9,22 +9,17 @@ import re
 from collections.abc import Iterable, Iterator
 
 from batchjit_workers.arch import Arch
-from batchjit_workers.images import elf, parameters
+from batchjit_workers.cpp.text import masked, statements, without_directives
+from batchjit_workers.images import elf, ptx
+from batchjit_workers.images.symbols import leading_names, without_source
 
 _SECTIONS = (".nv.global", ".nv.constant3")
-_IN_PTX = re.compile(
-    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s[^;=\[]*?"
-    r"\.[a-z](\d+)\s+([\w$]+)\s*(?:\[(\d+)\])?",
-    re.MULTILINE,
-)
 _TOOLKIT = ("cuda", "cub", "thrust", "std", "cooperative_groups", "nv")
-_NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_ATTRIBUTES = re.compile(r"\b(?:__align__|alignas)\s*\([^()]*\)|^[ \t]*#.*", re.MULTILINE)
+_ATTRIBUTES = re.compile(r"\b(?:__align__|alignas)\s*\([^()]*\)")
 _ON_DEVICE = re.compile(r"\b__(?:device|constant|managed)__\b")
 _DEVICE_VARIABLE = re.compile(rf"{_ON_DEVICE.pattern}[^;{{}}()=\[]*\b(\w+)\s*[\[=;{{]")
 _STATIC = re.compile(r"\bstatic\b")
 _USE = re.compile(r"(?:\s*+\w++\s*+,)++\s*|\s*\w+ \* ")
-_STATEMENT = re.compile(r"([^{};]*)([{};])")
 _NAMESPACE = re.compile(r"\b(?:namespace\b[\w\s:]*|extern\s*)$")
 _CLASS = re.compile(r"\b(?:struct|class|union)\b(?!.*\)[\w\s]*$)", re.DOTALL)
 _STATEMENTS = ("return", "else", "do", "using", "typedef", "struct", "class", "namespace")
@@ -33,10 +28,10 @@ _STATEMENTS = ("return", "else", "do", "using", "typedef", "struct", "class", "n
 def changeable(images: Iterable[tuple[Arch, bytes]], texts: Iterable[bytes]) -> list[str]:
     """`texts` are the sources and their headers, less the toolkit's."""
     held = {pair for arch, data in images for pair in _symbols(arch, data)}
-    symbols = [(_mangled(symbol), size) for symbol, size in held if symbol[0] not in "$."]
+    symbols = [(without_source(symbol), size) for symbol, size in held if symbol[0] not in "$."]
     if not symbols:
         return []
-    files = [_ATTRIBUTES.sub(" ", _NOT_CODE.sub(" ", t.decode(errors="replace"))) for t in texts]
+    files = list(map(_code, texts))
     code, outer = ";".join(files), "".join(part for each in files for part in _outer(each))
     found = set()
     declarations = functools.cache(lambda text, name: list(_declarations(text, name)))
@@ -63,8 +58,7 @@ def changeable(images: Iterable[tuple[Arch, bytes]], texts: Iterable[bytes]) -> 
 
 def _symbols(arch: Arch, data: bytes) -> Iterator[tuple[str, int]]:
     if arch.kind == "compute":
-        for bits, symbol, count in _IN_PTX.findall(parameters.ptx_code(data)):
-            yield symbol, int(bits) // 8 * int(count or 1)
+        yield from ((each.symbol, each.size) for each in ptx.variables(ptx.code(data)) if each.size)
     elif arch.kind == "sm":
         cubin = elf.Elf(data)
         for each in cubin.symbols():
@@ -73,20 +67,16 @@ def _symbols(arch: Arch, data: bytes) -> Iterator[tuple[str, int]]:
                 yield each.name, each.size
 
 
-def _mangled(symbol: str) -> str:
-    """Relocatable code puts a name for the source, and its length, before a static symbol."""
-    prefix = re.match(r"__nv_static_(\d+)_", symbol)
-    return symbol[prefix.end() + int(prefix[1]) + 1 :] if prefix else symbol
+def _code(text: bytes) -> str:
+    """Without comments, literals, directives and alignments."""
+    code = without_directives(masked(text.decode(errors="replace")))
+    return _ATTRIBUTES.sub(" ", code.replace('"', " "))
 
 
 def _leading(symbol: str) -> list[str]:
-    """The names that a symbol starts with, from the outermost namespace on."""
-    names, rest = [], re.sub(r"^_ZZ?N?", "", symbol)
-    while found := re.match(r"L?(\d+)", rest):
-        end = found.end() + int(found[1])
-        names.append(rest[found.end() : end])
-        rest = rest[end:]
-    return [name for name in names if not name.startswith(("_INTERNAL", "_GLOBAL__N"))]
+    """The names that a symbol starts with, but for the namespaces that the compiler made up."""
+    made_up = ("_INTERNAL", "_GLOBAL__N")
+    return [name for name in leading_names(symbol)[0] if not name.startswith(made_up)]
 
 
 def _is_toolkits(symbol: str) -> bool:
@@ -114,7 +104,7 @@ def _static_names(symbol: str) -> Iterator[str]:
 def _outer(code: str) -> Iterator[str]:
     """The statements that can declare a global. A local or a field says nothing of its namesake."""
     scopes = ["namespace"]
-    for statement, end in _STATEMENT.findall(code + ";"):
+    for statement, end in statements(code):
         scope = scopes[-1]
         if scope == "namespace" or (scope == "class" and _STATIC.search(statement)):
             yield statement + end

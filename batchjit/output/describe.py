@@ -14,6 +14,7 @@ from batchjit.output.index import FORMAT, Entry, Image, Index, LeftOut
 from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.problems import problem
+from batchjit_workers.images.symbols import leading_names
 from batchjit_workers.protocol import Contents, Parameter, without_namespace
 
 _Pairs = tuple[tuple[str, str], ...]
@@ -169,11 +170,8 @@ def _squeezed(name: str) -> str:
 
 def _leading_name(symbol: str) -> str:
     """The demangler refuses a symbol of over 1,024 characters, as a CUTLASS parameter makes it."""
-    nested, parts = symbol.startswith("_ZN"), list[str]()
-    rest = symbol[3 if nested else 2 :] if symbol.startswith("_Z") else ""
-    while (nested or not parts) and (length := re.match(r"\d+", rest)):
-        end = length.end() + int(length[0])
-        parts, rest = [*parts, rest[length.end() : end]], rest[end:]
+    parts, rest = leading_names(symbol)
+    nested = symbol.startswith("_ZN")
     is_plain_function = parts and (rest[:1] == "E" if nested else rest[:1] not in "I")
     return without_namespace("::".join(parts)) if is_plain_function else symbol
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from batchjit_workers.images import contents
+from batchjit_workers.images.symbols import demangle
 from support import CONFIGS, cuobjdump, toolchain_env
 
 # 48 live values do not fit in 32 registers.
@@ -145,4 +145,4 @@ def test_the_device_runtimes_own_kernels_are_not_listed(new_project, cuda):
 
 @pytest.mark.parametrize("source", ["_f0f217c9_4_a_cu__Z3runPi", "_f0f217c9_4_a_cu_5e1a7c02"])
 def test_a_static_kernel_is_named_whatever_nvcc_calls_its_source(source):
-    assert contents.demangle(f"__nv_static_{len(source)}_{source}__Z4zeroPi") == "zero(int*)"
+    assert demangle(f"__nv_static_{len(source)}_{source}__Z4zeroPi") == "zero(int*)"

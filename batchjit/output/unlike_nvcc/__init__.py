@@ -60,7 +60,7 @@ def warnings(
         if name in job.module.macros or name in job.module.settings.defines:
             return True
         own = (header(each) for key in results.known[job].reads for each in names_in(key)[0])
-        return any(templates.defines(text, name) for text in (job.text, *own))
+        return any(templates.defines(text.decode("latin-1"), name) for text in (job.text, *own))
 
     symbols: dict[str, set[str]] = {}
     # One job stands for all that read the same files.
@@ -82,7 +82,7 @@ def warnings(
         for name in names:
             if name not in files:
                 text = job.text if name == source else header(name)
-                files[name], first_reader[name] = templates.File(text), job
+                files[name], first_reader[name] = templates.File(text.decode("latin-1")), job
             files[name].modules.add(module)
             read_with.setdefault(name, set()).update(headers)
         files[source].is_source = True

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Container, Iterator
 
-from batchjit.output.unlike_nvcc.text import code_of, line_at, reaches
+from batchjit.output.unlike_nvcc.reach import Reaches
+from batchjit_workers.cpp.text import line_at, masked
 
 _CSTDINT, _CSTDDEF = HEADERS = ("cuda/std/cstdint", "cuda/std/cstddef")
 WORDS = (b"int_fast", b"max_align_t")
@@ -17,18 +18,18 @@ _TYPES = [
 ]
 
 
-def differing(text: bytes, headers: Container[str]) -> Iterator[tuple[int, str]]:
+def differing(text: str, headers: Container[str]) -> Iterator[tuple[int, str]]:
     """The first line that uses each such type, and what to say. `headers` were read with it."""
-    if not any(word in text for word in WORDS):
+    if not any(word.decode() in text for word in WORDS):
         return
-    code = code_of(text)
+    code = masked(text)
     # The alignment of max_align_t is the host's.
-    code = re.sub(rb"align(?:of|as) *\( *(?:\w*::)*max_align_t", b"", code)
-    reach = reaches(code)
+    code = re.sub(r"align(?:of|as) *\( *(?:\w*::)*max_align_t", lambda m: " " * len(m[0]), code)
+    reaches = Reaches(code)
     for header, name, here, host, fix in _TYPES:
-        uses = re.finditer(rb"\b%b\b" % name.encode(), code) if header in headers else ()
-        for line in (line_at(code, use.start()) for use in uses):
-            if reach[line] in ("always", "sometimes"):
+        for use in re.finditer(rf"\b{name}\b", code) if header in headers else ():
+            if reaches.at(use.start()) in ("always", "sometimes"):
+                line = line_at(text, use.start())
                 sizes = f"{here} bytes under NVRTC, and {host} under nvcc and on the host"
                 yield line, f"`{name}` has {sizes}; {fix}"
                 break

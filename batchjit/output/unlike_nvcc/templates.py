@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from batchjit.output.unlike_nvcc.text import code_of, line_at, reaches, without_directives
+from batchjit.output.unlike_nvcc.reach import Reaches
+from batchjit_workers.cpp.text import line_at, masked, without_directives
 
 
 class File(msgspec.Struct):
-    text: bytes
+    text: str
     is_source: bool = False
     # Those that read it.
     modules: set[str] = set()
@@ -48,50 +49,49 @@ def never_instantiated(
 
     def launched(name: str, modules: set[str]) -> bool:
         texts = (each.text for each in files.values() if each.modules & modules)
-        return any(_holds(text, name, rb"\b%b\b[^;{}()]*<<<") for text in texts)
+        return any(_holds(text, name, r"\b%s\b[^;{}()]*<<<") for text in texts)
 
     @functools.cache
     def any_launch() -> bool:
-        return any(b"<<<" in each.text for each in files.values())
+        return any("<<<" in each.text for each in files.values())
 
     for path, file in files.items():
-        if b"__global__" not in file.text or not (file.is_source or any_launch()):
+        if "__global__" not in file.text or not (file.is_source or any_launch()):
             continue
         built = symbols_of(frozenset(file.modules))
         # Most files are cleared by a look at the raw text.
         if all(_is_built(each, built) for each in _kernels(file.text)):
             continue
-        code = code_of(file.text)
-        reach, statements = reaches(code), without_directives(code)
+        code = masked(file.text)
+        reaches = Reaches(code)
         said = set()
-        for kernel in _kernels(statements):
-            name, line = kernel.name, line_at(statements, kernel.position)
+        for kernel in _kernels(without_directives(code)):
+            name, reach = kernel.name, reaches.at(kernel.position)
             if not (name and kernel.is_template and kernel.wanted) or _is_built(kernel, built):
                 continue
-            if name in said or reach[line] == "never":
+            if name in said or reach == "never":
                 continue
-            plain = file.is_source and reach[line] != "sometimes"
+            plain = file.is_source and reach != "sometimes"
             if plain or launched(name, file.modules):
                 said.add(name)
-                yield path, line, name
+                yield path, line_at(file.text, kernel.position), name
 
 
-def defines(text: bytes, name: str) -> bool:
+def defines(text: str, name: str) -> bool:
     """Whether a name is a macro, so that a kernel written with it has another."""
-    return _holds(text, name, rb"#\s*define\s+%b\b")
+    return _holds(text, name, r"#\s*define\s+%s\b")
 
 
-def _holds(text: bytes, name: str, pattern: bytes) -> bool:
-    word = name.encode()
+def _holds(text: str, name: str, pattern: str) -> bool:
     # Stripping the comments is slow, so it comes last.
-    found = word in text and re.search(pattern % word, text)
-    return bool(found and re.search(pattern % word, code_of(text)))
+    found = name in text and re.search(pattern % name, text)
+    return bool(found and re.search(pattern % name, masked(text)))
 
 
 def may_lack_kernels(texts: Iterable[bytes], symbols: Iterable[str]) -> bool:
     """Whether these files hold a kernel template, or a kernel that is not among the symbols."""
     built = " ".join(["", *symbols, ""])
-    kernels = (each for text in texts for each in _kernels(code_of(text)))
+    kernels = (each for text in texts for each in _kernels(masked(text.decode("latin-1"))))
     return any(each.is_template or not _is_built(each, built) for each in kernels)
 
 
@@ -104,20 +104,18 @@ def _is_built(kernel: _Kernel, symbols: str) -> bool:
     return bool(kernel.name) and any(each in symbols for each in spellings)
 
 
-def _kernels(code: bytes) -> Iterator[_Kernel]:
-    for found in re.finditer(rb"__global__\b(?=([^;{]*)(.?))", code):
+def _kernels(code: str) -> Iterator[_Kernel]:
+    for found in re.finditer(r"__global__\b(?=([^;{]*)(.?))", code):
         start = found.start()
-        head = code[max(code.rfind(end, max(start - 4096, 0), start) for end in b";{}") + 1 : start]
+        head = code[max(code.rfind(end, max(start - 4096, 0), start) for end in ";{}") + 1 : start]
         rest, brackets = found[1], 1
         while brackets:
-            rest, brackets = re.subn(rb"\([^()]*\)", b"@", rest)
+            rest, brackets = re.subn(r"\([^()]*\)", "@", rest)
         # The parameters are the last brackets; __launch_bounds__ and the like come before.
-        name = re.search(
-            rb"\b(?!__)(\w+)\s*@\s*$", re.split(rb"\b(?:noexcept|requires)\b", rest)[0]
-        )
+        name = re.search(r"\b(?!__)(\w+)\s*@\s*$", re.split(r"\b(?:noexcept|requires)\b", rest)[0])
         yield _Kernel(
-            name=name[1].decode() if name else "",
+            name=name[1] if name else "",
             position=start,
-            is_template=re.search(rb"\btemplate\s*<", head) is not None,
-            wanted=found[2] == b"{" and b"maybe_unused" not in head + rest,
+            is_template=re.search(r"\btemplate\s*<", head) is not None,
+            wanted=found[2] == "{" and "maybe_unused" not in head + rest,
         )

@@ -11,7 +11,7 @@ from batchjit.output.verify.ptx import Ptx
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.problems import problem
-from batchjit_workers.images.contents import demangle
+from batchjit_workers.images.symbols import demangle
 from batchjit_workers.protocol import variant_in, without_namespace
 
 Described = list[tuple[PackJob, Entry]]

@@ -6,7 +6,7 @@ A wrong guess costs only time: the parent builds the suspects alone, and merges 
 import re
 from collections.abc import Iterable
 
-from batchjit_workers.images.contents import demangle
+from batchjit_workers.images.symbols import demangle
 from batchjit_workers.protocol import Diagnostic, Member
 
 # A variant's namespace, or the tag in the names of its files.

@@ -1,14 +1,12 @@
 """List the kernels, variables and resources of a cubin or of PTX."""
 
-import ctypes
-import functools
 import re
 import struct
 from collections.abc import Container, Iterable
 
 from batchjit_workers.arch import Arch
-from batchjit_workers.images import elf, parameters
-from batchjit_workers.libc import libc
+from batchjit_workers.images import elf, parameters, ptx
+from batchjit_workers.images.symbols import demangle
 from batchjit_workers.protocol import Contents, Resources
 
 _ENTRY = 0x10
@@ -23,30 +21,6 @@ _RESERVED_SHARED = 1024
 _DEVICE_RUNTIME = "_cuda_device_runtime_cu"
 
 _PTX_KERNEL = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$]+)", re.MULTILINE)
-_PTX_VARIABLE = re.compile(
-    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s[^;=\[]*?([\w$]+)\s*[;=\[]",
-    re.MULTILINE,
-)
-
-
-@functools.cache
-def _demangler() -> "ctypes._NamedFuncPointer":
-    function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    function.restype = ctypes.c_void_p
-    return function
-
-
-def demangle(symbol: str) -> str:
-    # Relocatable code prefixes a static function's symbol with a name for its source, and that
-    # name's length. The name may hold another function's symbol.
-    prefix = re.match(r"__nv_static_(\d+)_", symbol)
-    mangled = re.match(r"_Z\w+", symbol[prefix.end() + int(prefix[1]) + 1 :] if prefix else symbol)
-    address = mangled and _demangler()(mangled[0].encode(), None, None, None)
-    if not address:
-        return symbol
-    text = ctypes.string_at(address).decode()
-    libc.free(ctypes.c_void_p(address))
-    return text
 
 
 def cubin_arch(cubin: elf.Elf) -> Arch:
@@ -114,17 +88,12 @@ def _reach(start: int, calls: dict[int, list[int]]) -> set[int]:
     return seen
 
 
-def ptx_directive(data: bytes, name: str) -> str | None:
-    found = re.search(rb"^[ \t]*\.%b\s+([\w.]+)" % name.encode(), data, re.MULTILINE)
-    return found[1].decode() if found else None
-
-
 def of_ptx(data: bytes, wanted: Container[str] | None) -> Contents:
-    text = parameters.ptx_code(data)
+    text = ptx.code(data)
     kernels = {name: demangle(name) for name in _PTX_KERNEL.findall(text)}
     return Contents(
         kernels=kernels,
         parameters=parameters.of_ptx(text, kernels),
-        variables=_variables(_PTX_VARIABLE.findall(text), wanted),
-        ptx_version=ptx_directive(data, "version"),
+        variables=_variables((each.symbol for each in ptx.variables(text)), wanted),
+        ptx_version=ptx.directive(data, "version"),
     )

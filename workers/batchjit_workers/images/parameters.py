@@ -3,7 +3,7 @@
 import re
 import struct
 
-from batchjit_workers.images import elf
+from batchjit_workers.images import elf, ptx
 from batchjit_workers.protocol import Parameter
 
 # Attributes in a kernel's own section of a cubin. The second is for over 4 kB of parameters.
@@ -24,7 +24,7 @@ def of_image(data: bytes, kernels: dict[str, str]) -> BySymbol:
     """Of a cubin or PTX. `kernels` has the demangled name of each symbol."""
     if data.startswith(elf.MAGIC):
         return of_cubin(elf.Elf(data), kernels)
-    return of_ptx(ptx_code(data), kernels)
+    return of_ptx(ptx.code(data), kernels)
 
 
 def of_cubin(cubin: elf.Elf, kernels: dict[str, str]) -> BySymbol:
@@ -41,11 +41,6 @@ def _in_cubin(section: bytes) -> _Layout:
             position, offset, word = struct.unpack_from("<4xHHI", payload)
             found[position] = word >> 18 if attribute == _INFO else word & 0xFFFF, offset
     return [found[position] for position in sorted(found)]
-
-
-def ptx_code(data: bytes) -> str:
-    """PTX without its strings and comments."""
-    return re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', "", data.decode("latin-1"), flags=re.DOTALL)
 
 
 def of_ptx(code: str, kernels: dict[str, str]) -> BySymbol:

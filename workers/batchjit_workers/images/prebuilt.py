@@ -5,6 +5,7 @@ import struct
 from batchjit_workers.arch import Arch
 from batchjit_workers.images import contents, elf
 from batchjit_workers.images.entries import entries
+from batchjit_workers.images.ptx import directive
 from batchjit_workers.protocol import IMAGE_KINDS, LinkInput
 
 _LTOIR_MAGIC = b"\xed\x43\x4e\x7f"
@@ -24,7 +25,7 @@ def ltoir_arch(data: bytes) -> Arch:
 
 def _archs(each: LinkInput) -> list[Arch]:
     if each.kind == "ptx":
-        target = Arch.named(contents.ptx_directive(each.data, "target") or "")
+        target = Arch.named(directive(each.data, "target") or "")
         return [target._replace(kind="compute")]
     if each.kind == "ltoir":
         return [ltoir_arch(each.data)]

@@ -4,7 +4,8 @@ import ctypes
 import time
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
-from batchjit_workers.images import contents, elf
+from batchjit_workers.images import elf
+from batchjit_workers.images.symbols import demangle
 from batchjit_workers.link import linker
 from batchjit_workers.protocol import Contents, Diagnostic, Errors, Image, Pack, Reply, fault
 
@@ -24,7 +25,7 @@ def pack(library: ctypes.CDLL, request: Pack) -> Reply:
         missing = linker.undefined_in(image, arch) if arch.startswith("compute") else []
         if missing and not request.relocatable:
             message = (
-                f"undefined symbol `{contents.demangle(missing[0])}` in the {arch} image; add its"
+                f"undefined symbol `{demangle(missing[0])}` in the {arch} image; add its"
                 ' source to `sources`, or set options = ["-rdc=true"] if another build links it'
             )
             return Reply(Errors(), (Diagnostic("error", message),))

@@ -11,6 +11,8 @@ import msgspec
 from batchjit_workers.diagnostics import blame, faults, logs
 from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.images import contents, prebuilt
+from batchjit_workers.images.ptx import directive
+from batchjit_workers.images.symbols import demangle
 from batchjit_workers.libraries import nvidia
 from batchjit_workers.protocol import (
     Answer,
@@ -125,7 +127,7 @@ def _explain(diagnostic: Diagnostic, request: Link) -> Diagnostic:
     found = undefined or _DUPLICATE.search(diagnostic.message)
     if not found:
         return diagnostic
-    symbol, name = found[1], contents.demangle(found[1])
+    symbol, name = found[1], demangle(found[1])
     if not undefined:
         where = _definers(request, symbol)
         return Diagnostic("error", f"duplicate symbol `{name}` in {where}; define it only once")
@@ -161,8 +163,8 @@ def check(request: CheckLink) -> Reply:
     for each in request.link.inputs:
         problem = prebuilt.problem(each, arch, request.alone, version)
         if not problem and each.kind == "ptx" and arch.startswith("sm"):
-            wanted = contents.ptx_directive(each.data, "version")
-            target = contents.ptx_directive(each.data, "target")
+            wanted = directive(each.data, "version")
+            target = directive(each.data, "target")
             stub = f".version {wanted}\n.target {target}\n.address_size 64\n".encode()
             if not _run([LinkInput(each.name, "ptx", stub)], arch, ())[0]:
                 problem = (

@@ -5,16 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from batchjit_workers.images import contents
+from batchjit_workers.images.ptx import directive, variables
+from batchjit_workers.images.symbols import demangle
 from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
 from batchjit_workers.merge.declined import Declined, DeclinedGroup
 from batchjit_workers.merge.program import TELLTALE
 from batchjit_workers.protocol import variant_in, without_namespace
 
-_VARIABLE = re.compile(
-    r"^(?:\.(?:visible|weak|common) )?\.(global|const) [^;=\[]*?([\w$]+)\s*(\[1\];|[;=\[])",
-    re.MULTILINE,
-)
 _FUNCTION = re.compile(r"^(?:\.(?:visible|weak) )?\.func\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
 _SYMBOL = re.compile(r"[ \[({]([A-Za-z_][\w$]*)")
 _DYNAMIC_SHARED = re.compile(r"^\.extern \.shared \.align (\d+) \S+ ([\w$]+)", re.MULTILINE)
@@ -26,7 +24,7 @@ def check(
     data: bytes, listed: set[str], is_constant: Callable[[str], bool], *, optimized: bool
 ) -> None:
     """`is_constant` says whether the user's text declares a name only as a constant."""
-    ptx, target = data.decode("latin-1"), contents.ptx_directive(data, "target")
+    ptx, target = data.decode("latin-1"), directive(data, "target")
     if not target:
         raise Declined("the compiler gave no PTX to check")
     if ".callprototype" in ptx or ".calltargets" in ptx:
@@ -37,9 +35,9 @@ def check(
         )
     # CUB's headers alone bring a thousand variables that no code uses.
     mentions = Counter(_SYMBOL.findall(ptx))
-    for space, symbol, shape in _VARIABLE.findall(ptx):
+    for symbol, space, _, may_be_empty in variables(ptx):
         # An empty object, such as `cuda::std::ignore`, has an address and nothing else.
-        is_tag = shape == "[1];" and ("_INTERNAL_" in symbol or "4cuda" in symbol)
+        is_tag = may_be_empty and ("_INTERNAL_" in symbol or "4cuda" in symbol)
         if is_tag or _COMPILERS_OWN.match(symbol):
             continue
         own = variant_in(symbol) is not None
@@ -107,7 +105,7 @@ def _check_dynamic_shared(ptx: str) -> None:
 
 
 def _shown(symbol: str) -> str:
-    return re.sub(r"\b_INTERNAL_\w+::", "", without_namespace(contents.demangle(symbol)))
+    return re.sub(r"\b_INTERNAL_\w+::", "", without_namespace(demangle(symbol)))
 
 
 def _name(symbol: str) -> str:

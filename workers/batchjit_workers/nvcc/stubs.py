@@ -6,7 +6,8 @@ A stub's own name is always mangled, and so it spells the types that the kernel'
 import re
 
 from batchjit_workers.files import read_file
-from batchjit_workers.images import contents, parameters
+from batchjit_workers.images import parameters
+from batchjit_workers.images.symbols import demangle
 
 _FLAG = "--stub_file_name"
 # Both spell the kernel's address in the same words.
@@ -30,7 +31,7 @@ def declared(cicc: list[str]) -> dict[str, tuple[str, ...]]:
     text = (read_file(cicc[cicc.index(_FLAG) + 1]) or b"").decode("latin-1")
     stubs = {address: stub for stub, address in _LAUNCH.findall(text)}
     return {
-        symbol: parameters.types_in(contents.demangle(stubs[address]))
+        symbol: parameters.types_in(demangle(stubs[address]))
         for address, symbol in _ENTRY.findall(text)
         if address in stubs and not symbol.startswith("__batchjit_name_")
     }

@@ -16,7 +16,8 @@ from batchjit_workers.cpp.options import preprocessing
 from batchjit_workers.cpp.text import masked, statements, without_directives
 from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import clean_text, read_file
-from batchjit_workers.images import contents, parameters
+from batchjit_workers.images import parameters
+from batchjit_workers.images.symbols import demangle
 from batchjit_workers.libraries.nvidia import Program
 from batchjit_workers.nvrtc import trace
 from batchjit_workers.protocol import PREFIXED, Compile, Contents, namespace_of
@@ -86,7 +87,7 @@ class _Probe(NamedTuple):
         return {
             name: parameters.types_in(found[1])
             for name, expression in zip(self.names, self.expressions(), strict=True)
-            if (found := _ANSWER.fullmatch(contents.demangle(lowered(expression))))
+            if (found := _ANSWER.fullmatch(demangle(lowered(expression))))
         }
 
     def shows_in(self, log: str) -> bool:
