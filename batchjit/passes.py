@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from batchjit import events
+from batchjit import events, folders
 from batchjit.cache.store import Store
 from batchjit.errors import BuildError
 from batchjit.manifest import load
@@ -61,7 +61,7 @@ class Pass(NamedTuple):
 
     def check_folders(self) -> None:
         """For a plan that is made, whose globs have all been matched."""
-        for closed in self.snapshot.unlisted_folders():
+        for closed in folders.unreadable(self.snapshot):
             self.progress.notice(f"{shown(closed)} cannot be read, so no source in it is built")
 
     def describe(self, fatbins: list[PackJob], notice: Callable[[str], None]) -> Described:

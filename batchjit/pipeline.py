@@ -7,6 +7,7 @@ import os
 import msgspec
 
 from batchjit.events import Diagnostic
+from batchjit.folders import that_show_changes
 from batchjit.output import describe, folder, index, ownership
 from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
@@ -119,13 +120,9 @@ class Pipeline:
 
     def _own_files(self) -> list[str]:
         """For the depfile: the manifest, and the folder where a `recorded` file may yet appear."""
-        manifest = self._pass.manifest
+        manifest, snapshot = self._pass.manifest, self._pass.snapshot
         name = manifest.recorded and variants.relative(manifest.recorded.string(), manifest.root)
-        awaited = (
-            self._pass.snapshot.folders([name])
-            if name and not self._pass.snapshot.state(name)
-            else ()
-        )
+        awaited = that_show_changes(snapshot, [name]) if name and not snapshot.state(name) else ()
         return [*filter(os.path.exists, [manifest.path]), *awaited]
 
     def _differences_from_plain(self, built: list[tuple[PackJob, Entry]]) -> list[Diagnostic]:

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import time
 from collections.abc import Iterable
 
@@ -126,60 +125,3 @@ class Snapshot:
             elif stamp is None or time.time_ns() - stamp[3] > _CLOCK_TICK_NS:
                 self._stamps[name] = stamp
         return found
-
-    def folders(self, names: Iterable[str]) -> set[str]:
-        """The folders in which a change to these names, or to a glob's matches, would show."""
-        paths = {self.view.locate(name) for name in names}
-        folders: set[str] = set()
-        for pattern in self.globs.copy():
-            # A last `**` matches in every folder below.
-            parts = re.sub(r"(?<![^/])\*\*$", "**/*", pattern).split("/")
-            for depth in range(len(parts)):
-                inner, part = "/".join([*parts[:depth], ""]) or "./", parts[depth]
-                if depth == len(parts) - 1 or glob.has_magic(inner + part):
-                    folders.update(self._located(inner) or [self.view.locate(inner)])
-                    folders.add(self.view.locate(inner.partition("*")[0]))
-                    # A link that leads nowhere becomes a match once its target appears.
-                    paths.update(filter(os.path.islink, self._located(inner + part)))
-        paths.update(f"{folder}/any" for folder in folders)
-        holders = {os.path.dirname(each) for each in Routes().of_all(paths)}
-        return {_nearest_folder(folder) for folder in holders}
-
-    def unlisted_folders(self) -> list[str]:
-        """The folders that a glob passed over in silence, because they cannot be read."""
-        # A pattern within one folder fails by itself, as it matches nothing.
-        if not any("**" in each or glob.has_magic(os.path.dirname(each)) for each in self.globs):
-            return []
-        return sorted(each for each in self.folders(()) if not os.access(each, os.R_OK | os.X_OK))
-
-    def _located(self, pattern: str) -> list[str]:
-        matches = glob.glob(pattern, root_dir=self.view.root, recursive=True)
-        return list(map(self.view.locate, matches))
-
-
-class Routes:
-    """Follows paths as the system does, and looks at each folder once."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, tuple[str, ...]] = {"/": ("/",)}
-
-    def of(self, path: str) -> tuple[str, ...]:
-        """Each symbolic link that an absolute path passes through, and then where it ends."""
-        if path not in self._known:
-            folder, _, name = path.rpartition("/")
-            *links, real = self.of(folder or "/")
-            here = os.path.normpath(os.path.join(real, name))
-            # This is also the answer where a link leads back to itself.
-            self._known[path] = (*links, here)
-            if os.path.islink(here):
-                self._known[path] += self.of(os.path.join(real, os.readlink(here)))
-        return self._known[path]
-
-    def of_all(self, paths: Iterable[str]) -> set[str]:
-        return {each for path in paths for each in self.of(path)}
-
-
-def _nearest_folder(path: str) -> str:
-    while not os.path.isdir(path):
-        path = os.path.dirname(path)
-    return path

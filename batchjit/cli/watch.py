@@ -16,6 +16,7 @@ import watchfiles
 
 from batchjit.cli import diff
 from batchjit.errors import BatchjitError
+from batchjit.folders import that_show_changes
 from batchjit.output.index import Index
 from batchjit.reports.tables import printable
 from batchjit.run.control import Background
@@ -79,7 +80,7 @@ class _Watcher:
                 say("watching for changes; Ctrl-C stops")
             if stirred or tick % _TICKS_BETWEEN_LOOKS == 0:
                 snapshot = self._session.snapshot
-                self._arm(snapshot.folders(snapshot.users_names()))
+                self._arm(that_show_changes(snapshot, snapshot.users_names()))
                 changed = snapshot.changed()
                 if ended and (changed or snapshot.disturbed_outputs()):
                     return

@@ -4,10 +4,11 @@ import contextlib
 import os
 import re
 
+from batchjit import folders
 from batchjit.cache.results import Results
 from batchjit.output import index
 from batchjit.output.folder import write_file
-from batchjit.snapshot import Routes, Snapshot, is_toolkits
+from batchjit.snapshot import Snapshot, is_toolkits
 from batchjit_workers.files import read_file
 
 
@@ -40,7 +41,7 @@ def _inputs(snapshot: Snapshot, results: Results, others: list[str]) -> list[str
     names = snapshot.sources().union(*(results.reads(each) or () for each in lists))
     # A file that appears, or a link that is pointed elsewhere, shows as a change to its folder.
     absent = [name for name in names if not snapshot.states.get(name) and not is_toolkits(name)]
-    found, routes = snapshot.folders(absent), Routes()
+    found, routes = folders.that_show_changes(snapshot, absent), folders.Routes()
     for path in [*others, *(snapshot.view.locate(n) for n in names if snapshot.states.get(n))]:
         *links, real = routes.of(path)
         found.update([real], map(os.path.dirname, links))

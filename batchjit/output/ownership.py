@@ -13,11 +13,12 @@ import msgspec
 
 from batchjit.cache.store import Store
 from batchjit.errors import ConfigError
+from batchjit.folders import Routes
 from batchjit.headers import is_source
 from batchjit.options import Options, spelled
 from batchjit.output import index
 from batchjit.output.index import Index
-from batchjit.snapshot import Routes, Snapshot
+from batchjit.snapshot import Snapshot
 from batchjit.text import shown
 from batchjit_workers.files import digest, read_file
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import batchjit
-from batchjit.snapshot import Routes
+from batchjit.folders import Routes
 from support import READABLE, ROOT, needs, storing
 
 
