@@ -7,12 +7,14 @@ _PARTS = ("arguments", "arrays", "demand", "gpus", "index", "launch", "library",
 _COPIES = {"_loader.py": "__init__.py"} | {f"_{part}.py": f"_{part}.py" for part in _PARTS}
 NAMES = ["__init__.py", *_COPIES]
 
-_INIT = b'''\
+_HEAD = b'''\
 # From batchjit. A build replaces this file, so do not edit it.
 """Compiled CUDA kernels: `module(name, **variant).launch(kernel, grid, block, ...)` runs one."""
 
 import os
 
+'''
+_INIT = b"""\
 from ._loader import Library, LoadError, Module
 
 __all__ = ["LoadError", "Module", "module", "modules", "reload", "variants"]
@@ -22,16 +24,23 @@ module = _built.module
 modules = _built.modules
 reload = _built.reload
 variants = _built.variants
-'''
+"""
+_INIT_WITH_JIT = b"""\
+from ._demand import PackageLibrary
+from ._loader import LoadError, Module
 
+__all__ = ["LoadError", "Module", "module", "modules", "prefetch", "reload", "variants"]
 
-def _with_jit(text: bytes) -> bytes:
-    text = text.replace(b"from ._loader", b"from ._demand import PackageLibrary\nfrom ._loader")
-    text = text.replace(b"import Library, ", b"import ").replace(b"= Library", b"= PackageLibrary")
-    return text.replace(b'"reload"', b'"prefetch", "reload"') + b"prefetch = _built.prefetch\n"
+_built = PackageLibrary(os.path.dirname(__file__))
+module = _built.module
+modules = _built.modules
+reload = _built.reload
+variants = _built.variants
+prefetch = _built.prefetch
+"""
 
 
 def files(*, jit: bool) -> dict[str, bytes]:
     folder = Path(__file__).parents[2] / "loader"
     copies = {name: (folder / source).read_bytes() for name, source in _COPIES.items()}
-    return copies | {"__init__.py": _with_jit(_INIT) if jit else _INIT}
+    return copies | {"__init__.py": _HEAD + (_INIT_WITH_JIT if jit else _INIT)}
