@@ -124,7 +124,7 @@ class Results:
         for result in stored:
             if all(map(self.is_current, result.reads)) and self.trusts(job, result):
                 # The image of a key's only result was last marked together with the key.
-                if len(stored) > 1 or key in self.store.woken:
+                if len(stored) > 1 or key in self.store.newly_marked:
                     self.store.touch("blob", result.digest)
                 self.known[job] = result
                 return result

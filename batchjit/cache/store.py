@@ -74,8 +74,8 @@ class Store:
         self._size_cap = size_cap
         self._warn = warn
         self._writable = folder is not None and not frozen
-        # The keys that were read here, and had not been used recently.
-        self.woken: set[str] = set()
+        # The keys that this process has marked as used, because nobody had done so recently.
+        self.newly_marked: set[str] = set()
         self._uncounted = 0
         self._counting = threading.Lock()
 
@@ -93,7 +93,7 @@ class Store:
                     data += file.read()
             if abs(time.time() - os.fstat(descriptor).st_mtime) > _RECENT_SECONDS:
                 self._mark_used(descriptor)
-                self.woken.add(key)
+                self.newly_marked.add(key)
         except OSError:
             return None
         finally:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from ._index import LeftOut, LoadError, as_texts, identity, shown
 from ._library import Library
-from ._module import Fatbin, Module, Supplier
+from ._module import Fallback, Fatbin, Module
 from ._record import record
 
 SOURCES = "jit-sources.zip"
@@ -40,7 +40,7 @@ class NoCompiler(LookupError, LoadError):
     """It is a LoadError too, which is what a GPU without an image gives in any other package."""
 
 
-class _Compiling(Supplier):
+class _CompilingFallback(Fallback):
     def __init__(self, compiler: Callable[[], Compiler | None]) -> None:
         self._compiler = compiler
 
@@ -94,7 +94,7 @@ class CompilingLibrary(Library):
     """No lock is held during a compile, so one thread's miss never delays another's hit."""
 
     def _start_compiling(self, compiler: Callable[[], Compiler | None]) -> None:
-        self._compiling = _Compiling(compiler)
+        self._compiling = _CompilingFallback(compiler)
         self._start(self._compiling)
 
     def prefetch(self, name: str, variants: Iterable[Mapping[str, object]], /) -> None:

@@ -23,7 +23,7 @@ from ._index import (
     read_index,
     select,
 )
-from ._module import Fatbin, Module, Supplier
+from ._module import Fallback, Fatbin, Module
 from ._record import record
 
 _STAGED = ".batchjit-staged-*"
@@ -42,10 +42,10 @@ class Library:
         place = Path(os.path.abspath(path))
         self._path = place if place.is_file() or place.suffix == ".json" else place / "index.json"
         self._entries = read_index(self._path)
-        self._start(Supplier())
+        self._start(Fallback())
 
-    def _start(self, supplier: Supplier) -> None:
-        self._supplier = supplier
+    def _start(self, fallback: Fallback) -> None:
+        self._fallback = fallback
         self._locks: dict[int, threading.Lock] = {}
         self._by_variant: dict[object, Module] = {}
         self._fatbins: dict[tuple[str, str], Fatbin] = {}
@@ -132,7 +132,7 @@ class Library:
         while True:
             path = self._path.parent / entry["file"]
             if file_of(entry) in self._fatbins:
-                return Module(entry, self._fatbins[file_of(entry)], self._supplier)
+                return Module(entry, self._fatbins[file_of(entry)], self._fallback)
             try:
                 data = path.read_bytes()
                 if hashlib.sha256(data).hexdigest() == entry["sha256"]:

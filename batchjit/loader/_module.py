@@ -50,7 +50,7 @@ def _remove(path: str, owner: int) -> None:
         Path(path).unlink(missing_ok=True)
 
 
-class Supplier:
+class Fallback:
     """Where a module gets what its own fatbin lacks. This one has nothing to give."""
 
     def instantiation(self, entry: dict[str, Any], kernel: str) -> Module | None:
@@ -64,12 +64,12 @@ class Supplier:
 class Module:
     """One variant, from `Library.module`. It never changes, whatever happens to its file."""
 
-    def __init__(self, entry: dict[str, Any], fatbin: Fatbin, supplier: Supplier) -> None:
+    def __init__(self, entry: dict[str, Any], fatbin: Fatbin, fallback: Fallback) -> None:
         self.name: str = entry["name"]
         self.variant: dict[str, str] = dict(entry["variant"])
         self.kernels: tuple[str, ...] = tuple(entry["kernels"])
         self.data = fatbin.data
-        self._entry, self._fatbin, self._supplier = entry, fatbin, supplier
+        self._entry, self._fatbin, self._fallback = entry, fatbin, fallback
         self._spellings = {squeezed(name): name for name in self.kernels}
         self._loaded: dict[tuple[str, int], Any] = {}
         self._launchers: dict[str, Any] = {}
@@ -125,7 +125,7 @@ class Module:
             return self
         key = squeezed(name)
         if key not in self._spellings and key not in self._supplied:
-            self._supply(key, self._supplier.instantiation(self._entry, " ".join(name.split())))
+            self._supply(key, self._fallback.instantiation(self._entry, " ".join(name.split())))
         return self._supplied.get(key, self)
 
     def _running(self, name: str) -> Module:
@@ -142,7 +142,7 @@ class Module:
         # By GPU and not by kernel, so that all its kernels see one copy of each variable.
         number = gpus[0][1]
         if number not in module._supplied:
-            module._supply(number, module._supplier.image(module._entry, number))
+            module._supply(number, module._fallback.image(module._entry, number))
         return module._supplied.get(number, module)
 
     def _supply(self, key: str | int, module: Module | None) -> None:

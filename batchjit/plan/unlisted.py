@@ -24,8 +24,16 @@ _PLAIN = re.compile(
 )
 _OPERATORS = re.compile(r"\b(?:_Pragma|__pragma|__has_include\w*)\b")
 _PART_OF_A_NAME = re.compile(r"\w[-\w]*", re.ASCII)
-# One argument of a template, with brackets up to eight deep.
-_ARGUMENT = "(?:[^,<>]|" + "<(?:[^<>]|" * 7 + "<[^<>]*+>" + ")*+>" * 7 + ")+?"
+
+
+def _in_angle_brackets(depth: int) -> str:
+    """A pattern for `<int, Pair<int, int>>`, since a regex cannot nest without end."""
+    inner = f"|{_in_angle_brackets(depth - 1)}" if depth > 1 else ""
+    return f"<(?:[^<>]{inner})*+>"
+
+
+# One argument of a template.
+_ARGUMENT = f"(?:[^,<>]|{_in_angle_brackets(depth=8)})+?"
 
 
 class Choices:

@@ -2,9 +2,18 @@
 
 The text is the compiler's own expansion, so no macro hides anything. Only the usual forms of
 declaration are understood, and any other is declined.
+
+Merging moves that text from the global namespace into one of its own. A name that it declares then
+hides a header's global name, where alone it would have overloaded it:
+
+    __device__ int twice(int);      // in a header
+    __device__ float twice(float);  // in the source: alone an overload, and merged the only `twice`
+
+So every such name must be known, for `program.name_probes` to ask whether a header has it too.
 """
 
 import itertools
+import math
 import re
 from typing import Literal, NamedTuple
 
@@ -24,8 +33,9 @@ _KEYWORDS = frozenset(
         " template true false nullptr operator"
     )
 )
-# Each would show the variant's namespace.
-_TELLING = ("__PRETTY_FUNCTION__", "__builtin_FUNCTION", "typeid", "source_location")
+_SHOW_THE_NAMESPACE = ("__PRETTY_FUNCTION__", "__builtin_FUNCTION", "typeid", "source_location")
+# The most tokens from `namespace` to its brace, and from `struct` to the colon before its bases.
+_NAMESPACE_HEAD, _CLASS_HEAD = 8, 12
 IS_CONSTANT = "is __constant__, and one module has 64 kB for all"
 _UNCLEAR = "batchjit cannot tell what this declares; simplify it, say with a `using` for its type"
 
@@ -54,12 +64,14 @@ class Declarations:
         self.late: set[str] = set()
         # The names that stand after a `.`, a `->` or a `::` somewhere.
         self.members: set[str] = set()
+        # The functions that were `extern "C"`, and now have a C++ symbol.
         self.were_c: set[str] = set()
         self.defines_types = False
         # Whether one of those types might convert to a built-in one, or to a header's.
         self.converts = False
         # The namespaces that a using-directive names anywhere, in order.
         self._used: dict[str, None] = {}
+        # The variant's own.
         self._namespaces: set[str] = set()
 
     def used(self) -> list[str]:
@@ -70,9 +82,11 @@ class Declarations:
         """Read one variant's text, which starts in `file`."""
         self._text, self._file, self._variant = text, file, variant
         self._aliases: dict[str, str] = {}
+        # By name: the offset of its first call that could be in a template.
         self._first_calls: dict[str, int] = {}
         self._overloads: set[tuple[str, str]] = set()
         self._c_functions: set[str] = set()
+        # Each named namespace, with its body.
         self._nested: list[tuple[str, tuple[Token, ...]]] = []
         if (position := listing.unknown_pragma(text)) is not None:
             reason = "this pragma could reach the next variant; move it to a shared header"
@@ -86,6 +100,7 @@ class Declarations:
         self._anywhere(tree)
         self._scope(tree, "outermost")
         for name, body in self._nested:
+            # `using namespace a;` makes the names in `a` visible as if they were outermost.
             brought_out = any(name in each.split("::") for each in self._used)
             self._scope(body, "outermost" if brought_out else "named")
 
@@ -104,10 +119,13 @@ class Declarations:
         for number, token in enumerate(group):
             word, before, after = token.text, texts[number - 1], texts[number + 1]
             if word in CLOSERS:
-                lambda_ = word == "[" and after in "({" and before in ("=", ",", ";", "return")
-                self.defines_types |= lambda_
-                opens = "namespace" in texts[max(number - 8, 0) : number] or before.startswith('"')
-                self._anywhere(token.inner, before, local or word != "{" or not opens)
+                # Each lambda has a type of its own.
+                is_lambda = word == "[" and after in "({" and before in ("=", ",", ";", "return")
+                self.defines_types |= is_lambda
+                head = texts[max(number - _NAMESPACE_HEAD, 0) : number]
+                # `namespace a {` and `extern "C" {` are the only brackets with nothing local.
+                stays_outer = word == "{" and ("namespace" in head or before.startswith('"'))
+                self._anywhere(token.inner, before, local or not stays_outer)
             elif word in ("namespace", "extern"):
                 statement = group[number + 1 : texts.index(";", number)]
                 if before == "using":
@@ -117,15 +135,17 @@ class Declarations:
                 elif word == "extern" and local and not has_attribute(statement, "shared"):
                     reason = "an extern inside a function may name a header's; delete it"
                     raise self._declined(reason, token.offset)
-            elif word in _TELLING and "assert" not in call:
+            elif word in _SHOW_THE_NAMESPACE and "assert" not in call:
                 raise self._declined(f"{word} would show the variant's namespace", token.offset)
             elif word in _CLASS_KEYS and before not in "<,":
                 self.defines_types = True
-                self.converts |= word == "enum" or ":" in texts[number : number + 12]
+                has_bases = ":" in texts[number : number + _CLASS_HEAD]
+                self.converts |= word == "enum" or has_bases
             elif before in (".", "->", "::"):
                 self.members.add(word)
             elif local and after in "(<" and token.offset > self._first_template:
                 self._first_calls.setdefault(word, token.offset)
+            # A conversion function, such as `operator int`.
             self.converts |= word == "operator" and bool(WORD.fullmatch(after))
 
     def _resolved(self, path: tuple[Token, ...]) -> str:
@@ -139,9 +159,7 @@ class Declarations:
             first, last = statement[0], statement[-1]
             is_c = words[0] == "extern" and words[1:2] != [] and words[1].startswith('"')
             # `extern "C"` has become `extern "C++"`, which must not allow or rename anything.
-            if is_c and any(
-                b[0].offset <= first.offset <= b[-1].offset for _, b in self._nested if b
-            ):
+            if is_c and self._is_in_a_namespace(first):
                 raise self._declined(
                     '`extern "C"` stands in a namespace; move it out', first.offset
                 )
@@ -150,14 +168,13 @@ class Declarations:
             if is_c and words[2:] == ["{"]:
                 self._scope(last.inner, scope, in_c=True)
             elif words[0] == "namespace" and last.text == "{":
-                if len(words) > 2 and scope == "outermost":
-                    self._declare(statement[len(statement) - len(words) + 1], "other")
-                if len(words) > 2 and first.text != "inline":
-                    self._namespaces.update(words[1:-1:2])
-                    self._nested += [
-                        (words[-2], last.inner),
-                        *((each, ()) for each in words[1:-2:2]),
-                    ]
+                # ["a", "b"] for `namespace a::b {`.
+                path, is_inline = words[1:-1:2], first.text == "inline"
+                if path and scope == "outermost":
+                    self._declare(statement[2 if is_inline else 1], "other")
+                if path and not is_inline:
+                    self._namespaces.update(path)
+                    self._nested += [(words[-2], last.inner), *((each, ()) for each in path[:-1])]
                 else:
                     self._scope(last.inner, scope)
             elif scope == "outermost":
@@ -165,8 +182,18 @@ class Declarations:
             elif self.defines_types:
                 self._function_in_a_namespace(statement)
 
+    def _is_in_a_namespace(self, token: Token) -> bool:
+        bodies = (body for _, body in self._nested if body)
+        return any(body[0].offset <= token.offset <= body[-1].offset for body in bodies)
+
     def _function_in_a_namespace(self, statement: list[Token]) -> None:
-        """It hides a header's global one, which an argument of an own type finds again alone."""
+        """It hides a header's global function, which only argument-dependent lookup finds then.
+
+            struct Mine {};
+            namespace a { void f(Mine, long); void g() { f(Mine(), 0); } }
+
+        Alone, `Mine` is global, so the call also finds a header's `template <class T> f(T, int)`.
+        """
         kept = tokens.without_templates(statement)
         words = [each.text for each in kept]
         end = words.index("(") if "(" in words else 0
@@ -177,6 +204,7 @@ class Declarations:
         first, last = statement[0], statement[-1]
         kept = tokens.without_templates(statement)
         words = [each.text for each in kept]
+        # `template void f<int>();`, which declares nothing new.
         instantiates = "template" in words[:2] and "<" not in (each.text for each in statement[:3])
         if instantiates or first.text == "static_assert" or words[:2] == ["using", "namespace"]:
             return
@@ -201,7 +229,10 @@ class Declarations:
             if "," not in words:
                 return self._declare(last, "function")
         key = next((n for n, word in enumerate(words) if word in _CLASS_KEYS), len(words))
-        if key < end and (words[end:][:1] == ["{"] or len(words) - key <= 3 or ":" in words):
+        has_body, has_bases = words[end : end + 1] == ["{"], ":" in words
+        # `struct A`, `enum class B` or `struct A a`.
+        is_short = len(words) - key <= 3
+        if key < end and (has_body or has_bases or is_short):
             kept = self._class(kept[key:], end - key)
             if len(kept) < 2:
                 return
@@ -236,22 +267,24 @@ class Declarations:
         """Declare each name in the statement, and return the first."""
         words = [each.text for each in kept] + [";", ";"]
         end = next(n for n, word in enumerate(words) if word in ("(", "[", "=", "{", ",", ";"))
+        # A deduction guide: `Box(int) -> Box<int>`.
         is_guide = words[:end] in ([words[0]], ["explicit", words[1]]) and words[end + 1] == "->"
-        if is_guide or "::" in words[max(end - 2, 0) : end] or words[end - 2 : end - 1] == ["~"]:
+        is_qualified = "::" in words[max(end - 2, 0) : end]
+        is_destructor = words[end - 2 : end - 1] == ["~"]
+        if is_guide or is_qualified or is_destructor:
             # A part of the variant's own class or namespace. Any other is an error when merged.
             return None
         inner = kept[end].inner if words[end] == "(" else ()
         name = words[end - 1]
+        # The name is inside the brackets: `int (*p)[4]`, or `int (f)(int)`.
         bracketed = (inner and inner[0].text in "*&") or words[end : end + 2] == ["(", "("]
         if end < 2 or name in _KEYWORDS or not WORD.fullmatch(name) or bracketed:
             raise self._declined(_UNCLEAR, kept[min(end, len(kept) - 1)].offset if kept else 0)
         if words[end] == "(":
             kind = "other" if is_kernel or name == "main" else "function"
             overload = name, kept[end].spelled()
-            if (
-                overload not in self._overloads
-                and self._first_calls.get(name, 1 << 62) < kept[end].offset
-            ):
+            was_called = self._first_calls.get(name, math.inf) < kept[end].offset
+            if was_called and overload not in self._overloads:
                 self.late.add(name)
             self._overloads.add(overload)
         self._declare(kept[end - 1], kind)

@@ -10,7 +10,7 @@ from batchjit_workers.images.symbols import demangle
 from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
 from batchjit_workers.merge.declined import Declined, DeclinedGroup
-from batchjit_workers.merge.program import TELLTALE
+from batchjit_workers.merge.program import CUTLASS_MARK
 from batchjit_workers.protocol import variant_in, without_namespace
 
 _FUNCTION = re.compile(r"^(?:\.(?:visible|weak) )?\.func\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
@@ -77,11 +77,11 @@ def check_owners(data: bytes, listed: set[str]) -> None:
 
 def check_symbols(data: bytes, were_c: set[str]) -> None:
     for symbol in contents.of_ptx(data, ()).kernels:
-        for name in were_c if TELLTALE in symbol else ():
-            if f"_{len(name)}{name}E" in symbol and TELLTALE not in name:
+        for name in were_c if CUTLASS_MARK in symbol else ():
+            if f"_{len(name)}{name}E" in symbol and CUTLASS_MARK not in name:
                 raise Declined(
-                    f"with `{TELLTALE}` in its symbol, `{name}` would be optimized in another way;"
-                    ' write `extern "C" __global__ void` just before its name',
+                    f"with `{CUTLASS_MARK}` in its symbol, `{name}` would be optimized in another"
+                    ' way; write `extern "C" __global__ void` just before its name',
                     sign=rf"\b{name}\s*\(",
                 )
 

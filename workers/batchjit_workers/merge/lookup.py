@@ -1,9 +1,20 @@
-"""Check the shared headers' text for ways in which they could notice that variants are merged."""
+"""Check the shared headers' text for ways in which they could notice that variants are merged.
+
+The subtle way is argument-dependent lookup (ADL). A template finds a function that is declared
+after it, if that function is in the namespace of an argument's type:
+
+    template <class T> void run(T t) { step(t); }    // in a header
+    struct Mine {};  void step(Mine);                // in the source
+
+That still works when merged, as `Mine` and `step` move together. It does not if only one of the two
+is the source's: `could_call` looks for such a function, and `check_own_types` for such a type.
+Both only read text, so they err on the side of finding too much.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from batchjit_workers.cpp.text import masked
+from batchjit_workers.cpp.text import line_at, masked
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import Files
@@ -14,11 +25,18 @@ _IMPLICIT = ("begin", "end", "get")
 # With `defined` in a macro, a test could be of any name that pasting makes.
 _COMPUTED_TEST = re.compile(r"#\s*define\b.*\bdefined\b|\bdefined\s*[,)]")
 _EVENT = re.compile(
-    r"^[ \t]*#[ \t]*(?P<directive>\w*).*|(?P<namespace>\bnamespace\b[^;{]*\{)"
-    r'|(?P<linkage>\bextern\s*" *"\s*\{)|[{}]'
-    r"|(?<![\w.>:])(?P<call>operator\s*[^\s\w(]+|\w+)(?=\s*(?:<[^;{}()]*>\s*)?\((?!\s*\)))",
-    re.MULTILINE,
+    r"""
+      ^[ \t]*\#[ \t]*(?P<directive>\w*).*
+    | (?P<namespace> \b(?P<inline>inline\s+)? namespace\b [^;{]*\{ )
+    | (?P<linkage> \bextern\s*"[ ]*"\s*\{ )
+    | [{}]
+    # A call or a declaration: an unqualified name, any template arguments, and then arguments.
+    | (?<![\w.>:]) (?P<call> operator\s*[^\s\w(]+ | \w+ ) (?= \s*(?:<[^;{}()]*>\s*)? \((?!\s*\)) )
+    """,
+    re.MULTILINE | re.VERBOSE,
 )
+# How far to read on for a function's parameters, and back for its `template`.
+_PARAMETERS_LENGTH, _HEAD_LENGTH = 2000, 400
 _BUILT_IN_PARAMETER = re.compile(
     r"\s*(?:(?:const|volatile|unsigned|signed|u?int\d+_t|size_t|__half2?|__nv_bfloat162?"
     r"|u?(?:char|short|int|long|longlong|float|double)[1-4]?)\b\s*)+[\s*&]*(?:__restrict__\s*)?\w*\s*"
@@ -102,39 +120,43 @@ class Shared:
         if not declared.defines_types:
             return
         toolkits = [name for name in self._texts if self._files.is_toolkits(name)]
+        # The names that were called, or declared in a namespace, so far.
         met: set[str] = set()
         for name, is_global, file, offset in self._events(split):
             if not is_global:
                 met.add(name)
-            elif not declared.converts and self._takes_only_built_ins(file, offset):
                 continue
-            elif (
-                name in met
-                or (
-                    name not in declared.names
-                    and not name.startswith("operator")
-                    and self._calls(name, toolkits)
-                )
-                or self._is_generic_operator(name, file, offset)
-            ):
+            # Then no type of the variant's can be its argument.
+            if not declared.converts and self._takes_only_built_ins(file, offset):
+                continue
+            is_named = name not in declared.names and not name.startswith("operator")
+            may_be_called_above = name in met or (is_named and self._calls(name, toolkits))
+            if may_be_called_above or self._is_generic_operator(name, file, offset):
                 raise Declined(
                     f"a header's template could reach the global `{name}` through a type that the"
                     " source defines; put the function in a namespace, or the type in a header",
                     file,
-                    self._texts[file].count("\n", 0, offset) + 1,
+                    line_at(self._texts[file], offset),
                 )
-        for file, text in self._texts.items():
-            telling = file not in toolkits and "__PRETTY_FUNCTION__" in text
-            for line in masked(text).split("\n") if telling else ():
+        self._check_no_type_names()
+
+    def _check_no_type_names(self) -> None:
+        """In a template, `__PRETTY_FUNCTION__` spells out its arguments with their namespaces."""
+        for file, text in self._users.items():
+            for line in masked(text).split("\n") if "__PRETTY_FUNCTION__" in text else ():
                 if "__PRETTY_FUNCTION__" in line and not re.search("assert|printf", line):
                     raise Declined("__PRETTY_FUNCTION__ could show a variant's namespace", file)
 
     def _takes_only_built_ins(self, file: str, offset: int) -> bool:
-        parameters = self._texts[file][offset : offset + 2000].partition("(")[2].partition(")")[0]
+        parameters = (
+            self._texts[file][offset : offset + _PARAMETERS_LENGTH]
+            .partition("(")[2]
+            .partition(")")[0]
+        )
         return all(map(_BUILT_IN_PARAMETER.fullmatch, parameters.split(",")))
 
     def _is_generic_operator(self, name: str, file: str, offset: int) -> bool:
-        before = self._texts[file][max(offset - 400, 0) : offset]
+        before = self._texts[file][max(offset - _HEAD_LENGTH, 0) : offset]
         return name.startswith("operator") and "template" in re.split("[;}]", before)[-1]
 
     def _events(self, split: Split) -> Iterator[tuple[str, bool, str, int]]:
@@ -172,5 +194,5 @@ class Shared:
                 elif event[0] == "}":
                     del braces[-1:]
                 else:
-                    inline = codes[file][: event.start()][-12:].rstrip().endswith("inline")
-                    braces.append(not event["linkage"] and not (inline and event["namespace"]))
+                    # The names in `extern "C" {` and in an inline namespace are still global.
+                    braces.append(not (event["linkage"] or event["inline"]))

@@ -1,4 +1,13 @@
-"""Write the merged program, with the guards that the preprocessor and the compiler can check."""
+"""Write the merged program, with the checks that the preprocessor and the compiler make for us.
+
+A *guard* is an `#error` under a condition that means the split was wrong:
+
+    #ifdef batchjit_had_TILE    // a shared header defines the macro that the source is about to
+    #error batchjit declines: ...
+    #endif
+
+*Probes* and *tripwires* are declarations that compile only if merging changes no call.
+"""
 
 import re
 from collections.abc import Container, Iterable
@@ -12,13 +21,14 @@ GUARD = "batchjit declines: "
 END = 'static_assert(1, "batchjit: end of a variant");'
 # As long as `extern "C"`, so that columns and quoted lines stay as they are.
 EXTERN_C = "batchjit_C"
+# With a macro's name: defined if that macro was, above the first variant.
 _HAD = "batchjit_had_"
 _LINKAGE = re.compile(r'\bextern\s*"C"')
 
 
 # NVIDIA's compilers optimize a kernel in another way if its symbol has this word in it. A C++
 # symbol spells the parameters' types, so there a C kernel stays one, and gets a prefix instead.
-TELLTALE = "cutlass"
+CUTLASS_MARK = "cutlass"
 _C_KERNEL = re.compile(
     r'\bextern "C"\s+(?:(?:__global__|void|__launch_bounds__\s*\([^;{]*?\))\s+)++(\w+)\s*\('
 )
@@ -54,24 +64,29 @@ def _with_cpp_linkage(own: Own, prefixed: Container[str]) -> str:
     return _LINKAGE.sub(replaced, text)
 
 
+def _kernels_to_prefix(split: Split) -> set[str]:
+    """The C kernels that stay C, because a C++ symbol might have `CUTLASS_MARK` in it."""
+    code = "".join(own.piece.code for own in split.own)
+    uses_cutlass = any(CUTLASS_MARK in each for each in (split.head, code, *split.asked_for()))
+    # These two would show the prefix.
+    if not uses_cutlass or re.search("__func__|__FUNCTION__", code):
+        return set()
+    kernels = (name for own in split.own for name in _C_KERNEL.findall(own.piece.text))
+    # Only the definition is renamed, so the name must stand nowhere else.
+    return {
+        name for name in kernels if len(re.findall(rf"(?<![\w.>:]){name}\b(?!\s*::)", code)) == 1
+    }
+
+
 class Program:
     def __init__(self, split: Split, members: tuple[Member, ...], varying: list[str]) -> None:
-        code = "".join(own.piece.code for own in split.own)
-        keeps_c = TELLTALE in repr((split.head, code, *split.asked_for()))
-        # Only a kernel whose name stands nowhere but at its definition can get a prefix.
-        kernels = (name for own in split.own for name in _C_KERNEL.findall(own.piece.text))
-        self._prefixed = {
-            name
-            for name in (
-                kernels if keeps_c and not re.search("__func__|__FUNCTION__", code) else ()
-            )
-            if len(re.findall(rf"(?<![\w.>:]){name}\b(?!\s*::)", code)) == 1 and name not in varying
-        }
+        self._prefixed = _kernels_to_prefix(split) - set(varying)
         self.split, self._members, self._varying = split, members, varying
         # Defined in some variants only.
         self.optional = {
             name for name in varying if not all(name in dict(each.macros) for each in members)
         }
+        # The macros that the own text defines or undefines.
         changes = (own.piece for own in split.own if own.piece.word in ("define", "undef"))
         self._macros = sorted({name for piece in changes for name in piece.words()[:1]})
 
@@ -98,6 +113,7 @@ class Program:
         return "".join(parts)
 
     def text(self, *, before: str = "", after: str = "", tagged: bool = False) -> bytes:
+        """`before` and `after` stand around all the variants."""
         parts = [self.split.head, *self._moved(), f'#define {EXTERN_C} extern "C++"\n']
         parts += [f"#ifdef {name}\n#define {_HAD}{name}\n#endif\n" for name in self._macros]
         parts += [
@@ -107,24 +123,31 @@ class Program:
         parts.append(before)
         own = self.own_text()
         for number, member in enumerate(self._members):
-            values = dict(member.macros)
-            for name in self._varying:
-                if name in self.optional:
-                    parts.append(f"#undef {name}\n")
-                    parts += [f"#define {name} {values[name]}\n"] if name in values else []
-                else:
-                    parts.append(trap.release(name, values[name]))
-            parts.append(f"#undef {PREFIXED}\n#define {PREFIXED}(x) {namespace_of(number)}##x\n")
-            parts.append(f"#pragma nv_diagnostic push\nnamespace {namespace_of(number)} {{\n")
-            parts.append(self.own_text(f"<variant {number}>") if tagged else own)
-            parts.append(f"{END}\n{_at('__nv_name_map', 1)}")
-            for place, expression in enumerate(member.expressions):
-                spelled = expression.encode().decode("latin-1")
-                spelled = f"{PREFIXED}({spelled})" if spelled in self._prefixed else spelled
-                parts.append(f"constexpr auto batchjit_listed_{place} = {spelled};\n")
-            parts.append("}\n#pragma nv_diagnostic pop\n")
-            parts += [f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros]
+            body = self.own_text(f"<variant {number}>") if tagged else own
+            parts += self._variant(namespace_of(number), member, body)
         return "".join([*parts, after]).encode("latin-1")
+
+    def _variant(self, namespace: str, member: Member, body: str) -> Iterable[str]:
+        values = dict(member.macros)
+        for name in self._varying:
+            if name not in self.optional:
+                yield trap.release(name, values[name])
+                continue
+            yield f"#undef {name}\n"
+            if name in values:
+                yield f"#define {name} {values[name]}\n"
+        yield f"#undef {PREFIXED}\n#define {PREFIXED}(x) {namespace}##x\n"
+        yield f"#pragma nv_diagnostic push\nnamespace {namespace} {{\n"
+        yield body
+        # A listed kernel is named inside the namespace, where it means what it means alone.
+        yield f"{END}\n{_at('__nv_name_map', 1)}"
+        for place, expression in enumerate(member.expressions):
+            spelled = expression.encode().decode("latin-1")
+            spelled = f"{PREFIXED}({spelled})" if spelled in self._prefixed else spelled
+            yield f"constexpr auto batchjit_listed_{place} = {spelled};\n"
+        yield "}\n#pragma nv_diagnostic pop\n"
+        # The next variant must not see this one's macros.
+        yield from (f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros)
 
     def _moved(self) -> Iterable[str]:
         """A header that is moved up must not meet the text that it passes, through any macro."""

@@ -96,7 +96,8 @@ def create(request: Compile, prefix: Prefix) -> Run:
     text = above + (_STOP + _TRIAL_AND_END).encode()
     run, announced, said, trial = _run(request, prefix, text, options)
     errors = [_END in each.message for each in trial if each.severity == "error"]
-    sprung = errors[:1] == [False] and errors[-1]
+    # The trial uses a trapped macro, which must be an error, and comes before the last one.
+    trap_works = bool(errors) and not errors[0] and errors[-1]
 
     written = _take(f"{path}.list")
     # The leading directives are listed twice: NVRTC reads them once to look for the stop point.
@@ -120,7 +121,7 @@ def create(request: Compile, prefix: Prefix) -> Run:
         step = step if position > listing.end // 10 else -1
         why = Diagnostic("remark", reason, *(place or listing.place(position)))
         report = replace(report, status="dependent", step=step, why=why)
-    elif not (announced and stopped and sprung) or run.reply.volatile:
+    elif not (announced and stopped and trap_works) or run.reply.volatile:
         report = replace(report, status="refused")
     else:
         os.chmod(path, 0o600)
