@@ -18,8 +18,8 @@ def warnings(run):
 
 def dropped(source, header="", built=()):
     files = {
-        "k.cu": templates.File(source.encode(), True, {"m"}),
-        "k.h": templates.File(header.encode(), False, {"m"}),
+        "k.cu": templates.File(source, True, {"m"}),
+        "k.h": templates.File(header, False, {"m"}),
     }
     return list(templates.never_instantiated(files, {"m": set(built)}, set()))
 
@@ -71,10 +71,8 @@ def test_a_headers_template_counts_only_if_it_is_launched():
 
 
 def test_only_the_first_use_of_a_type_in_device_code_counts():
-    text = (
-        b"// int_fast16_t\n#ifndef __CUDACC_RTC__\nint_fast16_t a;\n#else\nstd::int_fast16_t b;\n"
-    )
-    text += b"#endif\nint_fast16_t c; int_fast8_t d; my_int_fast32_t e;\nuint_fast32_t f; alignas(std::max_align_t) char g;"
+    text = "// int_fast16_t\n#ifndef __CUDACC_RTC__\nint_fast16_t a;\n#else\nstd::int_fast16_t b;\n"
+    text += "#endif\nint_fast16_t c; int_fast8_t d; my_int_fast32_t e;\nuint_fast32_t f; alignas(std::max_align_t) char g;"
     assert [(line, said.split(";")[0]) for line, said in sizes.differing(text, sizes.HEADERS)] == [
         (5, "`int_fast16_t` has 2 bytes under NVRTC, and 8 under nvcc and on the host"),
         (8, "`uint_fast32_t` has 4 bytes under NVRTC, and 8 under nvcc and on the host"),

@@ -159,4 +159,4 @@ def test_they_differ_only_where_the_manual_says(project, by_nvcc, toolchain):
     assert {row: both for row, both in differing.items() if not forced(row)} == {}
     assert {"type int64_t", "constant sizeof(int_fast32_t)", "call pow(f, i)"} <= set(differing)
     resized = {name for name in TYPES if f"constant sizeof({name})" in differing}
-    assert resized == {name for name in TYPES if any(sizes.differing(name.encode(), sizes.HEADERS))}
+    assert resized == {name for name in TYPES if any(sizes.differing(name, sizes.HEADERS))}
