@@ -4,7 +4,7 @@ They have a folder and a cap of their own, and never go to a remote cache. A PCH
 the same rule as a result: every name that its creation asked for is still as it was then.
 
     KEY.STATE.pch    NVRTC's file, and then its `PchReport`. STATE stands for the headers' contents
-    KEY.KIND         a note, such as why no PCH could be made. Losing it costs only time
+    KEY.KIND         a note, such as why no PCH could be made, or nvcc's tracer. Losing it costs time
 
 Each file ends in its record, with a checksum, and then the size of those two. A PCH is an image of
 memory, so only files that no other user can have written are read. The worker that loads one checks
@@ -33,7 +33,9 @@ T = TypeVar("T")
 # Raise this too when a PCH that passed the worker's checks would now fail them.
 FORMAT = "batchjit-pch-v1"
 
-_FILE = re.compile(rf"[0-9a-f]{{32}}\.(?:[0-9a-f]{{16}}\.pch|verdict|seen){eviction.TEMPORARY}")
+_FILE = re.compile(
+    rf"[0-9a-f]{{32}}\.(?:[0-9a-f]{{16}}\.pch|verdict|seen|tracer){eviction.TEMPORARY}"
+)
 _RECORD_SIZE = struct.Struct("<I")
 
 

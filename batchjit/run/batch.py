@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from batchjit import events
 from batchjit.cache.history import History
+from batchjit.cache.pchs import PchStore
 from batchjit.cache.results import Results
 from batchjit.cache.store import Store
 from batchjit.options import Options
@@ -186,8 +187,10 @@ class Batch:
 
         ask = functools.partial(compilers.ask, check=self._control.check)
         loop.warm_up()
-        sharing = self._sharing(plan, pending)
-        preflight.check(pending, compilers.toolchain, ask, notice)
+        folder, cap = self.results.store.folder, self._options.pch_size
+        private = PchStore(folder, cap, notice, compilers.toolchain.identity)
+        sharing = self._sharing(plan, pending, private)
+        preflight.check(pending, compilers.toolchain, ask, notice, private)
         try:
             return loop.run(
                 pending,
@@ -214,8 +217,7 @@ class Batch:
             for job, why in sharing.losses.worth_a_notice():
                 self._narrator.lost_pch(job, why)
 
-    def _sharing(self, plan: Plan, pending: list[Job]) -> "Sharing":
-        from batchjit.cache.pchs import PchStore
+    def _sharing(self, plan: Plan, pending: list[Job], store: PchStore) -> "Sharing":
         from batchjit.run.pch import groups, pool
         from batchjit.run.pch.sharing import Sharing
 
@@ -231,8 +233,6 @@ class Batch:
             self._progress.notice(f"{name} has no precompiled headers; 12.8 and newer are faster")
         # The heap is sized once for the whole batch, by the most that any PCH has needed.
         remembered = pool.with_room_to_spare(self.history.record.heap_needed)
-        folder, cap = self.results.store.folder, self._options.pch_size
-        store = PchStore(folder, cap, self._progress.notice, toolchain.identity)
         snapshot, counts = self._snapshot, self._progress.pch
         pchs.refresh(snapshot, store, max(self._options.pch_heap or pool.DEFAULT_HEAP, remembered))
         families = groups.families(plan.compiles, snapshot)

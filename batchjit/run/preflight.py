@@ -1,16 +1,21 @@
 """Ask the loaded libraries whether they can do what is planned, before anything is compiled."""
 
+import os
 import re
 from collections.abc import Callable, Hashable
 
+from msgspec.structs import replace
+
+from batchjit.cache.pchs import PchStore
 from batchjit.errors import ConfigError
 from batchjit.manifest.document import Node
-from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.base import Job, key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob, prebuilt_inputs
 from batchjit.toolchain.compatibility import show
 from batchjit.toolchain.installation import Toolchain, install_command
 from batchjit_workers import protocol
+from batchjit_workers.files import TRACER_SOURCE, read_file
 from batchjit_workers.protocol import Diagnostic, Reply, Request
 
 _FIX = 'correct or remove it, or for an option of nvcc\'s set compiler = "nvcc"'
@@ -30,6 +35,7 @@ def check(
     toolchain: Toolchain,
     ask: Callable[[Request], Reply],
     warn: Callable[[str], None],
+    private: PchStore,
 ) -> None:
     _check_nvrtc_options(jobs, toolchain, ask)
     # Of the jobs that would put the same question, the first stands for all.
@@ -45,10 +51,25 @@ def check(
             if (given or job.options) and (job.arch, given, job.options) not in questions:
                 questions[job.arch, given, job.options] = job, _link_question(job)
     for job, request in questions.values():
-        for found in ask(request).diagnostics:
+        reply = _with_kept_tracer(job, request, ask, private)
+        for found in reply.diagnostics:
             if found.severity == "error":
                 job.module.node.fail(found.message)
             warn(found.message)
+
+
+def _with_kept_tracer(
+    job: Job, request: Request, ask: Callable[[Request], Reply], private: PchStore
+) -> Reply:
+    """The tracer is code that runs here, so it is kept where no other user can have written it."""
+    if not isinstance(request, protocol.CheckNvcc):
+        return ask(request)
+    key = key_of(job.identity(), read_file(TRACER_SOURCE), os.confstr("CS_GNU_LIBC_VERSION"))
+    kept = private.note("tracer", key, bytes)
+    reply = ask(replace(request, tracer=kept or b""))
+    if not kept and isinstance(reply.outcome, protocol.Answer):
+        private.put_note("tracer", key, reply.outcome.tracer)
+    return reply
 
 
 def _nvrtc_options(job: Job) -> tuple[str, ...]:

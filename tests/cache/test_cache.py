@@ -272,3 +272,23 @@ def test_the_host_compiler_is_asked_once_for_all_modules(with_nvcc, tmp_path):
     with_nvcc.manifest(f"options = ['-ccbin={host}']\n{modules}")
     with_nvcc.build("--dry-run")
     assert log.read_text().count("-print-prog-name") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.own_process
+def test_the_tracer_is_built_once_and_taken_from_no_other_user(with_nvcc, tmp_path):
+    log, host = tmp_path / "log", tmp_path / "gcc"
+    host.write_text(f'#!/bin/sh\necho "$1" >> {log}\nexec gcc "$@"\n')
+    host.chmod(0o755)
+    with_nvcc.manifest(f"options = ['-ccbin={host}']\n{K}")
+
+    def built_so_far(value):
+        with_nvcc.write("k.cu", storing(value))
+        with_nvcc.build()
+        assert with_nvcc.value("k") == value
+        return log.read_text().count("-shared")
+
+    assert [built_so_far(1), built_so_far(2)] == [1, 1]
+    for path in with_nvcc.cache.glob("*/*.tracer"):
+        path.chmod(0o666)
+    assert built_so_far(3) == 2

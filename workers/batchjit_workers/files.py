@@ -13,6 +13,9 @@ UNREADABLE = "unreadable"
 # The errors which show that no file has a name.
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
+# Here, because the parent keeps what is built from it.
+TRACER_SOURCE = os.path.join(os.path.dirname(__file__), "nvcc", "tracer.cpp")
+
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()

@@ -242,6 +242,8 @@ class CheckNvcc(Request, frozen=True):
     nvcc: Nvcc
     options: tuple[str, ...]
     output: ImageKind
+    # The library from an earlier `Answer`, which spares building it again.
+    tracer: bytes = b""
 
 
 class LinkInput(Message, frozen=True):
@@ -337,6 +339,7 @@ class Answer(Outcome, frozen=True):
     """To a question about the toolchain. Any objections are the reply's diagnostics."""
 
     abilities: Abilities | None = None
+    tracer: bytes = b""
 
 
 class Reply(Message, frozen=True, tag=True):

@@ -14,7 +14,7 @@ from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.diagnostics import faults, logs
 from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import job_folder, read_file
-from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs
+from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs, tracer
 from batchjit_workers.protocol import (
     OWN_FOLDERS,
     Answer,
@@ -32,11 +32,11 @@ _REPORTED = re.compile(r"^ +\d+ bytes stack frame, .*\n", re.MULTILINE)
 def check(request: CheckNvcc) -> Reply:
     try:
         found = steps.of(request.nvcc, _split(request.options)[1], request.output)
-        preprocessor.tracer(request.nvcc.host)
+        library = tracer.library(request.nvcc.host, known=request.tracer)
     except steps.Refused as refusal:
         return protocol.fault(str(refusal))
     warnings = (Diagnostic("warning", f"nvcc says: {each}") for each in found.warnings)
-    return Reply(Answer(), tuple(warnings))
+    return Reply(Answer(tracer=library), tuple(warnings))
 
 
 def compile_plain(request: NvccCompile, gate: Gate | None = None) -> Run:

@@ -3,7 +3,6 @@
 `-MD` would list neither the paths that were tried in vain nor the bytes that were read.
 """
 
-import functools
 import itertools
 import os
 import re
@@ -13,12 +12,9 @@ from typing import NamedTuple
 
 from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import ABSENT, UNREADABLE, clean_text, digest, read_file
-from batchjit_workers.libc import memory_file
-from batchjit_workers.nvcc import programs
-from batchjit_workers.nvcc.steps import Refused
+from batchjit_workers.nvcc import programs, tracer
 from batchjit_workers.protocol import NvccCompile, Reads, View
 
-_TRACER = os.path.join(os.path.dirname(__file__), "tracer.cpp")
 _RECORD = struct.Struct("lll")
 _OPTIONS = (
     # A header keeps the name that it was asked for by, links and all.
@@ -41,24 +37,6 @@ class Preprocessed(NamedTuple):
     unsteady: bool
 
 
-@functools.cache
-def tracer(host: str) -> str:
-    """The path of the tracer, which each fork server has the host compiler build once."""
-    scratch = os.environ["TMPDIR"]
-    built = f"{scratch}/tracer-{digest(repr((host, os.stat(host).st_ctime_ns)).encode())[:16]}.so"
-    if not os.path.exists(built):
-        partial = f"{built}.{os.getpid()}"
-        flags = ["-shared", "-fPIC", "-fno-exceptions", "-Wl,--as-needed"]
-        ended = programs.run([host, *flags, _TRACER, "-o", partial], scratch)
-        if not ended.ok:
-            raise Refused(f"the host compiler {host} cannot build a library: {ended.log.strip()}")
-        os.replace(partial, built)
-    # The scratch folder may forbid running code, or have a name that LD_PRELOAD would split.
-    descriptor = memory_file()
-    os.write(descriptor, read_file(built) or b"")
-    return f"/proc/{os.getpid()}/fd/{descriptor}"
-
-
 def run(
     request: NvccCompile, text: bytes, command: list[str], folder: str, variables: Mapping[str, str]
 ) -> Preprocessed:
@@ -68,7 +46,7 @@ def run(
     for alias, place in request.view.aliases.items():
         os.symlink(place, f"{folder}/{alias}")
     tracing = {
-        "LD_PRELOAD": tracer(request.nvcc.host),
+        "LD_PRELOAD": tracer.path(request.nvcc.host),
         "BATCHJIT_TRACE": folder,
         "BATCHJIT_SOURCE": source_name(request),
         "BATCHJIT_WORKER": str(os.getpid()),
