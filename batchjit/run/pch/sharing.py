@@ -299,7 +299,7 @@ class Sharing:
 
         # The PCH stood in for its headers' warnings, and for the names that they asked for.
         own_reads = family.siblings(group.depth) | reply.reads
-        twin = groups.read_twice(pch.report.reads, own_reads, self._snapshot)
+        twin = groups.read_twice(pch.report.reads, reply.reads, self._snapshot)
         if isinstance(reply.outcome, Unfinished | Fault) or twin:
             obstacle = twin or (reply.pch.why if reply.pch else None)
             return spent._replace(seconds=spent.seconds + reply.seconds, obstacle=obstacle)
