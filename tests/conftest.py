@@ -40,14 +40,15 @@ def known_toolchain(tmp_path_factory):
 
 
 @pytest.fixture
-def new_project(tmp_path, known_toolchain):
+def new_project(request, tmp_path, known_toolchain):
     """Makes projects, each with a cache of its own."""
 
     def make(name, copy_of=None):
         if copy_of:
             shutil.copytree(copy_of, tmp_path / name, ignore=shutil.ignore_patterns("build"))
         shutil.copytree(known_toolchain, tmp_path / f"{name}-cache")
-        return Project(tmp_path / name, tmp_path / f"{name}-cache", tmp_path / f"{name}-scratch")
+        folders = (tmp_path / f"{name}{part}" for part in ("", "-cache", "-scratch"))
+        return Project(*folders, own_process=bool(request.node.get_closest_marker("own_process")))
 
     return make
 

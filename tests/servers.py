@@ -186,13 +186,15 @@ class Proxy:
 class Cluster(contextlib.ExitStack):
     """A Dask scheduler, to which workers are added one by one."""
 
-    def __init__(self, folder, env=None, protocol="tcp"):
+    def __init__(self, folder, env=None, protocol="tcp", *, port=None):
+        """With the `port` of a scheduler that runs already, only the workers are its own."""
         super().__init__()
         folder.mkdir(exist_ok=True)
         self.folder, self.env, self._protocol = folder, os.environ | (env or {}), protocol
-        self.port = free_port()
+        self.port = port or free_port()
         self.address = f"{protocol}://127.0.0.1:{self.port}"
-        self.scheduler = self._start("scheduler", "scheduler", "--port", self.port)
+        if not port:
+            self.scheduler = self._start("scheduler", "scheduler", "--port", self.port)
 
     def _start(self, name, kind, *arguments, prefix=(), env=None):
         command = [*prefix, sys.executable, "-m", f"distributed.cli.dask_{kind}", *arguments]

@@ -9,12 +9,14 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+import in_process
 from batchjit import events, options
 from batchjit.cache.store import Store
 from batchjit.errors import BuildError
@@ -122,19 +124,30 @@ class Run:
 
 
 class Project:
-    def __init__(self, root, cache, scratch):
-        self.root, self.cache, self.scratch = root, cache, scratch
+    def __init__(self, root, cache, scratch, *, own_process=False):
+        self.root, self.cache, self._scratch = root, cache, scratch
+        self._own_process, self._has_shared = own_process, False
         self.head = READABLE
         self.out = root / "build/kernels"
         self.env = {"BATCHJIT_CACHE_DIR": str(cache), "TMPDIR": str(scratch), "BATCHJIT_JOBS": "2"}
         root.mkdir(parents=True, exist_ok=True)
         scratch.mkdir(exist_ok=True)
+        self._usual_env = dict(self.env)
+
+    @property
+    def scratch(self):
+        assert not self._has_shared, "its builds ran elsewhere; mark the test `own_process`"
+        return self._scratch
+
+    def leftovers(self):
+        """The temporary files that its builds have left."""
+        return [*self._scratch.iterdir(), *(in_process.leftovers() if self._has_shared else ())]
 
     def write(self, name, content):
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         # By rename, as editors do, so that `watch` never sees half a file.
-        staged = self.scratch.with_suffix(".edit")
+        staged = self._scratch.with_suffix(".edit")
         staged.write_bytes(content if isinstance(content, bytes) else content.encode())
         staged.replace(path)
         return path
@@ -152,11 +165,22 @@ class Project:
         )
 
     def run(self, *arguments, status=0, **options):
-        with self.start(*arguments, **options) as process:
-            stdout, stderr = process.communicate(timeout=300)
-        assert "Traceback" not in stderr, stderr
-        assert status in (None, process.returncode), stderr
-        return Run(process.returncode, stdout, stderr)
+        """In this process, unless anything is unusual about the one that it would start."""
+        is_usual = not options and self.env == self._usual_env and "--dask" not in arguments
+        if (
+            is_usual
+            and not self._own_process
+            and threading.current_thread() is threading.main_thread()
+        ):
+            self._has_shared = True
+            run = Run(*in_process.run(arguments, self.root, self.env))
+        else:
+            with self.start(*arguments, **options) as process:
+                streams = process.communicate(timeout=300)
+            run = Run(process.returncode, *streams)
+        assert "Traceback" not in run.stderr, run.stderr
+        assert status in (None, run.status), run.stderr
+        return run
 
     def build(self, *flags, **options):
         return self.run("build", "--json", *flags, **options)

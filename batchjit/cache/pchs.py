@@ -4,7 +4,7 @@ They have a folder and a cap of their own, and never go to a remote cache. A PCH
 the same rule as a result: every name that its creation asked for is still as it was then.
 
     KEY.STATE.pch    NVRTC's file, and then its `PchReport`. STATE stands for the headers' contents
-    KEY.KIND         a note, such as why no PCH could be made, or nvcc's tracer. Losing it costs time
+    KEY.KIND         a note, such as why no PCH could be made, or nvcc's tracer. It only saves time
 
 Each file ends in its record, with a checksum, and then the size of those two. A PCH is an image of
 memory, so only files that no other user can have written are read. The worker that loads one checks

@@ -40,8 +40,14 @@ def main() -> NoReturn:
     # The modules and the plan are many small objects that live to the end, so collecting is waste.
     gc.set_threshold(100_000)
     _ready_streams()
+    # All is closed by then, and freeing a large plan object by object would only add to the wait.
+    os._exit(run())
+
+
+def run() -> int:
+    """Do what `sys.argv` says, and return the exit status."""
     try:
-        status = _run()
+        status = _command()
         with contextlib.suppress(BrokenPipeError):
             sys.stdout.flush()
     except BrokenPipeError:
@@ -58,11 +64,10 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()
-    # All is closed by now, and freeing a large plan object by object would only add to the wait.
-    os._exit(status)
+    return status
 
 
-def _run() -> int:
+def _command() -> int:
     from batchjit.cli.arguments import parse
 
     arguments = parse()

@@ -216,6 +216,7 @@ def test_explain_names_only_what_a_profile_changed(built):
 
 
 @pytest.mark.slow
+@pytest.mark.own_process
 def test_eight_builds_at_once_on_an_empty_cache(project):
     project.write("k.cu", HALF + storing("NT"))
     project.manifest(MATRIX)
@@ -245,6 +246,7 @@ def test_a_build_says_that_it_waits_for_the_folder(built):
 
 
 @pytest.mark.slow
+@pytest.mark.own_process
 def test_a_killed_build_resumes_and_leaves_nothing_running(project):
     project.manifest(MATRIX)
     chance = random.Random(7)

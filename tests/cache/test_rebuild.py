@@ -196,6 +196,7 @@ def test_a_header_outside_the_project_and_behind_a_link(project, driver, tmp_pat
 
 @pytest.mark.slow
 @each_driver
+@pytest.mark.own_process
 def test_a_file_edited_in_mid_compile(project, driver):
     # GCC's preprocessor is the faster.
     slow = "\n".join(ENDLESS.split("\n")[: 161 if project.head == NVCC else 41]) + "\n"

@@ -189,6 +189,7 @@ def test_an_upload_keeps_the_results_of_other_branches(project, new_project, mon
             branch.root / "batchjit.toml", cache_dir=branch.cache, remote_cache=server.url
         )
         server.before = lambda method, path: None
+        monkeypatch.undo()
         for value in (100,) if fault == "failed reads" else (100, 200):
             other = small(new_project(f"other{value}", project.root), value)
             assert other.build("--remote-cache", server.url).compiled == 0

@@ -49,9 +49,9 @@ def recipe(language):
 
 
 def is_due(project, out):
-    """Whether make would build, by the depfile in the scratch folder."""
+    """Whether make would build, by the depfile beside the project."""
     rule = f"--eval={project.root / out / 'index.json'}: ; @true"
-    status = subprocess.run(["make", "-q", rule, "-f", project.scratch / "k.d"]).returncode
+    status = subprocess.run(["make", "-q", rule, "-f", project.root.parent / "k.d"]).returncode
     assert status in (0, 1)
     return status == 1
 
@@ -110,7 +110,7 @@ def test_a_new_match_of_a_glob_is_seen(project, out, sources, new):
         (project.root / "src2").symlink_to("elsewhere/folder")
     module = f"[modules.k]\nsources = '{sources}'\neach_source = true"
     project.manifest(module, f"out = '{out}'\n{READABLE}")
-    project.build("--depfile", project.scratch / "k.d")
+    project.build("--depfile", project.root.parent / "k.d")
     assert not is_due(project, out)
     project.write(new, storing(2))
     assert is_due(project, out)
@@ -126,7 +126,7 @@ def test_an_edit_that_comes_too_late_for_a_build_is_seen(project):
         if event["event"] == "start":
             project.write("k.cu", storing(2))
 
-    depfile = project.scratch / "k.d"
+    depfile = project.root.parent / "k.d"
     batchjit.build(project.root, cache_dir=project.cache, depfile=depfile, on_event=edit)
     assert project.value("k") == 1
     assert is_due(project, "build/kernels")

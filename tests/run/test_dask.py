@@ -38,6 +38,18 @@ def project(project):
     return project
 
 
+@pytest.fixture(scope="session")
+def scheduler(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("scheduler")) as shared:
+        yield shared
+
+
+@pytest.fixture
+def cluster(scheduler, tmp_path):
+    """It has no worker yet. Leaving it as a context ends those that were added."""
+    return Cluster(tmp_path / "cluster", port=scheduler.port)
+
+
 def workers_of(run):
     jobs = [job for job in run.events("job") if job["kind"] != "fatbin" and job["worker"]]
     return {job["worker"].partition(":")[0] for job in jobs}
@@ -45,10 +57,10 @@ def workers_of(run):
 
 @pytest.mark.slow
 @needs("unshare", "mount")
-def test_a_cluster_gives_the_bytes_of_a_local_build(project, tmp_path):
+def test_a_cluster_gives_the_bytes_of_a_local_build(project, tmp_path, cluster):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("hiding the project from the workers needs user namespaces")
-    with Cluster(tmp_path / "cluster") as cluster:
+    with cluster:
         first, _ = cluster.add_workers("one", "two", hidden=project.root)
         dask = ("--dask", cluster.address)
         run = project.build(*dask)
@@ -147,11 +159,11 @@ def test_an_adaptive_cluster_grows_from_nothing_to_fit_the_backlog(project, tmp_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("change", ["edited", "made", "removed"])
-def test_a_header_that_changes_during_the_wait_starts_the_build_over(project, tmp_path, change):
+def test_a_header_that_changes_during_the_wait_starts_the_build_over(project, cluster, change):
     light(project, 1, 200 if change == "removed" else 100)
     if change == "removed":
         project.write("first/v.h", "#define V 100\n")
-    with Cluster(tmp_path / "cluster") as cluster:
+    with cluster:
         with project.start("build", "--json", "--dask", cluster.address) as process:
             until(process, "waiting for a Dask worker")
             if change == "removed":
@@ -164,8 +176,8 @@ def test_a_header_that_changes_during_the_wait_starts_the_build_over(project, tm
 
 
 @pytest.mark.slow
-def test_a_node_keeps_only_the_files_of_its_last_build(project, tmp_path):
-    with Cluster(tmp_path / "cluster") as cluster:
+def test_a_node_keeps_only_the_files_of_its_last_build(project, cluster):
+    with cluster:
         cluster.add_workers("one")
         for value in (100, 200):
             light(project, 1, value)
@@ -197,7 +209,7 @@ def test_broken_connections_are_survived_and_a_dead_scheduler_is_an_error(projec
 
 
 @pytest.mark.slow
-def test_another_batchjit_is_refused_by_name(project, tmp_path):
+def test_another_batchjit_is_refused_by_name(project, tmp_path, cluster):
     light(project, 1)
     sites = {name: tmp_path / name for name in ("moved", "edited", "upgraded", "lacking")}
     for site in sites.values():
@@ -210,7 +222,7 @@ def test_another_batchjit_is_refused_by_name(project, tmp_path):
 
     change("edited")
     (sites["lacking"] / "batchjit/run/hosts/dask/node.py").unlink()
-    with Cluster(tmp_path / "cluster") as cluster:
+    with cluster:
         for name, site in sites.items():
             cluster.add_workers(name, env={"PYTHONPATH": str(site)})
 

@@ -14,6 +14,8 @@ import batchjit
 from batchjit.run.control import Background, Stopped
 from support import ENDLESS, HALF, storing, wait_for
 
+pytestmark = pytest.mark.own_process
+
 
 @pytest.fixture
 def endless(project):

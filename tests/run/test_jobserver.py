@@ -12,6 +12,8 @@ import pytest
 from batchjit.run.hosts.jobserver import Slots
 from support import ENDLESS, HALF, Run, needs, storing, wait_for
 
+pytestmark = pytest.mark.own_process
+
 
 class Pool:
     """The pipe of a jobserver, in either of make's styles."""

@@ -29,7 +29,7 @@ def build_both_ways(project, *flags, **options):
     assert project.outputs() == outputs
     assert said(run) == said(plain)
     assert plain.pch["used"] == 0
-    assert not list(project.scratch.iterdir())
+    assert not project.leftovers()
     return run
 
 
@@ -243,6 +243,14 @@ def test_a_pragma_once_header_is_read_once_under_another_name_too(project, link,
 
 
 @pytest.mark.slow
+def test_two_names_of_a_header_keep_the_pch_if_both_are_in_it(project):
+    (project.root / "twin.h").symlink_to(project.write("once.h", "#pragma once\n" + HALF))
+    project.write("k.cu", f'#include "once.h"\n#include "twin.h"\n{storing(1)}')
+    project.manifest(MATRIX)
+    assert build_both_ways(project).pch["used"] == 4
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["", "#pragma once\n"])
 def test_two_headers_with_the_same_text_keep_the_pch(project, text):
     project.write("above.h", text)
@@ -423,6 +431,7 @@ def test_has_include_behind_a_macro_looks_beside_each_source(project):
     assert [project.value("k", source=name) for name in "xy"] == [1, 2]
 
 
+@pytest.mark.own_process
 def test_a_debug_build_with_its_scratch_folder_inside_the_project(project):
     project.write("k.cu", HALF + storing("NT"))
     project.manifest("debug = 'lines'\n" + MATRIX)

@@ -12,7 +12,7 @@ import pytest
 
 from support import HALF, storing, toolchain_env, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.own_process]
 
 ONE = "[modules.k]\nsources = 'k.cu'\n"
 FOUR = ONE + "matrix.NT = [1, 2, 3, 4]\n"
