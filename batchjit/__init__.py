@@ -26,7 +26,7 @@ __all__ = [
 
 _HOMES = {"build": "api", "build_async": "api", "BuildResult": "api", "jit": "demand.start"}
 
-# Loading kernels imports nothing of the build, and building nothing of the loader.
+# So that loading kernels imports nothing of the build.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:

@@ -10,14 +10,15 @@ from typing import Any
 import msgspec
 
 from batchjit import events, options
-from batchjit.demand.child import Child
 from batchjit.demand.messages import Request
+from batchjit.demand.process import ServiceProcess
 from batchjit.errors import BuildError
 from batchjit.manifest.load import Origin
 from batchjit.options import Options
 
 # A service may be killed, or end for idleness just as a request arrives.
 _TRIES = 3
+# CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
 _MAJOR, _MINOR = 75, 76
 
 OnEvent = Callable[[dict[str, Any]], None]
@@ -27,12 +28,12 @@ class Client:
     """Any thread may use it, and so may a fork, which gets a service of its own."""
 
     def __init__(
-        self, origin: Origin | str, chosen: Options, on_event: OnEvent | None, first: Child
+        self, origin: Origin | str, chosen: Options, on_event: OnEvent | None, first: ServiceProcess
     ) -> None:
         self._origin, self._options, self._on_event = origin, chosen, on_event
         # By the id of the process that they belong to.
         self._locks: dict[int, threading.Lock] = {}
-        self._services: dict[int, Child] = {os.getpid(): first}
+        self._services: dict[int, ServiceProcess] = {os.getpid(): first}
         self._said: set[str] = set()
 
     def make(
@@ -44,12 +45,19 @@ class Client:
         gpu: int | None,
     ) -> list[tuple[dict[str, Any], bytes] | None]:
         """See `Compiler` in the loader."""
-        fields = module, tuple(variants), sources, kernel, gpu, _gpus_in_use()
-        made: list[tuple[dict[str, Any], bytes] | None] = self.ask("make", *fields)
+        made: list[tuple[dict[str, Any], bytes] | None] = self.ask(
+            "make",
+            module=module,
+            variants=tuple(variants),
+            made_from=sources,
+            kernel=kernel,
+            gpu=gpu,
+            in_use=_gpus_in_use(),
+        )
         return made
 
-    def ask(self, verb: Any, *fields: Any) -> Any:
-        request, lost = Request(verb, self._origin, self._options, *fields), None
+    def ask(self, verb: Any, **fields: Any) -> Any:
+        request, lost = Request(verb, self._origin, self._options, **fields), None
         for _ in range(_TRIES):
             service = self._service(lost)
             answer = service.ask(request, self._hear)
@@ -63,12 +71,12 @@ class Client:
             " error, and run `batchjit doctor`"
         )
 
-    def _service(self, lost: Child | None) -> Child:
+    def _service(self, lost: ServiceProcess | None) -> ServiceProcess:
         process = os.getpid()
         with self._locks.setdefault(process, threading.Lock()):
             held = self._services.get(process)
             if held is None or held is lost or not held.is_alive():
-                held = self._services[process] = Child()
+                held = self._services[process] = ServiceProcess()
             return held
 
     def _hear(self, event: events.Event) -> None:
@@ -87,9 +95,9 @@ class Client:
             print(f"batchjit: {line}", file=sys.stderr)
 
 
-def for_package(sources: str) -> Client:
+def for_package(archive: str) -> Client:
     """For the loader in a package. The profile and -D are those of the package's build."""
-    return Client(sources, options.resolve({}), None, Child())
+    return Client(archive, options.resolve({}), None, ServiceProcess())
 
 
 def _gpus_in_use() -> tuple[int, ...]:

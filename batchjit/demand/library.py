@@ -19,7 +19,7 @@ class JitLibrary(CompilingLibrary):
 
     def variants(self, name: str, /) -> list[dict[str, str]]:
         """The variants that the manifest lists for a module."""
-        return list(self._client.ask("variants", name))
+        return list(self._client.ask("variants", module=name))
 
     def reload(self) -> bool:
         """Forget the modules whose files have changed, and say whether there were any."""
@@ -29,7 +29,7 @@ class JitLibrary(CompilingLibrary):
             # Those that were made together share one record of their files.
             sources = entry["sources"]
             if id(sources) not in verdicts:
-                verdicts[id(sources)] = self._client.ask("is_current", "", (), sources)
+                verdicts[id(sources)] = self._client.ask("is_current", made_from=sources)
             return verdicts[id(sources)]
 
         return self._keep(is_current)

@@ -26,13 +26,14 @@ class Inputs(NamedTuple):
 
 class Request(NamedTuple):
     verb: Literal["modules", "variants", "make", "is_current"]
-    # A manifest, or the path of a package's sources.
+    # A manifest, or the path of a package's archive of sources.
     origin: "Origin | str"
     options: "Options"
     module: str = ""
     variants: tuple[dict[str, str], ...] = ()
-    # From an earlier entry: the state of the files that it was made from.
-    sources: Any = None
+    # What an earlier entry was made from, and the new ones must agree with: the state of the
+    # user's files, or the checksum of a package's archive.
+    made_from: Inputs | str | None = None
     kernel: str | None = None
     # A GPU that needs an image, whatever the options say.
     gpu: int | None = None

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from batchjit.demand import targets
+from batchjit.demand import targets, variables
 from batchjit.demand.messages import Inputs, Request
 from batchjit.errors import BuildError, NoneLeft
 from batchjit.loader._index import shown
@@ -43,7 +43,7 @@ class Delivery:
     def __init__(self, request: Request, module: Module, current: Pass) -> None:
         self._request, self._pass = request, current
         self._module = planner.defining(module, request.options.define, current.progress.notice)
-        earlier = request.sources
+        earlier = request.made_from
         if isinstance(earlier, Inputs) and (names := changed(earlier, current.snapshot)):
             raise LookupError(
                 f"{names[0]} has changed since this {module.name} was made, so more code would"
@@ -63,13 +63,14 @@ class Delivery:
         kept = self._checked(batch.run(plan, present=lambda job: None))
 
         # A package's files are known by their archive's checksum.
-        sources, made = request.sources or self._inputs(), {}
+        made_from, made = request.made_from or self._inputs(), {}
         for job, entry in kept:
             key = frozenset(entry.variant.items())
             is_unlisted = bool(request.kernel) or not choices.knows(distinct[key])
+            # `Compiler.make` in the loader says what these are for.
             more = {
                 "library": self._pass.manifest.name,
-                "sources": sources,
+                "sources": made_from,
                 "unlisted": is_unlisted and not request.gpu,
                 "refused": self._refusal(job, entry, plan),
             }
@@ -132,8 +133,6 @@ class Delivery:
         kernel = self._request.kernel
         if not kernel:
             return None
-        from batchjit.demand import variables
-
         names = [name for name in self._read() if not variants.link_kind(name)]
         texts = {each.text for each in plan.compiles}
         texts.update(filter(None, map(self._pass.snapshot.content, names)))

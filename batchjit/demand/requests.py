@@ -1,13 +1,14 @@
 """Answer a program's requests, each from the files as they are at that moment."""
 
 import contextlib
+import tempfile
 import threading
 
 import msgspec
 
 from batchjit import events
 from batchjit.demand import modules
-from batchjit.demand.messages import Request
+from batchjit.demand.messages import Inputs, Request
 from batchjit.errors import BuildError, ConfigError, suggest
 from batchjit.loader import LoadError
 from batchjit.manifest import load
@@ -51,24 +52,24 @@ class Responder:
             return [each.texts for each in choices.every()]
         found = installation.find(request.options.cuda or manifest.cuda)
         snapshot = Snapshot(aliases.view_of(manifest, found), manifest.out)
-        return not modules.changed(request.sources, snapshot)
+        assert isinstance(request.made_from, Inputs)
+        return not modules.changed(request.made_from, snapshot)
 
     def _opened(self, request: Request) -> Request:
         """The request, with a package's manifest in place of its archive."""
-        path, checksum = request.origin, request.sources
-        if not isinstance(path, str):
+        archive, checksum = request.origin, request.made_from
+        if not isinstance(archive, str):
             return request
+        assert isinstance(checksum, str)
         with self._lock:
             if checksum not in self._unpacked:
-                import tempfile
-
                 from batchjit.output import sources
 
-                data = read_file(path)
+                data = read_file(archive)
                 if data is None or digest(data) != checksum:
                     raise LoadError(
-                        f"{path} is missing, or is not the one that the package was imported with;"
-                        " call its reload(), or install it again"
+                        f"{archive} is missing, or is not the one that the package was imported"
+                        " with; call its reload(), or install it again"
                     )
                 folder = tempfile.TemporaryDirectory(prefix="batchjit-", ignore_cleanup_errors=True)
                 place = self._cleanup.enter_context(folder)

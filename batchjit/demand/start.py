@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Unpack
 
-from batchjit.demand.child import Child
+from batchjit.demand.process import ServiceProcess
 from batchjit.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def jit(manifest: "Manifest" = None, **options: "Unpack[BuildOptions]") -> "JitL
 
     It takes the manifest and the keywords as `build` does, but writes no output folder.
     """
-    child = Child()
+    service = ServiceProcess()
     from batchjit.demand.client import Client
     from batchjit.demand.library import JitLibrary
     from batchjit.manifest import load
@@ -38,7 +38,7 @@ def jit(manifest: "Manifest" = None, **options: "Unpack[BuildOptions]") -> "JitL
             load.origin(manifest, options.get("root")),
             resolve(options),
             options.get("on_event"),
-            child,
+            service,
         )
     )
     # A mistake in the manifest shows here, and not at some later miss.

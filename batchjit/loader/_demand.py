@@ -1,5 +1,17 @@
 # From batchjit. A build replaces its copies of this file, so do not edit those.
-"""Libraries that compile what was not built. The compiling itself is left to batchjit."""
+"""Libraries that compile what was not built. The compiling itself is left to batchjit.
+
+A miss goes from `Library.module` through `_find_or_compile`, `_compile_and_remember` and
+`_ask_compiler` to `Compiler.make`. An *entry* is a dict as in the index, with these keys more:
+
+    library          the library's name
+    sources          what it was made from, which later compiles must find unchanged
+    unlisted         whether the manifest lacks it, so that it is recorded; only if made on demand
+    refused          why it must not be used, or None; only if made on demand
+    instantiation    the one kernel that it was made for, or None
+
+An *origin* is as much of an entry as says which module, and which sources, a request is about.
+"""
 
 from __future__ import annotations
 
@@ -44,26 +56,28 @@ class _CompilingFallback(Fallback):
     def __init__(self, compiler: Callable[[], Compiler | None]) -> None:
         self._compiler = compiler
 
-    def variants(self, like: dict[str, Any], wanted: list[dict[str, str]]) -> list[Module | None]:
-        return self._made(like, wanted, None, None)
+    def compile_variants(
+        self, origin: dict[str, Any], wanted: list[dict[str, str]]
+    ) -> list[Module | None]:
+        return self._ask_compiler(origin, wanted, None, None)
 
     def instantiation(self, entry: dict[str, Any], kernel: str) -> Module | None:
-        return self._made(entry, [entry["variant"]], kernel, None)[0]
+        return self._ask_compiler(entry, [entry["variant"]], kernel, None)[0]
 
     def image(self, entry: dict[str, Any], gpu: int) -> Module | None:
-        return self._made(entry, [entry["variant"]], entry.get("instantiation"), gpu)[0]
+        return self._ask_compiler(entry, [entry["variant"]], entry.get("instantiation"), gpu)[0]
 
-    def _made(
+    def _ask_compiler(
         self,
-        like: dict[str, Any],
+        origin: dict[str, Any],
         wanted: list[dict[str, str]],
         kernel: str | None,
         gpu: int | None,
     ) -> list[Module | None]:
-        name, compiler = like["name"], self._compiler()
+        name, compiler = origin["name"], self._compiler()
         if not compiler:
             for variant in wanted if gpu is None else ():
-                record(like["library"], name, variant, kernel)
+                record(origin["library"], name, variant, kernel)
             what = f"{f'`{kernel}` of ' if kernel else ''}{name}({shown(wanted[0])})"
             raise NoCompiler(
                 f"{what} was not built{f' for sm_{gpu}' if gpu else ''}, and compiling it needs"
@@ -71,7 +85,7 @@ class _CompilingFallback(Fallback):
             )
         modules: list[Module | None] = []
         try:
-            every = compiler.make(name, wanted, like["sources"], kernel, gpu)
+            every = compiler.make(name, wanted, origin["sources"], kernel, gpu)
         except RuntimeError as error:
             # A package has a class of its own, which is the one that its users catch.
             if type(error).__name__ != "LoadError":
@@ -94,8 +108,8 @@ class CompilingLibrary(Library):
     """No lock is held during a compile, so one thread's miss never delays another's hit."""
 
     def _start_compiling(self, compiler: Callable[[], Compiler | None]) -> None:
-        self._compiling = _CompilingFallback(compiler)
-        self._start(self._compiling)
+        self._on_demand = _CompilingFallback(compiler)
+        self._start(self._on_demand)
 
     def prefetch(self, name: str, variants: Iterable[Mapping[str, object]], /) -> None:
         """Get many variants ready, compiling them side by side."""
@@ -105,30 +119,32 @@ class CompilingLibrary(Library):
         wanted = [as_texts(each) for each in given]
         known = self._by_request
         fresh = [each for each in wanted if (name, *each.items()) not in known]
-        made = self._modules(name, fresh, needs_one=len(fresh) == len(wanted))
+        made = self._find_or_compile(name, fresh, raise_if_all_fail=len(fresh) == len(wanted))
         for each, module in zip(fresh, made):  # noqa: B905 - Python 3.9
             if module:
                 known.setdefault((name, *each.items()), module)
 
     def _module(self, name: str, wanted: dict[str, str]) -> Module:
-        (module,) = self._modules(name, [wanted], needs_one=True)
+        (module,) = self._find_or_compile(name, [wanted], raise_if_all_fail=True)
         assert module
         return module
 
-    def _modules(
-        self, name: str, wanted: list[dict[str, str]], *, needs_one: bool
+    def _find_or_compile(
+        self, name: str, wanted: list[dict[str, str]], *, raise_if_all_fail: bool
     ) -> list[Module | None]:
-        """None for each optional variant that fails. With `needs_one`, not all of them may."""
-        return self._compiled({"name": name, "sources": None}, wanted, needs_one=needs_one)
+        """None for each optional variant that fails."""
+        return self._compile_and_remember(
+            {"name": name, "sources": None}, wanted, raise_if_all_fail=raise_if_all_fail
+        )
 
-    def _compiled(
-        self, like: dict[str, Any], wanted: list[dict[str, str]], *, needs_one: bool
+    def _compile_and_remember(
+        self, origin: dict[str, Any], wanted: list[dict[str, str]], *, raise_if_all_fail: bool
     ) -> list[Module | None]:
         held = self._by_variant
         try:
-            made = self._compiling.variants(like, wanted) if wanted else []
+            made = self._on_demand.compile_variants(origin, wanted) if wanted else []
         except Exception as error:
-            if needs_one or not hasattr(error, "none_left"):
+            if raise_if_all_fail or not hasattr(error, "none_left"):
                 raise
             return [None] * len(wanted)
         return [module and held.setdefault(identity(module._entry), module) for module in made]
@@ -139,19 +155,19 @@ class PackageLibrary(CompilingLibrary):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
-        sources = os.fspath(self._path.parent / SOURCES)
+        archive = os.fspath(self._path.parent / SOURCES)
         found: dict[str, Compiler] = {}
 
         def compiler() -> Compiler | None:
-            if sources not in found:
+            if archive not in found:
                 try:
                     client = importlib.import_module("batchjit.demand.client")
                 except ModuleNotFoundError as error:
                     if (error.name or "").partition(".")[0] != "batchjit":
                         raise
                     return None
-                found.setdefault(sources, client.for_package(sources))
-            return found[sources]
+                found.setdefault(archive, client.for_package(archive))
+            return found[archive]
 
         self._start_compiling(compiler)
 
@@ -161,12 +177,13 @@ class PackageLibrary(CompilingLibrary):
         raise LookupError(f"{self._path} lists no module; build it for an arch that one has")
 
     def _is_current(self, entry: dict[str, Any], in_index: dict[str, Any] | None) -> bool:
-        if in_index is None and "unlisted" in entry:
+        was_made_on_demand = "unlisted" in entry
+        if in_index is None and was_made_on_demand:
             return bool(entry["sources"] == self._any_entry()["sources"])
         return entry == in_index
 
-    def _modules(
-        self, name: str, wanted: list[dict[str, str]], *, needs_one: bool
+    def _find_or_compile(
+        self, name: str, wanted: list[dict[str, str]], *, raise_if_all_fail: bool
     ) -> list[Module | None]:
         found: dict[int, Module | None] = {}
         lacking: dict[int, dict[str, str]] = {}
@@ -174,12 +191,15 @@ class PackageLibrary(CompilingLibrary):
             try:
                 found[place] = self._built(name, each)
             except LeftOut:
-                if needs_one and not found and not lacking and place == len(wanted) - 1:
+                all_are_left_out = place == len(wanted) - 1 and not found and not lacking
+                if raise_if_all_fail and all_are_left_out:
                     raise
             except LookupError:
                 # A module is missing as a whole if the build was for none of its archs.
                 lacking[place] = self._completed(name, each) if name in self._entries else each
-        like = self._any_entry() | {"name": name}
-        made = self._compiled(like, list(lacking.values()), needs_one=needs_one and not found)
+        origin = self._any_entry() | {"name": name}
+        made = self._compile_and_remember(
+            origin, list(lacking.values()), raise_if_all_fail=raise_if_all_fail and not found
+        )
         found.update(zip(lacking, made))  # noqa: B905 - Python 3.9
         return [found.get(place) for place in range(len(wanted))]

@@ -18,7 +18,7 @@ from batchjit.text import absolute
 IDLE_SECONDS = 60.0
 
 
-class Child:
+class ServiceProcess:
     """A fork holds copies of these sockets, so they are shut down and not only closed."""
 
     def __init__(self) -> None:
