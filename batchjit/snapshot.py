@@ -17,7 +17,7 @@ PACKAGE_ALIAS = "<package:"
 Stamp = tuple[int, int, int, int] | None
 
 
-def is_toolkits(name: str) -> bool:
+def belongs_to_toolkit(name: str) -> bool:
     """Whether a name is one of NVIDIA's headers or a stand-in, which nobody edits by hand."""
     return name.startswith("<") and not name.startswith(PACKAGE_ALIAS)
 
@@ -77,7 +77,7 @@ class Snapshot:
         return self.states[name]
 
     def users_names(self) -> list[str]:
-        return [name for name in self.states.copy() if not is_toolkits(name)]
+        return [name for name in self.states.copy() if not belongs_to_toolkit(name)]
 
     def differences(self, reads: Reads) -> list[str]:
         """The names that are not now as a compile found them."""

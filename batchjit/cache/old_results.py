@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from batchjit.plan.jobs.base import Job, Result
-from batchjit.snapshot import Snapshot, is_toolkits
+from batchjit.snapshot import Snapshot, belongs_to_toolkit
 from batchjit_workers.files import read_file
 from batchjit_workers.protocol import Reads
 
@@ -27,6 +27,8 @@ def is_right(job: Job, result: Result, lists: Iterable[Reads], snapshot: Snapsho
         return True
     # Some macros that nvcc has were not defined.
     headers = (name for reads in lists for name, state in reads.items() if state)
-    texts = [read_file(snapshot.view.locate(n)) or b"" for n in headers if not is_toolkits(n)]
+    texts = [
+        read_file(snapshot.view.locate(n)) or b"" for n in headers if not belongs_to_toolkit(n)
+    ]
     texts += [job.text, repr((job.recipe.options, job.recipe.macros)).encode()]
     return not any(map(_PREDEFINED_MACRO.search, texts))

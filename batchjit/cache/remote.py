@@ -20,7 +20,7 @@ import msgspec
 from anyio.streams.memory import MemoryObjectSendStream
 
 from batchjit.cache import store, trouble
-from batchjit.cache.results import READS, RESULTS, Results, Tier, merged
+from batchjit.cache.results import READS, RESULTS, Results, Tier, with_result
 from batchjit.cache.sightings import Sightings, mark
 from batchjit.errors import ConfigError
 from batchjit.plan.jobs.base import Job, Result
@@ -291,6 +291,6 @@ class _Tier:
             await self._put("blob", result.digest, data)
             # Last, so that whoever finds the result finds all that it refers to. The others are
             # read only now, as another build may have added one while the blob went up.
-            results = merged(result, await self._stored(key))
+            results = with_result(result, await self._stored(key))
             await self._put("result", key, msgspec.msgpack.encode(results))
         self._sightings.add(mark(key, result))

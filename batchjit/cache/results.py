@@ -154,7 +154,9 @@ class Results:
         if keep:
             key = job.key(self.known)
             self.store.put("blob", result.digest, data)
-            self.store.save("result", key, merged(result, self.store.load("result", key, RESULTS)))
+            self.store.save(
+                "result", key, with_result(result, self.store.load("result", key, RESULTS))
+            )
         self.spool.add(result.digest, data)
         self.known[job] = result
 
@@ -189,5 +191,5 @@ class Results:
                 return pending
 
 
-def merged(result: Result, others: list[Result] | None) -> list[Result]:
+def with_result(result: Result, others: list[Result] | None) -> list[Result]:
     return [result, *(each for each in others or () if each.reads != result.reads)][:MAX_RESULTS]

@@ -20,7 +20,7 @@ from batchjit.plan.size import Tally
 from batchjit.plan.unlisted import Choices
 from batchjit.plan.variants import Variant
 from batchjit.run.progress import Progress
-from batchjit.snapshot import Snapshot, is_toolkits
+from batchjit.snapshot import Snapshot, belongs_to_toolkit
 
 
 def changed(inputs: Inputs, snapshot: Snapshot) -> list[str]:
@@ -120,8 +120,10 @@ class Delivery:
         names = snapshot.sources().union(*(results.reads(each) or () for each in lists))
         # Debug info has the toolkit's headers read by their real paths.
         aliases = snapshot.view.aliases.items()
-        toolkit = tuple(f"{place}/" for alias, place in aliases if is_toolkits(alias))
-        return {name for name in names if not is_toolkits(name) and not name.startswith(toolkit)}
+        toolkit = tuple(f"{place}/" for alias, place in aliases if belongs_to_toolkit(alias))
+        return {
+            name for name in names if not belongs_to_toolkit(name) and not name.startswith(toolkit)
+        }
 
     def _inputs(self) -> Inputs:
         names = {self._pass.manifest.path.rpartition("/")[2], *self._read()}

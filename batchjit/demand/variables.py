@@ -38,7 +38,7 @@ def changeable(images: Iterable[tuple[Arch, bytes]], texts: Iterable[bytes]) -> 
     # A project may have a namespace `cuda` of its own.
     on_device = set(_DEVICE_VARIABLE.findall(outer))
     for symbol, size in symbols:
-        if _is_toolkits(symbol) and _leading(symbol)[-1] not in on_device:
+        if _belongs_to_toolkit(symbol) and _leading(symbol)[-1] not in on_device:
             continue
         if name := next((n for n in _static_names(symbol) if declarations(code, n)), None):
             declared = [each for each in declarations(code, name) if _STATIC.search(each)]
@@ -79,7 +79,7 @@ def _leading(symbol: str) -> list[str]:
     return [name for name in leading_names(symbol)[0] if not name.startswith(made_up)]
 
 
-def _is_toolkits(symbol: str) -> bool:
+def _belongs_to_toolkit(symbol: str) -> bool:
     names = _leading(symbol)
     return len(names) > 1 and names[0] in _TOOLKIT
 

@@ -8,7 +8,7 @@ from batchjit import folders
 from batchjit.cache.results import Results
 from batchjit.output import index
 from batchjit.output.folder import write_file
-from batchjit.snapshot import Snapshot, is_toolkits
+from batchjit.snapshot import Snapshot, belongs_to_toolkit
 from batchjit_workers.files import read_file
 
 
@@ -40,7 +40,9 @@ def _inputs(snapshot: Snapshot, results: Results, others: list[str]) -> list[str
     lists = {each for result in results.known.values() for each in result.reads}
     names = snapshot.sources().union(*(results.reads(each) or () for each in lists))
     # A file that appears, or a link that is pointed elsewhere, shows as a change to its folder.
-    absent = [name for name in names if not snapshot.states.get(name) and not is_toolkits(name)]
+    absent = [
+        name for name in names if not snapshot.states.get(name) and not belongs_to_toolkit(name)
+    ]
     found, routes = folders.that_show_changes(snapshot, absent), folders.Routes()
     for path in [*others, *(snapshot.view.locate(n) for n in names if snapshot.states.get(n))]:
         *links, real = routes.of(path)

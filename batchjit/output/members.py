@@ -1,6 +1,5 @@
 """Split what a merged image holds into what each of its variants would hold alone."""
 
-import re
 from collections import defaultdict
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +9,14 @@ from batchjit.cache.results import Results
 from batchjit.output import parameters
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.compile import listed_symbols
-from batchjit_workers.protocol import Contents, Parameter, variant_in, without_namespace
+from batchjit_workers.images.symbols import is_template_instance
+from batchjit_workers.protocol import (
+    Contents,
+    Parameter,
+    split_member_key,
+    variant_in,
+    without_namespace,
+)
 
 T = TypeVar("T")
 
@@ -30,13 +36,13 @@ def held_by(maker: Job, results: Results, count: int) -> list[Held]:
         return [whole]
     listed: list[dict[str, str]] = [{} for _ in range(count)]
     for key, symbol in whole.listed.items():
-        number, _, expression = key.partition(" ")
-        listed[int(number)][expression] = symbol
+        number, expression = split_member_key(key)
+        listed[number][expression] = symbol
     asked_for = set(whole.listed.values())
     symbols: dict[int | None, list[str]] = defaultdict(list)
     for symbol, signature in contents.kernels.items():
         # A header's kernel is every variant's, unless it exists only because one listed it.
-        if symbol not in asked_for or not re.search(r">\(", signature):
+        if symbol not in asked_for or not is_template_instance(signature):
             symbols[variant_in(symbol)].append(symbol)
     return [
         _part(whole, own, [*symbols[None], *symbols[number], *own.values()])

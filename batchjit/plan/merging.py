@@ -32,10 +32,7 @@ def obstacle(
 ) -> str | None:
     """Why the manifest itself rules merging out."""
     if len({tuple(each.names) for each in every}) == len(every):
-        return (
-            "only the variants of one source can be, and no source has two; give it a `matrix`,"
-            " or set `merge = false`"
-        )
+        return "no source has more than one variant; give it a `matrix`, or set `merge = false`"
     if relocatable or any(arch.kind == "lto" for arch in targets):
         return "another build will link its code by name, and merging changes the names"
     if module.libraries or any(len(each.names) > 1 or link_kind(each.names[0]) for each in every):

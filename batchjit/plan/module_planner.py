@@ -117,6 +117,8 @@ class ModulePlanner:
     def merged(
         self, group: list[Wanted], trapped: list[str], file: str, retries: int = _RETRIES
     ) -> PackJob:
+        """The group's fatbin. If it is declined, its `replace` plans more jobs during the build."""
+
         def replace(suspects: set[int]) -> Replacement:
             if not suspects or not retries:
                 return Replacement(self.apart(group), [])
@@ -237,7 +239,8 @@ class ModulePlanner:
         )
         # What becomes of a job depends on its scout, so modules share one only if they share both.
         scout = self._scouts.get(name) if members else None
-        scout = None if scout and scout.recipe == recipe else scout
+        if scout and scout.recipe == recipe:
+            scout = None  # This is the scout itself, asked for again.
         key, compiles = (recipe, nvcc and nvcc.identity, scout), self._planned.compiles
         if key not in compiles:
             identity = (lambda: nvcc.identity) if nvcc else self._toolchain.identity

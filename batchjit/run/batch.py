@@ -82,8 +82,8 @@ class Batch:
         self._progress.raise_if_failed("job")
         # Only now is it known that the fault lay in merging, and not in the source.
         for job, (alone, _) in replaced.items():
-            is_the_sources = all(imageless.rejected(each, known) for each in alone)
-            if not is_the_sources and (why := imageless.declined(job, known)):
+            source_is_at_fault = all(imageless.rejected(each, known) for each in alone)
+            if not source_is_at_fault and (why := imageless.declined(job, known)):
                 self._narrator.declined(job, why)
         return [job for job in fatbins if job not in replaced]
 

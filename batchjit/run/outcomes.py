@@ -21,8 +21,10 @@ def made_by(job: Job, reply: Reply) -> Made | None:
             return Made(contents=Contents(declined=why, suspects=suspects))
         case Image(data, contents):
             return Made(data, contents, said)
-        case NotMerged(why, in_all, suspects):
-            return Made(contents=Contents(declined=why, declines_all=in_all, suspects=suspects))
+        case NotMerged(why, declines_all, suspects):
+            return Made(
+                contents=Contents(declined=why, declines_all=declines_all, suspects=suspects)
+            )
         case Errors() if _may_be_left_out(job) and all(map(_is_about_the_code, said)):
             return Made(contents=Contents(rejected=said))
     return None

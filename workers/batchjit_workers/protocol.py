@@ -159,6 +159,16 @@ def namespace_of(variant: int) -> str:
     return f"batchjit_v{variant}_"
 
 
+def member_key(variant: int, expression: str) -> str:
+    """What a merged compile calls a name that one of its variants lists, such as "2 scale<int>"."""
+    return f"{variant} {expression}"
+
+
+def split_member_key(key: str) -> tuple[int, str]:
+    variant, _, expression = key.partition(" ")
+    return int(variant), expression
+
+
 def variant_in(text: str) -> int | None:
     """The number of the merged variant whose namespace a symbol or a message names."""
     found = re.search(r"batchjit_v(\d+)_", text)
@@ -199,10 +209,10 @@ class Compile(Request, frozen=True):
     stand_ins: str | None = None
     list_ltoir_kernels: bool = False
     prefix: Prefix | None = None
-    # The variants to merge. Their listed names are lowered under the keys "NUMBER EXPRESSION".
+    # The variants to merge. Their listed names are lowered under their `member_key`.
     members: tuple[Member, ...] = ()
     # Whether a group with errors should name its suspects.
-    blame: bool = False
+    name_suspects: bool = False
     # Whether the worker's checks need the text with its macros expanded.
     expand: bool = False
 
@@ -323,7 +333,7 @@ class NotMerged(Outcome, frozen=True):
     """The group was declined. The fields are those that `Contents` keeps."""
 
     why: Diagnostic
-    in_all: bool
+    declines_all: bool
     suspects: tuple[int, ...]
 
 

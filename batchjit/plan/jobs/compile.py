@@ -48,7 +48,7 @@ class CompileJob(Job, eq=False, kw_only=True):
             stand_ins=recipe.stand_ins,
             list_ltoir_kernels=recipe.list_ltoir_kernels,
             members=recipe.members,
-            blame=recipe.optional,
+            name_suspects=recipe.optional,
         )
         if self.nvcc:
             return NvccCompile(**msgspec.structs.asdict(request), nvcc=self.nvcc.programs)

@@ -1,4 +1,4 @@
-"""One variant's images, packed into a fatbin by nvFatbin."""
+"""The images of one variant or one merged group, packed into a fatbin by nvFatbin."""
 
 from collections.abc import Callable
 from typing import NamedTuple

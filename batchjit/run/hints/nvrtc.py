@@ -7,7 +7,7 @@ from batchjit.manifest.load import Module
 from batchjit.plan.aliases import STAND_INS_FOLDER
 from batchjit.plan.jobs.base import Recipe
 from batchjit.plan.variants import relative
-from batchjit.snapshot import PACKAGE_ALIAS, is_toolkits
+from batchjit.snapshot import PACKAGE_ALIAS, belongs_to_toolkit
 from batchjit.toolchain.installation import Installation
 from batchjit_workers.protocol import Diagnostic
 
@@ -81,7 +81,7 @@ def clashing_macro(recipe: Recipe, diagnostic: Diagnostic) -> str | None:
     if diagnostic.severity != "error" or diagnostic.file == "__nv_name_map":
         return None
     # NVRTC's built-in header has no folder, and with debug info the toolkit's have real ones.
-    from_toolkit = is_toolkits(diagnostic.file) or diagnostic.file.startswith(("__nv_", "/"))
+    from_toolkit = belongs_to_toolkit(diagnostic.file) or diagnostic.file.startswith(("__nv_", "/"))
     from_toolkit = from_toolkit or diagnostic.file.startswith(PACKAGE_ALIAS)
     for name, _ in recipe.macros if from_toolkit else ():
         if re.search(rf"\b{name}\b", diagnostic.detail):
@@ -123,7 +123,7 @@ def _in_both(diagnostic: Diagnostic) -> bool:
 
 def _host_code(diagnostic: Diagnostic) -> str | None:
     message = diagnostic.message
-    if "is considered a host" in message and not is_toolkits(diagnostic.file):
+    if "is considered a host" in message and not belongs_to_toolkit(diagnostic.file):
         return f"if the GPU uses it, mark it __device__; if the host does, set {_NVCC}"
     if "<cub/cub.cuh>" in message:
         return f"include only what you use, like <cub/block/block_scan.cuh>, or set {_NVCC}"

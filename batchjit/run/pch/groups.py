@@ -9,7 +9,7 @@ from pathlib import Path
 from batchjit.plan.jobs.base import key_of
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.run.pch import scan
-from batchjit.snapshot import Snapshot, is_toolkits
+from batchjit.snapshot import Snapshot, belongs_to_toolkit
 from batchjit.text import KIB
 from batchjit_workers import trap
 from batchjit_workers.cpp.includes import Include, includes
@@ -68,7 +68,7 @@ class Family:
     def is_light(self, depth: int) -> bool:
         """A guess, from the text alone. A header that is not the project's own counts as heavy."""
         given, source = preprocessing(self.recipe.options), self.recipe.source
-        folders = [each for each in given.folders if not is_toolkits(each)]
+        folders = [each for each in given.folders if not belongs_to_toolkit(each)]
         # Each with the file that includes it.
         waiting = [(Include(name, quoted=True), "") for name in given.pre_included]
         waiting += [(each, source) for step in self.steps[:depth] for each in includes(step.text)]

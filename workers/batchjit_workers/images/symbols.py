@@ -46,3 +46,8 @@ def leading_names(symbol: str) -> tuple[list[str], str]:
         names.append(rest[length.end() : end])
         rest = rest[end:]
     return names, rest
+
+
+def is_template_instance(signature: str) -> bool:
+    """For a function's demangled symbol, such as `void scale<int>(int*)`."""
+    return ">(" in signature

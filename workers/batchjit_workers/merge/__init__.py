@@ -18,5 +18,6 @@ pragmas and variables. So each part here proves one thing, and raises `Declined`
     image.py         that the finished code shares nothing between variants
     warnings.py      whose each warning is
 
-`compile.py` puts them in order. The parent builds a declined group's variants one by one.
+`compile.py` puts them in order, on the compiles of `attempts.py` and the headers of `files.py`. The
+parent builds a declined group's variants one by one, or merges again without those that failed.
 """

@@ -26,7 +26,7 @@ from batchjit_workers.link import linker
 from batchjit_workers.merge import image, lookup, program, warnings
 from batchjit_workers.merge.attempts import Attempts, Cancel, CompileOne, NoVerdict
 from batchjit_workers.merge.declarations import Declarations, Name
-from batchjit_workers.merge.declined import Declined, DeclinedGroup
+from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.program import Program
 from batchjit_workers.merge.split import Split
@@ -39,6 +39,7 @@ from batchjit_workers.protocol import (
     PchReport,
     Reply,
     Unfinished,
+    member_key,
     namespace_of,
 )
 
@@ -79,11 +80,11 @@ class _Merging:
         run = self._attempts.compile(self._request.text, listed, expand=False)
         symbols = _image_of(run, Declarations()).contents.lowered
         lowered = {
-            f"{number} {each}": symbols[each]
+            member_key(number, each): symbols[each]
             for number, member in enumerate(members)
             for each in member.expressions
         }
-        said = warnings.attributed(run.reply.diagnostics, (), (), len(members), tuple)
+        said = warnings.attributed(run.reply.diagnostics, (), (), len(members), tagged=lambda: ())
         return self._checked(run, lowered, said, Declarations())
 
     def in_namespaces(self) -> Reply:
@@ -108,14 +109,19 @@ class _Merging:
     def not_merged(self, why: Declined) -> NotMerged:
         file, line = self._place_of(why)
         suspects = self._suspects()
-        in_all = not (suspects or isinstance(why, DeclinedGroup))
-        if split := self._program and self._program.split:
-            # For a header's function or variable, the code does not show where it is used.
-            is_used = bool(why.sign) and all(own.file != file for own in split.own)
-            in_all &= not (
-                split.has_conditional_code() if is_used else split.is_conditional(file, line)
-            )
-        return NotMerged(Diagnostic("remark", why.reason, file, line), in_all, suspects)
+        declines_all = not suspects and self._holds_for_every_group(why, file, line)
+        return NotMerged(Diagnostic("remark", why.reason, file, line), declines_all, suspects)
+
+    def _holds_for_every_group(self, why: Declined, file: str, line: int) -> bool:
+        if isinstance(why, DeclinedThisGroup):
+            return False
+        if not self._program:
+            return True
+        split = self._program.split
+        if why.locate_by and all(own.file != file for own in split.own):
+            # It is a shared header's function or variable, and any line might be what uses it.
+            return not split.has_conditional_code()
+        return not split.is_conditional(file, line)
 
     def _variant_macros(self) -> set[str]:
         """The macros that vary, and those of the options that lead to one: `-DAREA=(N * N)`."""
@@ -161,6 +167,7 @@ class _Merging:
         if run.image and run.expanded in passed:
             return run, *passed[run.expanded]
 
+        # It failed, or the gate cancelled it, or this compiler calls no gate.
         try:
             declared = self._declared(run)
         except Declined:
@@ -169,11 +176,12 @@ class _Merging:
                 raise
             declared = guessed
         needed = program.name_probes(declared)
+        guess_was_enough = bool(run.image) and _covers(probes, needed)
         # A probe of a name that was only guessed can fail for nothing.
-        if needed != probes and not (run.image and _covers(probes, needed)):
-            probes = needed
+        if needed != probes and not guess_was_enough:
+            probes = needed  # The gate sees this too.
             run = self._compile(merged, merged.text(after=probes), gate)
-        _image_of(run, declared)
+        _decline_if_failed(run, declared)
         return run, declared, self._check_headers(merged, declared)
 
     def _declared(self, run: Run) -> Declarations:
@@ -183,7 +191,7 @@ class _Merging:
             start = text.find(opening, end)
             end = text.find(program.END, start)
             if start < 0 or end < 0:
-                _image_of(run, declared)
+                _decline_if_failed(run, declared)
                 raise Declined("this compiler does not show its expanded text")
             declared.add(text[start + len(opening) : end], self._request.name, number)
         return declared
@@ -194,7 +202,7 @@ class _Merging:
         shared = lookup.Shared(headers, self._files, split.head)
         # Alone, a header might have seen these macros otherwise than it does here.
         defined_later = {name for moved in split.moved for name in split.defined_before(moved)}
-        differing = (defined_later - set(self.varying)) | merged.optional
+        differing = (defined_later - set(self.varying)) | merged.sometimes_defined
         shared.check_no_counter()
         shared.check_blind_to(differing, nvidia.built_in_header() if differing else "")
         shared.check_own_types(declared, split)
@@ -203,7 +211,7 @@ class _Merging:
     def _check_tripwires(self, merged: Program, declared: Declarations, names: list[Name]) -> None:
         # The variant's own calls would trip them too, so its functions are renamed where that is
         # sure to change no other call.
-        renamed = sorted({each.text for each in names} - declared.members - declared.late)
+        renamed = sorted({each.text for each in names} - declared.qualified - declared.late)
         wires = program.tripwires(names, () if declared.defines_types else renamed)
         if not self._compile(merged, merged.text(before=wires)).image:
             raise Declined(
@@ -222,7 +230,7 @@ class _Merging:
     def _checked(
         self, run: Run, lowered: dict[str, str], said: list[Diagnostic], declared: Declarations
     ) -> Reply:
-        """The reply, if the code shares nothing. `lowered` has keys like "2 scale<float>"."""
+        """The reply, if the code shares nothing. `lowered` has each `member_key`."""
         made, options = _image_of(run, declared), self._request.options
         ptx = linker.ltoir_as_ptx(made.data) if self._request.output == "ltoir" else run.ptx
         listed = set(lowered.values())
@@ -236,7 +244,9 @@ class _Merging:
 
     def _users_texts(self) -> dict[str, str]:
         """The user's headers that were read, and then the source."""
-        names = [each for each in self._attempts.headers() if not self._files.is_toolkits(each)]
+        names = [
+            each for each in self._attempts.headers() if not self._files.belongs_to_toolkit(each)
+        ]
         texts = {name: self._files.text(name) or "" for name in names}
         return texts | {self._request.name: self._source}
 
@@ -249,8 +259,8 @@ class _Merging:
         return bool(on_device) and all(re.search(r"\bconst(expr)?\b[^*]*$", h) for h in on_device)
 
     def _place_of(self, why: Declined) -> tuple[str, int]:
-        for name, text in self._users_texts().items() if why.sign else ():
-            if found := re.search(why.sign, masked(text)):
+        for name, text in self._users_texts().items() if why.locate_by else ():
+            if found := re.search(why.locate_by, masked(text)):
                 return name, text.count("\n", 0, found.start()) + 1
         return why.file or self._request.name, why.line
 
@@ -258,7 +268,7 @@ class _Merging:
         """For an optional module: the variants to which the errors point."""
         runs = self._attempts.runs
         failed = bool(runs) and isinstance(runs[-1].reply.outcome, Errors)
-        if not self._request.blame or not failed or _has_failed_guard(runs[-1]):
+        if not self._request.name_suspects or not failed or _has_failed_guard(runs[-1]):
             return ()
         said = runs[-1].reply.diagnostics
         if self._program and any(each.severity == "error" and each.line for each in said):
@@ -272,17 +282,23 @@ def _covers(probes: str, needed: str) -> bool:
 
 
 def _has_failed_guard(run: Run) -> bool:
-    return any(program.GUARD in each.message for each in run.reply.diagnostics)
+    return any(program.DECLINE_PREFIX in each.message for each in run.reply.diagnostics)
 
 
 def _image_of(run: Run, declared: Declarations) -> Image:
-    """If the compile gave none, decline with the reason that its errors show."""
+    _decline_if_failed(run, declared)
+    assert run.image
+    return run.image
+
+
+def _decline_if_failed(run: Run, declared: Declarations) -> None:
+    """With the reason that its errors show."""
     if run.image:
-        return run.image
+        return
     errors = [each for each in run.reply.diagnostics if each.severity == "error"]
     errors = errors or [Diagnostic("error", "no reason")]
     # A probe or a guard that failed explains the errors that follow from it.
-    ours = (e for e in errors if _PROBE.fullmatch(e.file) or program.GUARD in e.message)
+    ours = (e for e in errors if _PROBE.fullmatch(e.file) or program.DECLINE_PREFIX in e.message)
     first = next(ours, errors[0])
     probed = _PROBE.fullmatch(first.file)
     if probed and (name := declared.names.get(probed[1])):
@@ -295,6 +311,8 @@ def _image_of(run: Run, declared: Declarations) -> Image:
     if trap.is_its_error(first.message):
         reason = "this shared header expands a macro of the variants'; rename the macro"
         raise Declined(reason, first.file, first.line)
-    if program.GUARD in first.message:
-        raise Declined(first.message.partition(program.GUARD)[2], first.file, first.line)
-    raise DeclinedGroup(f"it does not compile when merged: {first.message}", first.file, first.line)
+    if program.DECLINE_PREFIX in first.message:
+        raise Declined(first.message.partition(program.DECLINE_PREFIX)[2], first.file, first.line)
+    raise DeclinedThisGroup(
+        f"it does not compile when merged: {first.message}", first.file, first.line
+    )

@@ -63,7 +63,7 @@ class Declarations:
         # The functions that gain an overload after a template may have called them.
         self.late: set[str] = set()
         # The names that stand after a `.`, a `->` or a `::` somewhere.
-        self.members: set[str] = set()
+        self.qualified: set[str] = set()
         # The functions that were `extern "C"`, and now have a C++ symbol.
         self.were_c: set[str] = set()
         self.defines_types = False
@@ -142,7 +142,7 @@ class Declarations:
                 has_bases = ":" in texts[number : number + _CLASS_HEAD]
                 self.converts |= word == "enum" or has_bases
             elif before in (".", "->", "::"):
-                self.members.add(word)
+                self.qualified.add(word)
             elif local and after in "(<" and token.offset > self._first_template:
                 self._first_calls.setdefault(word, token.offset)
             # A conversion function, such as `operator int`.

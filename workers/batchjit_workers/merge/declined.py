@@ -2,12 +2,15 @@
 
 
 class Declined(Exception):
-    """Why these variants must not be merged, as a sentence without its subject."""
+    """Why these variants must not be merged, as a sentence without its subject.
 
-    def __init__(self, reason: str, file: str = "", line: int = 0, *, sign: str = "") -> None:
-        """Where the place is not known, `sign` is a pattern to find it by."""
-        self.reason, self.file, self.line, self.sign = reason, file, line, sign
+    The source's other groups are given up too, unless an #if may keep the reason from them.
+    """
+
+    def __init__(self, reason: str, file: str = "", line: int = 0, *, locate_by: str = "") -> None:
+        """Where the place is not known, `locate_by` is a pattern that finds it."""
+        self.reason, self.file, self.line, self.locate_by = reason, file, line, locate_by
 
 
-class DeclinedGroup(Declined):
+class DeclinedThisGroup(Declined):
     """For a reason that may well lie in this group's values alone, such as an error."""

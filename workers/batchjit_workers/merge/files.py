@@ -44,7 +44,7 @@ class Files:
         if option := next(filter(_OTHER_SEARCH.search, self._options), None):
             raise Declined(f"{option} changes where headers are found; use `include_dirs`")
 
-    def is_toolkits(self, name: str) -> bool:
+    def belongs_to_toolkit(self, name: str) -> bool:
         system = name.startswith(("/usr/include/", "/usr/lib/"))
         unknown_alias = name.startswith("<") and not name.startswith(_PACKAGE)
         return system or unknown_alias or name.startswith(self._toolkits)
@@ -69,7 +69,7 @@ class Files:
         ordinary = include.places(includer, self.given.folders)
         system = include._replace(quoted=False).places("", self.given.system_folders)
         for name in (*ordinary, *system):
-            if not self.is_toolkits(name) and self.text(name) is not None:
+            if not self.belongs_to_toolkit(name) and self.text(name) is not None:
                 return Header(name, certain=name in ordinary)
         return None
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from batchjit_workers.images import contents
 from batchjit_workers.images.ptx import directive, variables
-from batchjit_workers.images.symbols import demangle
+from batchjit_workers.images.symbols import demangle, is_template_instance
 from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
-from batchjit_workers.merge.declined import Declined, DeclinedGroup
+from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.program import CUTLASS_MARK
 from batchjit_workers.protocol import variant_in, without_namespace
 
@@ -31,7 +31,7 @@ def check(
         raise Declined(
             "it calls through a function pointer or a virtual function, so each kernel would get"
             " the registers of all variants",
-            sign=r"\bvirtual\b|\(\s*\*+\s*\w*(?:\[\w*\])?\s*\)\s*\(",
+            locate_by=r"\bvirtual\b|\(\s*\*+\s*\w*(?:\[\w*\])?\s*\)\s*\(",
         )
     # CUB's headers alone bring a thousand variables that no code uses.
     mentions = Counter(_SYMBOL.findall(ptx))
@@ -42,36 +42,40 @@ def check(
             continue
         own = variant_in(symbol) is not None
         if own and space == "const":
-            raise Declined(f"`{_shown(symbol)}` {IS_CONSTANT}", sign="__constant__")
+            raise Declined(f"`{_shown(symbol)}` {IS_CONSTANT}", locate_by="__constant__")
         if own or (symbol not in listed and mentions[symbol] < 2):
             continue
-        if space == "const" or symbol in listed or not is_constant(_name(symbol)):
+        if space == "const" or symbol in listed or not is_constant(_name_pattern(symbol)):
             raise Declined(
                 f"the variants would share the variable `{_shown(symbol)}`; make it const, or"
                 " define it in the source",
-                sign=_name(symbol),
+                locate_by=_name_pattern(symbol),
             )
     for symbol in _FUNCTION.findall(ptx) if optimized else ():
         if variant_in(symbol) is None and not _COMPILERS_OWN.match(symbol):
             raise Declined(
                 f"`{_shown(symbol)}` is not inlined, so one copy would be optimized for all"
                 " variants; make it __forceinline__, or define it in the source",
-                sign=_name(symbol),
+                locate_by=_name_pattern(symbol),
             )
     _check_dynamic_shared(ptx)
     for symbol in linker.undefined_in(data, target.replace("sm_", "compute_"))[:1]:
-        raise Declined(f"`{_shown(symbol)}` is declared but not defined", sign=_name(symbol))
+        raise Declined(
+            f"`{_shown(symbol)}` is declared but not defined", locate_by=_name_pattern(symbol)
+        )
 
 
 def check_owners(data: bytes, listed: set[str]) -> None:
     """A header's kernel template that a variant's launch instantiates bears no sign of which."""
     for symbol, signature in contents.of_ptx(data, ()).kernels.items():
-        unowned = variant_in(symbol) is None and symbol not in listed and ">(" in signature
+        unowned = (
+            variant_in(symbol) is None and symbol not in listed and is_template_instance(signature)
+        )
         if unowned and "EmptyKernel<void>" not in signature:
             raise Declined(
                 f"nothing shows which variants instantiate `{_shown(symbol)}`; list it in"
                 " `kernels`, or define the template in the source",
-                sign=_name(symbol),
+                locate_by=_name_pattern(symbol),
             )
 
 
@@ -82,7 +86,7 @@ def check_symbols(data: bytes, were_c: set[str]) -> None:
                 raise Declined(
                     f"with `{CUTLASS_MARK}` in its symbol, `{name}` would be optimized in another"
                     ' way; write `extern "C" __global__ void` just before its name',
-                    sign=rf"\b{name}\s*\(",
+                    locate_by=rf"\b{name}\s*\(",
                 )
 
 
@@ -98,9 +102,9 @@ def _check_dynamic_shared(ptx: str) -> None:
         dynamic |= {owner} if uses.search(body) else set()
         static |= {owner} if ".shared" in body else set()
     if static - dynamic or len({alignment for alignment, _ in arrays}) > 1:
-        raise DeclinedGroup(
+        raise DeclinedThisGroup(
             "its variants' `extern __shared__` arrays differ in alignment, or only some use one",
-            sign=r"\bextern\s+__shared__",
+            locate_by=r"\bextern\s+__shared__",
         )
 
 
@@ -108,7 +112,7 @@ def _shown(symbol: str) -> str:
     return re.sub(r"\b_INTERNAL_\w+::", "", without_namespace(demangle(symbol)))
 
 
-def _name(symbol: str) -> str:
+def _name_pattern(symbol: str) -> str:
     """A pattern for a symbol's own name, without its scopes and its arguments."""
     text, brackets = _shown(symbol), 1
     while brackets:

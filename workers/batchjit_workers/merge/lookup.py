@@ -53,7 +53,9 @@ class Shared:
     def __init__(self, names: Iterable[str], files: Files, head: str) -> None:
         self._files = files
         self._texts = {name: files.text(name) or "" for name in names}
-        self._users = {n: text for n, text in self._texts.items() if not files.is_toolkits(n)}
+        self._users = {
+            n: text for n, text in self._texts.items() if not files.belongs_to_toolkit(n)
+        }
         defines = (f"#define {each}\n" for each in files.given.defines)
         self._macros_above = "".join(defines) + head
 
@@ -61,7 +63,7 @@ class Shared:
         for file, text in self._users.items():
             if mentioned(["__COUNTER__"], text):
                 raise Declined(
-                    "__COUNTER__ would count on through the variants", file, sign="__COUNTER__"
+                    "__COUNTER__ would count on through the variants", file, locate_by="__COUNTER__"
                 )
 
     def check_blind_to(self, macros: set[str], built_in: str) -> None:
@@ -77,7 +79,7 @@ class Shared:
                 raise Declined(
                     f"{file} mentions {name}, which differs from variant to variant or is defined"
                     " below it; rename the macro, or give it a value in every variant",
-                    sign=rf"#\s*(?:define|undef)\s+{name}\b",
+                    locate_by=rf"#\s*(?:define|undef)\s+{name}\b",
                 )
         for file, text in {**self._users, "`defines` or the source": self._macros_above}.items():
             if "defined" in text and _COMPUTED_TEST.search(masked(text)):
@@ -119,7 +121,7 @@ class Shared:
         """
         if not declared.defines_types:
             return
-        toolkits = [name for name in self._texts if self._files.is_toolkits(name)]
+        toolkits = [name for name in self._texts if self._files.belongs_to_toolkit(name)]
         # The names that were called, or declared in a namespace, so far.
         met: set[str] = set()
         for name, is_global, file, offset in self._events(split):
@@ -165,7 +167,9 @@ class Shared:
         spans = [span for name in split.shared for span in self._files.closure(name, seen)]
         # A header that only a macro names comes last, where it is most likely to be late.
         walked = {name for name, _, _ in spans}
-        unwalked = (n for n in self._texts if n not in walked and not self._files.is_toolkits(n))
+        unwalked = (
+            n for n in self._texts if n not in walked and not self._files.belongs_to_toolkit(n)
+        )
         spans += [(name, 0, len(self._texts[name])) for name in unwalked]
         codes: dict[str, str] = {}
         # For each file: whether each open brace hides its names, and those at each open #if.

@@ -15,9 +15,9 @@ from collections.abc import Container, Iterable
 from batchjit_workers import trap
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.split import Own, Split
-from batchjit_workers.protocol import PREFIXED, Member, namespace_of
+from batchjit_workers.protocol import PREFIXED, Member, member_key, namespace_of
 
-GUARD = "batchjit declines: "
+DECLINE_PREFIX = "batchjit declines: "
 END = 'static_assert(1, "batchjit: end of a variant");'
 # As long as `extern "C"`, so that columns and quoted lines stay as they are.
 EXTERN_C = "batchjit_C"
@@ -40,7 +40,7 @@ def _at(file: str, line: int) -> str:
 
 
 def _fails(condition: str, reason: str, file: str, line: int) -> str:
-    return f"{condition}\n{_at(file, line)}#error {GUARD}{reason}\n#endif\n"
+    return f"{condition}\n{_at(file, line)}#error {DECLINE_PREFIX}{reason}\n#endif\n"
 
 
 def _with_cpp_linkage(own: Own, prefixed: Container[str]) -> str:
@@ -82,8 +82,7 @@ class Program:
     def __init__(self, split: Split, members: tuple[Member, ...], varying: list[str]) -> None:
         self._prefixed = _kernels_to_prefix(split) - set(varying)
         self.split, self._members, self._varying = split, members, varying
-        # Defined in some variants only.
-        self.optional = {
+        self.sometimes_defined = {
             name for name in varying if not all(name in dict(each.macros) for each in members)
         }
         # The macros that the own text defines or undefines.
@@ -93,7 +92,7 @@ class Program:
     def expressions(self) -> dict[str, str]:
         """For each name to ask the compiler for: the variant's number, and what it listed."""
         return {
-            f"{namespace_of(number)}::batchjit_listed_{place}": f"{number} {expression}"
+            f"{namespace_of(number)}::batchjit_listed_{place}": member_key(number, expression)
             for number, member in enumerate(self._members)
             for place, expression in enumerate(member.expressions)
         }
@@ -104,7 +103,7 @@ class Program:
         for own in self.split.own:
             file, piece, _ = own
             name = "".join(piece.words()[:1])
-            if piece.word in ("define", "undef") and name not in self.optional:
+            if piece.word in ("define", "undef") and name not in self.sometimes_defined:
                 in_matrix = any(name in dict(member.macros) for member in self._members)
                 by = "the matrix" if in_matrix else "a shared header or an option"
                 reason = f"{by} defines {name} too; put this under #ifndef {name}, or delete it"
@@ -118,7 +117,7 @@ class Program:
         parts += [f"#ifdef {name}\n#define {_HAD}{name}\n#endif\n" for name in self._macros]
         parts += [
             _fails(f"#ifdef {guard}", f"the guard {guard} is defined already", "<guard>", 1)
-            for guard in sorted(self.split.guards)
+            for guard in sorted(self.split.include_guards)
         ]
         parts.append(before)
         own = self.own_text()
@@ -130,7 +129,7 @@ class Program:
     def _variant(self, namespace: str, member: Member, body: str) -> Iterable[str]:
         values = dict(member.macros)
         for name in self._varying:
-            if name not in self.optional:
+            if name not in self.sometimes_defined:
                 yield trap.release(name, values[name])
                 continue
             yield f"#undef {name}\n"
@@ -195,9 +194,10 @@ def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
 
     Alone, the variant's function would be global, and a header's template could find it.
     """
+    # The condition is never true, but is tested only when the template is instantiated.
     parts = [
         "template <class... A> struct batchjit_trip {"
-        f' static_assert(sizeof...(A) > 999, "{GUARD}"); using type = void; }};\n'
+        f' static_assert(sizeof...(A) > 999, "{DECLINE_PREFIX}"); using type = void; }};\n'
     ]
     for name in names:
         parts.append(

@@ -60,7 +60,7 @@ class Split:
         # The user's headers that are shared, in order.
         self.shared = files.pre_included()
         # The include guards of the headers that were copied.
-        self.guards: set[str] = set()
+        self.include_guards: set[str] = set()
         self._source, self._files = name, files
         # The macros that may differ between variants, or between the shared and the own text.
         self._tainted = set(varying)
@@ -101,7 +101,7 @@ class Split:
         """The macros that the own text defines or undefines above an include that was moved."""
         passed = (own.piece for own in self.own[: moved.passed])
         changes = (each for each in passed if each.word in ("define", "undef"))
-        return {name for each in changes for name in each.words()[:1]} - self.guards
+        return {name for each in changes for name in each.words()[:1]} - self.include_guards
 
     def _head_length(self, every: list[Piece]) -> int:
         length = depth = 0
@@ -139,7 +139,7 @@ class Split:
 
     def _take(self, file: str, every: list[Piece]) -> None:
         guard = guard_of(every) if file != self._source else None
-        self.guards.update([guard] if guard else [])
+        self.include_guards.update([guard] if guard else [])
         for piece in every:
             if piece.word in _OPENS:
                 self._blocks.append(_Block([] if guard and piece is every[0] else [piece]))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable
 from msgspec.structs import replace
 
 from batchjit_workers.cpp.text import WORD
-from batchjit_workers.merge.declined import DeclinedGroup
+from batchjit_workers.merge.declined import DeclinedThisGroup
 from batchjit_workers.merge.program import EXTERN_C
 from batchjit_workers.protocol import PREFIXED, Diagnostic, variant_in, without_namespace
 
@@ -43,7 +43,7 @@ def attributed(
             variants = [int(n) for other in alike for n in _TAG.findall(other.file)]
         # ptxas names a kernel by its symbol, which is not the one that it has alone.
         if len(variants) != times or variant_in(plain.message) is not None:
-            raise DeclinedGroup(
+            raise DeclinedThisGroup(
                 "merging could not give this warning to the right variants; fix or suppress it:"
                 f" {plain.message}",
                 each.file,

@@ -24,7 +24,7 @@ from batchjit.run.hosts.host import Host, Room
 from batchjit.run.hosts.server import WorkerDied
 from batchjit.run.hosts.travel import travels
 from batchjit.run.scheduler import Scheduler
-from batchjit.snapshot import Snapshot, is_toolkits
+from batchjit.snapshot import Snapshot, belongs_to_toolkit
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.files import digest
 from batchjit_workers.protocol import Compile, Reply, Request, View
@@ -105,7 +105,7 @@ class Node(Host):
     def why_it_differs(self, name: str) -> str | None:
         if self._cluster.bundle.is_outdated(name):
             return None
-        if is_toolkits(name):
+        if belongs_to_toolkit(name):
             return (
                 f"the Dask worker {self.name} has another {name}; install the same wheels on both"
             )
