@@ -123,6 +123,7 @@ class Engine:
 
             found = installation.find(options.cuda or manifest.cuda)
             compilers = self._compilers_for(found, store, options, control)
+            compilers.toolchain.nvccs.look_again()
             view, out = aliases.view_of(manifest, found), options.out or manifest.out
             on_snapshot(snapshot := Snapshot(view, out, before.states))
             given = manifest.name, snapshot, compilers, store, self._remote_for(options), options

@@ -12,7 +12,8 @@ from batchjit.manifest.load import Module
 from batchjit.plan import aliases, dialect, tuning
 from batchjit.plan.variants import relative
 from batchjit.snapshot import Snapshot
-from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
+from batchjit.toolchain.installation import Toolchain
+from batchjit.toolchain.nvcc import IdentifiedNvcc
 from batchjit_workers.cpp.options import parse
 
 _DEBUG = {"off": (), "lines": ("-lineinfo",), "full": ("-G",)}

@@ -14,7 +14,8 @@ from batchjit.manifest import words
 from batchjit.manifest.document import Node
 from batchjit.plan import dialect
 from batchjit.plan.variants import relative
-from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
+from batchjit.toolchain.installation import Toolchain
+from batchjit.toolchain.nvcc import IdentifiedNvcc
 from batchjit_workers.cpp.options import parse
 from batchjit_workers.files import digest, read_file
 from batchjit_workers.protocol import OWN_FOLDERS
@@ -95,7 +96,7 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
     # GCC searches these after the command's folders, so another CUDA there hides nothing.
     if late := list(_folders_of_variables(root)):
         acting += [OWN_FOLDERS, *late]
-    identified = toolchain.nvcc(host_of(options, root))
+    identified = toolchain.nvccs.find(host_of(options, root))
     if any(each.endswith("=native") for each in others):
         # The host compiler then defines a macro for each feature of this machine's CPU.
         features = re.search(rb"(?m)^(?:flags|Features).*", read_file("/proc/cpuinfo") or b"")

@@ -1,6 +1,5 @@
 """Turn a manifest into jobs. This reads sources, and runs nothing."""
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable
@@ -20,7 +19,8 @@ from batchjit.plan.size import Tally
 from batchjit.snapshot import Snapshot
 from batchjit.text import shown
 from batchjit.toolchain import archs
-from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
+from batchjit.toolchain.installation import Toolchain
+from batchjit.toolchain.nvcc import IdentifiedNvcc
 from batchjit_workers.arch import Arch
 
 
@@ -67,8 +67,6 @@ def make(
     modules = [each for each in manifest.modules if each.name in (options.module or by_name)]
     if options.define:
         modules = [defining(each, options.define, notice) for each in modules]
-    # Finding nvcc starts its host compiler, so that is done once for all modules.
-    toolchain = msgspec.structs.replace(toolchain, nvcc=functools.cache(toolchain.nvcc))
     planned = Planned()
     planners = []
     tally = Tally()

@@ -16,11 +16,12 @@ import msgspec
 from batchjit.cache.store import Store
 from batchjit.errors import ConfigError
 from batchjit.options import Options
-from batchjit.plan.jobs.base import Job, key_of
+from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.travel import travels
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
-from batchjit.toolchain.installation import IdentifiedNvcc, Installation, Toolchain
+from batchjit.toolchain.installation import Installation, Toolchain
+from batchjit.toolchain.nvcc import NvccFinder
 from batchjit_workers.files import digest
 from batchjit_workers.protocol import Abilities, Reply, Request
 
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from batchjit.run.scheduler import Scheduler
 
 _IDENTIFIED = msgspec.msgpack.Decoder(tuple[str, Abilities])
-_NVCC_FORMAT = "nvcc-1"
 
 
 class Compilers:
@@ -50,7 +50,6 @@ class Compilers:
         self._found, self._options, self._lasting = found, options, lasting
         self._open_ended = open_ended
         self._signature = installation.signature(found.libraries)
-        self._nvccs: dict[str, IdentifiedNvcc] = {}
         try:
             self.toolchain = self._identify(store, check)
         except BaseException:
@@ -151,7 +150,7 @@ class Compilers:
                 "NVRTC {}.{} is older than 12.6; run: ".format(*abilities.nvrtc)
                 + installation.install_command(list(installation.PARTS), "12.9")
             )
-        return Toolchain(self._found, abilities, identity, functools.partial(self._nvcc, store))
+        return Toolchain(self._found, abilities, identity, NvccFinder(self._found.wanted, store))
 
     def _meet(
         self, store: Store, key: str, check: Callable[[], None]
@@ -176,21 +175,6 @@ class Compilers:
             return hashing.result()
 
         return identity, abilities
-
-    def _nvcc(self, store: Store, named_host: str | None) -> IdentifiedNvcc:
-        """Hash nvcc and its host compiler, unless that was done for these very files before."""
-        from batchjit.toolchain import nvcc
-
-        (program, version), host = nvcc.locate(self._found.wanted), nvcc.host_compiler(named_host)
-        # A wrapper such as ccache may lead to another compiler tomorrow.
-        key = key_of(_NVCC_FORMAT, nvcc.stamps([program, host]), nvcc.preprocessor_of(host))
-        decoder = msgspec.msgpack.Decoder(IdentifiedNvcc)
-        known = self._nvccs.get(key) or store.load("toolchain", key, decoder)
-        if not known or known.stamps != nvcc.stamps(known.files):
-            known = nvcc.identify(program, version, host)
-            store.save("toolchain", key, known)
-        self._nvccs[key] = known
-        return known
 
     def _probe(self, check: Callable[[], None]) -> Abilities:
         # A new toolchain means work, so its modules are imported while the server starts.

@@ -10,14 +10,15 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import msgspec
 
 from batchjit.errors import ConfigError
 from batchjit.text import absolute
+from batchjit.toolchain.nvcc import NvccFinder
+from batchjit.toolchain.roots import toolkit_roots
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Abilities, Libraries, Nvcc
+from batchjit_workers.protocol import Abilities, Libraries
 
 OLDEST = (12, 6)
 
@@ -42,25 +43,13 @@ class Installation(msgspec.Struct, frozen=True):
     wanted: str
 
 
-class IdentifiedNvcc(NamedTuple):
-    programs: Nvcc
-    version: tuple[int, int]
-    host_version: str
-    # A digest of the bytes of `files`, and of what the host compiler says of itself.
-    identity: str
-    files: tuple[str, ...]
-    # Of the files as they were hashed. Empty if they were too new to tell.
-    stamps: str
-
-
 class Toolchain(msgspec.Struct, frozen=True):
     installation: Installation
     abilities: Abilities
     # A digest of the libraries' bytes; their version numbers do not tell all builds apart.
     # In a first build they are hashed beside the compiles, and this waits for it.
     identity: Callable[[], str]
-    # Finds nvcc, with the host compiler that -ccbin names, if any. Raises ConfigError.
-    nvcc: Callable[[str | None], IdentifiedNvcc]
+    nvccs: NvccFinder
 
     def versions(self) -> dict[str, str]:
         names = ("nvrtc", "nvjitlink", "nvfatbin")
@@ -73,13 +62,6 @@ def parse_cuda(text: str) -> str:
             f'`{text}` is not a supported CUDA version; write 12, 13 or one like "13.0"'
         )
     return text.strip()
-
-
-def toolkit_roots() -> tuple[list[str], list[str]]:
-    """The folders that the environment names, and the usual places of a system toolkit."""
-    named = [os.environ.get(name) for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")]
-    system = ["/usr/local/cuda", *sorted(glob.glob("/usr/local/cuda-*"), reverse=True)]
-    return [sys.prefix, *filter(None, named)], [*system, "/opt/cuda", "/usr"]
 
 
 def _prefixes(major: int) -> Iterator[tuple[list[str], list[str]]]:

@@ -1,7 +1,4 @@
-"""Find nvcc and its host compiler, and tell one build of them from another.
-
-Only a manifest with an nvcc module comes here.
-"""
+"""Find nvcc and its host compiler, and tell one build of them from another."""
 
 import functools
 import glob
@@ -13,16 +10,74 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from batchjit.errors import ConfigError
 from batchjit.text import absolute
-from batchjit.toolchain.installation import IdentifiedNvcc, toolkit_roots
+from batchjit.toolchain.roots import toolkit_roots
 from batchjit_workers.files import digest, plain_environment
 from batchjit_workers.protocol import Nvcc
 
 _HOST_FIX = "install g++ (on Debian or Ubuntu: apt install g++), or name a GCC with -ccbin"
+# The version of a stored `IdentifiedNvcc`.
+_FORMAT = 1, "nvcc-1"
+
+T = TypeVar("T")
+
+
+class IdentifiedNvcc(NamedTuple):
+    programs: Nvcc
+    version: tuple[int, int]
+    host_version: str
+    # A digest of the bytes of `files`, and of what the host compiler says of itself.
+    identity: str
+    files: tuple[str, ...]
+    # Of the files as they were hashed. Empty if they were too new to tell.
+    stamps: str
+
+
+class Notes(Protocol):
+    """The part of the cache that remembers what is known of a compiler."""
+
+    def load(self, kind: str, key: str, decoder: msgspec.msgpack.Decoder[T]) -> T | None: ...
+
+    def save(self, kind: str, key: str, value: object) -> None: ...
+
+
+class NvccFinder:
+    def __init__(self, cuda: str, notes: Notes) -> None:
+        self._cuda, self._notes = cuda, notes
+        self._known: dict[str, IdentifiedNvcc] = {}
+        self._by_host: dict[str | None, IdentifiedNvcc] = {}
+
+    def look_again(self) -> None:
+        """For a new pass. Finding nvcc starts its host compiler, so all its modules share that."""
+        self._by_host = {}
+
+    def find(self, named_host: str | None) -> IdentifiedNvcc:
+        """With the host compiler that -ccbin names, if any. Raises ConfigError."""
+        by_host = self._by_host
+        if named_host not in by_host:
+            by_host[named_host] = self._identified(named_host)
+        return by_host[named_host]
+
+    def _identified(self, named_host: str | None) -> IdentifiedNvcc:
+        """Hash nvcc and its host compiler, unless that was done for these very files before."""
+        (program, version), host = locate(self._cuda), host_compiler(named_host)
+        # A wrapper such as ccache may lead to another compiler tomorrow.
+        facts = *_FORMAT, stamps([program, host]), preprocessor_of(host)
+        key, decoder = (
+            digest(msgspec.msgpack.encode(facts)),
+            msgspec.msgpack.Decoder(IdentifiedNvcc),
+        )
+        known = self._known.get(key) or self._notes.load("toolchain", key, decoder)
+        if not known or known.stamps != stamps(known.files):
+            known = identify(program, version, host)
+            self._notes.save("toolchain", key, known)
+        self._known[key] = known
+        return known
 
 
 def locate(cuda: str) -> tuple[str, tuple[int, int]]:

@@ -5,7 +5,8 @@ import msgspec
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, Recipe, key_of
 from batchjit.text import MIB
 from batchjit.toolchain.compatibility import Version
-from batchjit.toolchain.installation import IdentifiedNvcc, Toolchain
+from batchjit.toolchain.installation import Toolchain
+from batchjit.toolchain.nvcc import IdentifiedNvcc
 from batchjit_workers.files import digest
 from batchjit_workers.protocol import Compile, NvccCompile, View
 

@@ -9,7 +9,7 @@ from batchjit.manifest.load import Module
 from batchjit.plan.jobs.base import Recipe
 from batchjit.run.hints import nvrtc
 from batchjit.toolchain import nvcc
-from batchjit.toolchain.installation import IdentifiedNvcc
+from batchjit.toolchain.nvcc import IdentifiedNvcc
 from batchjit_workers.files import read_file
 from batchjit_workers.protocol import NVCC_ALIAS, Diagnostic, View
 
