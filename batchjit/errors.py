@@ -1,5 +1,6 @@
 """The errors that batchjit raises, and help in wording them."""
 
+import difflib
 import os
 import sys
 from collections.abc import Iterable
@@ -68,8 +69,6 @@ def _in_a_folder() -> bool:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or else all of them."""
-    import difflib
-
     by_folded = {each.casefold(): each for each in known}
     if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f"did you mean `{by_folded[close[0]]}`?"

@@ -8,7 +8,7 @@ import msgspec
 
 from batchjit.events import Diagnostic
 from batchjit.folders import that_show_changes
-from batchjit.output import describe, folder, index, ownership
+from batchjit.output import compile_commands, depfile, describe, emit, folder, index, ownership
 from batchjit.output.index import Entry, Index
 from batchjit.output.publish import publish
 from batchjit.passes import Pass
@@ -83,8 +83,6 @@ class Pipeline:
 
     def _write_depfile(self, plan: Plan) -> None:
         if path := self._pass.options.depfile:
-            from batchjit.output import depfile
-
             others = [
                 *self._own_files(),
                 *msgspec.structs.astuple(self._pass.toolchain.installation.libraries),
@@ -95,8 +93,6 @@ class Pipeline:
 
     def _write_compile_commands(self, fatbins: list[PackJob]) -> None:
         if path := self._pass.options.compile_commands:
-            from batchjit.output import compile_commands
-
             ownership.check_named(self._pass.options, self._pass.snapshot)
             known, view = self._pass.batch.results.known, self._pass.snapshot.view
             compile_commands.write(path, fatbins, known, view, self._pass.toolchain.installation)
@@ -155,8 +151,6 @@ class Pipeline:
         manifest, emitted = self._pass.manifest, []
         out = folder.Folder(self._pass.snapshot, self._pass.batch.results.store)
         if manifest.emit:
-            from batchjit.output import emit
-
             emitted = emit.names(manifest.emit, manifest.name)
         names = [name for job in plan.fatbins for name in (job.file, job.code_file) if name]
         out.ownership.check_room([index.FILE, *names], emitted)

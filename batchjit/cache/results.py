@@ -6,6 +6,7 @@ the lists of names that its compile asked for. One is valid if every name is sti
 
 import io
 import os
+import tempfile
 import threading
 from collections.abc import Iterable
 from typing import IO, NamedTuple, Protocol
@@ -65,8 +66,6 @@ class Spool:
                 return
             end = self._file.seek(0, os.SEEK_END)
             if isinstance(self._file, io.BytesIO) and end + len(data) > _BYTES_IN_MEMORY:
-                import tempfile
-
                 held, self._file = self._file, tempfile.TemporaryFile()  # noqa: SIM115
                 self._file.write(held.getbuffer())
             self._file.write(data)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from batchjit.errors import ConfigError, suggest
+from batchjit.manifest.lines import lines_of
 from batchjit.text import MIB, shown
 
 T = TypeVar("T")
@@ -29,8 +30,6 @@ class Node:
 
     def line(self) -> int:
         """Where the key or the list item is written, or 0 for the whole file."""
-        from batchjit.manifest.lines import lines_of
-
         return lines_of(self.text).get(self.key, 0)
 
     def where(self) -> str:

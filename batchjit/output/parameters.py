@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from batchjit.cache.results import Results
 from batchjit.plan.jobs.base import Job
+from batchjit_workers.images import parameters
 from batchjit_workers.protocol import Parameter
 
 BySymbol = dict[str, tuple[Parameter, ...]]
@@ -43,8 +44,6 @@ def _learned(maker: Job, results: Results) -> BySymbol:
         # The image has been evicted, and is not needed: the fatbin is in place.
         results.known[maker] = result
         return {}
-    from batchjit_workers.images import parameters
-
     data = results.data(maker)
     found = parameters.of_image(data, result.contents.kernels)
     contents = replace(result.contents, parameters=found)

@@ -7,6 +7,7 @@ import msgspec
 
 from batchjit.cache.results import Results
 from batchjit.output import index
+from batchjit.output.emit import files as emitted
 from batchjit.output.folder import Folder
 from batchjit.output.index import Entry, Index
 from batchjit.plan.jobs.pack import PackJob
@@ -39,7 +40,6 @@ def publish(
     digests = {job.file: results.known[job].digest for job in fatbins}
     digests |= {name: digest(text) for name, text in texts.items()}
     if emit:
-        from batchjit.output.emit import files as emitted
 
         def image(entry: Entry) -> bytes | None:
             fresh = files.get(entry.file)

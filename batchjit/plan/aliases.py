@@ -12,6 +12,7 @@ from batchjit.manifest.load import Manifest
 from batchjit.manifest.settings import IncludeDir
 from batchjit.plan.variants import relative
 from batchjit.snapshot import PACKAGE_ALIAS
+from batchjit.toolchain import nvcc
 from batchjit.toolchain.installation import Installation
 from batchjit_workers.protocol import NVCC_ALIAS, View
 
@@ -22,8 +23,6 @@ STAND_INS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "std
 def view_of(manifest: Manifest, installation: Installation) -> View:
     aliases = installation.headers | {STAND_INS: STAND_INS_FOLDER}
     if any(module.settings.compiler == "nvcc" for module in manifest.modules):
-        from batchjit.toolchain import nvcc
-
         # That is an error only once such a module is to be built.
         with contextlib.suppress(ConfigError):
             aliases[NVCC_ALIAS] = nvcc.root_of(nvcc.locate(installation.wanted)[0])

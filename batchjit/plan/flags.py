@@ -9,7 +9,7 @@ import msgspec
 from batchjit.manifest import words
 from batchjit.manifest.document import Node, Value
 from batchjit.manifest.load import Module
-from batchjit.plan import aliases, dialect, tuning
+from batchjit.plan import aliases, dialect, nvcc_options, tuning
 from batchjit.plan.variants import relative
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
@@ -58,8 +58,6 @@ def of(
 
     nvcc = None
     if settings.compiler == "nvcc":
-        from batchjit.plan import nvcc_options
-
         node = settings.nodes.get("options", module.node)
         options = nvcc_options.with_variables(settings.options)
         given = _expanded(options, node, snapshot, dialect.in_a_file)

@@ -17,6 +17,7 @@ from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
 from batchjit_workers.files import clean_text, digest
+from batchjit_workers.images import prebuilt
 from batchjit_workers.protocol import IMAGE_KINDS, Member
 
 J = TypeVar("J", bound=Job)
@@ -185,8 +186,6 @@ class ModulePlanner:
         """The arch's image as it stands, if the one input is a fatbin that has it."""
         if len(names) > 1 or self._libraries or variants.link_kind(names[0]) != "fatbin":
             return None
-        from batchjit_workers.images import prebuilt
-
         image = prebuilt.finished_image(self._prebuilt(names[0]).data, arch)
         return Prebuilt(names[0], IMAGE_KINDS[arch.kind], image, digest(image)) if image else None
 

@@ -15,6 +15,7 @@ from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.module_planner import ModulePlanner, Planned
+from batchjit.plan.recorded import Recorded
 from batchjit.plan.size import Tally
 from batchjit.snapshot import Snapshot
 from batchjit.text import shown
@@ -121,8 +122,6 @@ def _expander(
 ) -> Callable[[Module, variants.Sources], list[variants.Variant]]:
     if not manifest.recorded:
         return lambda module, sources: list(variants.expand(module, sources))
-    from batchjit.plan.recorded import Recorded
-
     recorded = Recorded(manifest, snapshot, notice)
     return lambda module, sources: recorded.choices(module, sources).every()
 

@@ -11,6 +11,7 @@ import msgspec
 
 from batchjit import events
 from batchjit.errors import BuildError
+from batchjit.reports import github
 from batchjit.reports.tables import printable
 from batchjit.text import counted
 
@@ -149,8 +150,6 @@ class Terminal:
                 self.say(f"... and {counted(rest, 'more ' + some[-1][0].severity)}; see --json")
         self._show_left_out()
         if token:
-            from batchjit.reports import github
-
             self.say(f"::{token}::")
             for line in github.annotations(groups):
                 self.say(line)

@@ -1,16 +1,13 @@
 """One-line hints that go with a compiler's errors."""
 
 from batchjit.plan.jobs.compile import CompileJob
-from batchjit.run.hints import nvrtc
+from batchjit.run.hints import nvcc, nvrtc
 from batchjit.toolchain.installation import Installation
 from batchjit_workers.protocol import Diagnostic
 
 
 def hint(job: CompileJob, diagnostic: Diagnostic, installation: Installation) -> str | None:
     if job.nvcc:
-        # It brings in `subprocess`, which a build with nothing to do can spare.
-        from batchjit.run.hints import nvcc
-
         return nvcc.for_compile(job.module, job.recipe, diagnostic, job.nvcc)
     return nvrtc.for_compile(job.module, job.recipe, diagnostic, installation)
 
@@ -18,7 +15,5 @@ def hint(job: CompileJob, diagnostic: Diagnostic, installation: Installation) ->
 def buries_the_rest(job: CompileJob, diagnostic: Diagnostic) -> bool:
     """Whether the errors after this one only follow from it, and would hide its hint."""
     if job.nvcc:
-        from batchjit.run.hints import nvcc
-
         return nvcc.clashing_macro(job.recipe, diagnostic, job.nvcc) is not None
     return nvrtc.clashing_macro(job.recipe, diagnostic) is not None
