@@ -223,3 +223,15 @@ def test_a_manifest_can_be_a_dict(project):
         module["matrix"] = wrong
         with pytest.raises(batchjit.ConfigError, match=message):
             batchjit.build(manifest, **given)
+
+
+def test_it_warns_of_what_a_build_warns_of(project):
+    project.write("k.cu", "#include <cstdint>\n__device__ int_fast16_t f();\n" + storing(1))
+    project.manifest("[modules.k]\nsources = 'k.cu'")
+    watched = Watched(project)
+    watched.module("k")
+    (warning,) = watched.of("diagnostic")
+    assert "`int_fast16_t` has 2 bytes" in warning["message"]
+    assert [each["message"] for each in project.build().events("diagnostic")] == [
+        warning["message"]
+    ]

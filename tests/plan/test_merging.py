@@ -228,6 +228,6 @@ def test_a_modules_groups_depend_neither_on_other_modules_nor_on_timing(project,
 def test_a_merge_that_does_nothing_is_pointed_out(project, planned, text, said):
     project.write("other.cu", storing(2))
     planned(text, READABLE)
-    assert ["k is not merged: only the variants of one" in each for each in planned.notices] == [
+    assert ["k is not merged: no source has more than" in each for each in planned.notices] == [
         True
     ] * said

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from demand.helpers import start
 from support import HALF, storing
 
 
@@ -71,6 +72,9 @@ def test_an_unreadable_folder_that_a_glob_passes_over_gives_a_notice(project):
     project.write("src/closed/j.cu", storing(2)).parent.chmod(0)
     project.manifest("[modules.k]\nsources = 'src/**/*.cu'\neach_source = true")
     run = project.build(preexec_fn=bound_by_permissions)
+    asking = "import batchjit; batchjit.jit(arch='80').module('k', source='k')"
+    with start(project, asking, preexec_fn=bound_by_permissions) as program:
+        assert "src/closed cannot be read" in program.communicate()[1]
     (project.root / "src/closed").chmod(0o700)
     (notice,) = run.events("notice")
     assert "src/closed cannot be read" in notice["message"]
