@@ -148,7 +148,7 @@ def read_twice(held: Reads, below: Reads, snapshot: Snapshot) -> Diagnostic | No
             # If either has gone, the build starts over.
             with contextlib.suppress(OSError):
                 is_twin = os.path.samefile(locate(name), locate(other))
-                if is_twin and b"once" in Path(locate(name)).read_bytes():
+                if is_twin and re.search(rb"\bonce\b", Path(locate(name)).read_bytes()):
                     reason = f"this header is also included as {other}; include it by one name"
                     return Diagnostic("remark", reason, name, 1)
     return None
