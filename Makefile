@@ -4,16 +4,16 @@ LOWEST := .toolchains/lowest
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test quick lint lowest bench setup
+.PHONY: demo test quick lint lowest bench setup bytecode
 
 demo: .venv/installed
 	$(BIN)/batchjit build configs/demo
 	$(BIN)/batchjit inspect configs/demo/build/kernels
 
-test: setup
+test: setup bytecode
 	$(BIN)/pytest -n 2 --dist worksteal
 
-quick: setup
+quick: setup bytecode
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: .venv/dev
@@ -31,9 +31,12 @@ lowest: $(LOWEST)/bin/uv
 $(LOWEST)/bin/uv:
 	$(CONDA) create --quiet --yes --prefix '$(abspath $(LOWEST))' --override-channels --channel conda-forge python=3.11 uv
 
-bench: setup
-	$(BIN)/python -m compileall -q batchjit workers
+bench: setup bytecode
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# Under PYTHONDONTWRITEBYTECODE, each of a thousand processes would compile the source again.
+bytecode: .venv/installed
+	$(BIN)/python -m compileall -q batchjit workers
 
 setup: .venv/dev $(addprefix .toolchains/,12.6 12.9 13.0 cutlass)
 

@@ -101,6 +101,7 @@ def test_two_flags_cannot_share_a_file(small):
     assert (len(run.events("diagnostic")), run.compiled) == (1, 0)
 
 
+@pytest.mark.own_process
 def test_flags_replace_their_own_files_and_those_that_are_named_for_them(small):
     own = {flag: small.out / flag for flag in FLAGS}
     usual = {f: small.write(f"old{ownership.NAMED[f].suffixes[0]}", "old") for f in FLAGS}

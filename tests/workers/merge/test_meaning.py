@@ -11,7 +11,7 @@ HEAD = 'name = "test"\n[defaults]\narchs = "80 compute_80"\ncompress = "none"\nm
 MATRIX = "matrix.N = [1, 2, 3]"
 
 
-def verified(project, cases, head=HEAD):
+def verified(project, cases, head=HEAD, command="verify"):
     """Build a module for each case. Returns why each was not merged, or None if it was."""
     modules = []
     for name, (header, source, *settings) in cases.items():
@@ -21,7 +21,7 @@ def verified(project, cases, head=HEAD):
             f"[modules.{name}]\nsources = '{name}/k.cu'\n{''.join(settings) or MATRIX}\n"
         )
     project.manifest("".join(modules), head)
-    notices = [each["message"] for each in project.run("verify", "--json").events("notice")]
+    notices = [each["message"] for each in project.run(command, "--json").events("notice")]
     reasons = dict(each.split(" is not merged: ") for each in notices if "not merged" in each)
     for name in cases:
         files = [each["file"] for each in project.index()["modules"] if each["name"] == name]
@@ -122,7 +122,8 @@ def test_what_could_change_its_meaning_is_not_merged(project):
     cases = {
         name: (header, source, *rest) for name, (header, source, _, *rest) in SILENT_CHANGES.items()
     }
-    for name, reason in verified(project, cases).items():
+    # What is declined is built plainly, so there is nothing to verify.
+    for name, reason in verified(project, cases, HEAD.replace(" compute_80", ""), "build").items():
         assert SILENT_CHANGES[name][2] in (reason or ""), name
 
 
