@@ -7,10 +7,10 @@ from batchjit.cache.results import Results
 from batchjit.events import Diagnostic, label
 from batchjit.output.index import Entry, Image
 from batchjit.output.verify.cubin import Cubin
-from batchjit.output.verify.ptx import Ptx
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.problems import problem
+from batchjit_workers.images.outline import Ptx
 from batchjit_workers.images.symbols import demangle
 from batchjit_workers.protocol import variant_in, without_namespace
 

@@ -2,8 +2,8 @@
 
 import struct
 
-from batchjit.output.verify.reach import Numbering, Reach, as_alone
 from batchjit_workers.images import elf
+from batchjit_workers.images.reach import Numbering, Reach, as_alone
 
 # Code finds a variable's address in this constant bank, at an offset that is in the instruction.
 _ADDRESSES, _BANK = ".nv.constant4", 4

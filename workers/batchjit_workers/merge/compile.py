@@ -18,13 +18,13 @@ import re
 from msgspec.structs import replace
 
 from batchjit_workers import compilation, trap
+from batchjit_workers.attempts import Attempts, Cancel, CompileOne, NoVerdict
 from batchjit_workers.compilation import Run
 from batchjit_workers.cpp.text import WORD, masked
 from batchjit_workers.diagnostics import blame
 from batchjit_workers.libraries import nvidia
 from batchjit_workers.link import linker
 from batchjit_workers.merge import image, lookup, program, warnings
-from batchjit_workers.merge.attempts import Attempts, Cancel, CompileOne, NoVerdict
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.files import Files

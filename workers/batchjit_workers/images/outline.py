@@ -2,7 +2,7 @@
 
 import re
 
-from batchjit.output.verify.reach import Numbering, Reach, as_alone
+from batchjit_workers.images.reach import Numbering, Reach, as_alone
 
 _START = re.compile(
     r"^(?=\.(?:visible|weak|extern|common|entry|func|global|const|shared)\b)", re.MULTILINE
