@@ -124,16 +124,12 @@ class Pipeline:
     def _differences_from_plain(self, built: list[tuple[PackJob, Entry]]) -> list[Diagnostic]:
         from batchjit.output import verify
 
-        def unsaid(notice: str) -> None:
-            """The build itself has said it."""
-
-        options = msgspec.structs.replace(self._pass.options, no_merge=True)
-        plan = planner.make(
-            self._pass.manifest, options, self._pass.toolchain, self._pass.snapshot, unsaid
-        )
-        with contextlib.closing(self._pass.batch.plain()) as batch:
-            plain, _ = describe.entries(batch.run(plan, lambda job: None), batch.results, unsaid)
-            return verify.differences(built, self._pass.batch.results, plain, batch.results)
+        manifest, options, toolchain, snapshot, batch, _, _ = self._pass
+        unmerged = msgspec.structs.replace(options, no_merge=True)
+        # The build itself has given the notices.
+        plan = planner.make(manifest, unmerged, toolchain, snapshot, lambda notice: None)
+        with contextlib.closing(batch.plain()) as plain:
+            return verify.differences(built, batch.results, plan, plain)
 
     def _shard(self, plan: Plan, number: int, count: int) -> Plan:
         from batchjit.run import shards

@@ -33,7 +33,7 @@ class Record(msgspec.Struct):
 
 def _slot(job: Job, recipe: Recipe) -> str:
     """What makes a compile "the same one" in another build."""
-    return f"{job.module.name} {job.variant} {job.arch} {recipe.source}"
+    return f"{job.module.name} {job.variant} {job.arch} {recipe.source}" + "".join(recipe.examine)
 
 
 def _measured_as(job: Job) -> str:

@@ -14,6 +14,9 @@ _PREDEFINED_MACRO = re.compile(rb"_ORDER__|_ENDIAN__|__CHAR_BIT__|__SIZEOF_")
 
 def is_right(job: Job, result: Result, lists: Iterable[Reads], snapshot: Snapshot) -> bool:
     """For a result that is current. `lists` are the reads of its compile."""
+    if job.recipe and job.variants and result.rules < 2:
+        # Merging could change a variant's meaning, and nothing was kept to check that by.
+        return False
     if result.rules >= 1:
         return True
     if not job.recipe:

@@ -12,6 +12,7 @@ from batchjit.manifest.load import Manifest, Module
 from batchjit.output.index import Entry
 from batchjit.passes import Pass
 from batchjit.plan import planner, variants
+from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.module_planner import ModulePlanner, Planned
 from batchjit.plan.planner import Plan
@@ -43,6 +44,8 @@ class Delivery:
     def __init__(self, request: Request, module: Module, current: Pass) -> None:
         self._request, self._pass = request, current
         self._module = planner.defining(module, request.options.define, current.progress.notice)
+        self._witnesses: list[Job] = []
+        self._has_prebuilt_inputs = False
         earlier = request.made_from
         if isinstance(earlier, Inputs) and (names := changed(earlier, current.snapshot)):
             raise LookupError(
@@ -72,7 +75,7 @@ class Delivery:
                 "library": self._pass.manifest.name,
                 "sources": made_from,
                 "unlisted": is_unlisted and not request.gpu,
-                "refused": self._refusal(job, entry, plan),
+                "refused": self._refusal(job, entry),
             }
             fields = msgspec.json.decode(msgspec.json.encode(entry))
             made[key] = fields | more, batch.results.data(job)
@@ -101,17 +104,20 @@ class Delivery:
         )
         archs = targets.of(self._request, module, toolchain)
         jobs = ModulePlanner(planned, module, archs, toolchain, snapshot, progress.notice)
-        wanted = []
+        fatbins = []
         for place, variant in enumerate(asked):
             file = f"{variants.file_stem(module.name, variant.texts)}.fatbin"
             each = jobs.wanted(variant, place, file)
-            if kernel:
-                self._choices.check_kernel(variant, kernel)
-                source = jobs.source_of(kernel, each.names, each.listed)
-                each = each._replace(listed={source: (kernel,)})
-            wanted.append(each)
-        fatbins = jobs.apart(wanted)
-        return Plan(planned.jobs, list(planned.compiles.values()), fatbins, [module])
+            if not kernel:
+                fatbins += jobs.apart([each])
+                continue
+            self._choices.check_kernel(variant, kernel)
+            source = jobs.source_of(kernel, each.names, each.listed)
+            fatbins += jobs.apart([each._replace(listed={source: (kernel,)})])
+            both = each.listed | {source: (*each.listed.get(source, ()), kernel)}
+            self._witnesses += variables.witnesses(jobs, fatbins[-1], each._replace(listed=both))
+            self._has_prebuilt_inputs = any(map(variants.link_kind, each.names))
+        return Plan.of(planned, fatbins, [module])
 
     def _read(self) -> set[str]:
         """The user's files that the compiles read, or looked for."""
@@ -131,18 +137,20 @@ class Delivery:
             {name: self._pass.snapshot.state(name) for name in names}, self._pass.snapshot.globs
         )
 
-    def _refusal(self, job: PackJob, entry: Entry, plan: Plan) -> str | None:
+    def _refusal(self, job: PackJob, entry: Entry) -> str | None:
         kernel = self._request.kernel
         if not kernel:
             return None
-        names = [name for name in self._read() if not variants.link_kind(name)]
-        texts = {each.text for each in plan.compiles}
-        texts.update(filter(None, map(self._pass.snapshot.content, names)))
-        images = zip(job.archs, map(self._pass.batch.results.data, job.needs), strict=True)
-        if not (found := variables.changeable(images, texts)):
+        results = self._pass.batch.results
+        unlisted = f"`{kernel}` is not in the `kernels` of {entry.name}({shown(entry.variant)})"
+        found = variables.in_sources(self._witnesses, results)
+        if found is None:
+            return f"{unlisted}, and does not compile together with those that are"
+        if self._has_prebuilt_inputs:
+            found += variables.in_prebuilt_inputs(job, results)
+        if not found:
             return None
         return (
-            f"`{kernel}` is not in the `kernels` of {entry.name}({shown(entry.variant)}), and"
-            f" compiled apart it would have its own copy of the variable `{found[0]}`; list it in"
-            " `kernels`, or declare the variable const"
+            f"{unlisted}, and compiled apart it would have its own copy of the variable"
+            f" `{found[0]}`; list it in `kernels`, or declare the variable const"
         )

@@ -14,8 +14,8 @@ from batchjit.output.index import FORMAT, Entry, Image, Index, LeftOut
 from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.problems import problem
-from batchjit_workers.images.symbols import leading_names
-from batchjit_workers.protocol import Contents, Parameter, without_namespace
+from batchjit_workers.images.symbols import short_name
+from batchjit_workers.protocol import Contents, Parameter
 
 _Pairs = tuple[tuple[str, str], ...]
 
@@ -142,7 +142,7 @@ def _names(kernels: _Pairs, listed: _Pairs) -> Mapping[str, str]:
     names, signatures = dict(listed), dict(kernels)
     # A listed instantiation keeps the spelling that it was given, and gets no second name.
     taken = {symbol for name, symbol in listed if "<" in name}
-    short = {s: _short(text) for s, text in kernels if s not in taken}
+    short = {s: short_name(text) for s, text in kernels if s not in taken}
     overloaded = len(set(short.values())) < len(short) and Counter(short.values())
     for symbol, name in sorted(short.items()):
         if overloaded and overloaded[name] > 1:
@@ -159,32 +159,10 @@ def _with_expected(
     for name in expected:
         everything = (contents.kernels | contents.variables).items()
         wanted = _squeezed(name.removeprefix("&"))
-        spelled = (s for s, text in everything if wanted in (s, _squeezed(_short(text))))
+        spelled = (s for s, text in everything if wanted in (s, _squeezed(short_name(text))))
         names.setdefault(name, next(spelled, ""))
     return dict(sorted(names.items()))
 
 
 def _squeezed(name: str) -> str:
     return re.sub(r"\s+", "", name)
-
-
-def _leading_name(symbol: str) -> str:
-    """The demangler refuses a symbol of over 1,024 characters, as a CUTLASS parameter makes it."""
-    parts, rest = leading_names(symbol)
-    nested = symbol.startswith("_ZN")
-    is_plain_function = parts and (rest[:1] == "E" if nested else rest[:1] not in "I")
-    return without_namespace("::".join(parts)) if is_plain_function else symbol
-
-
-def _short(signature: str) -> str:
-    """A demangled function without its return type and its parameters."""
-    if not signature.endswith(")"):
-        return _leading_name(signature)
-    depth = 0
-    for bracket in reversed(list(re.finditer("[()]", signature))):
-        depth += 1 if bracket[0] == ")" else -1
-        if not depth:
-            break
-    # The second is how the compilers qualify a static function in a template's arguments.
-    private = r"\(anonymous namespace\)::|\b_INTERNAL_[0-9a-f]{8}_\w+::"
-    return re.sub(private, "", signature[: bracket.start()].removeprefix("void "))

@@ -1,6 +1,5 @@
 """Split what a merged image holds into what each of its variants would hold alone."""
 
-from collections import defaultdict
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -8,13 +7,11 @@ from msgspec.structs import replace
 from batchjit.cache.results import Results
 from batchjit.output import parameters
 from batchjit.plan.jobs.base import Job
-from batchjit.plan.jobs.compile import listed_symbols
-from batchjit_workers.images.symbols import is_template_instance
+from batchjit.plan.jobs.compile import first_compile, listed_symbols
 from batchjit_workers.protocol import (
     Contents,
     Parameter,
     split_member_key,
-    variant_in,
     without_namespace,
 )
 
@@ -38,19 +35,12 @@ def held_by(maker: Job, results: Results, count: int) -> list[Held]:
     for key, symbol in whole.listed.items():
         number, expression = split_member_key(key)
         listed[number][expression] = symbol
-    asked_for = set(whole.listed.values())
-    symbols: dict[int | None, list[str]] = defaultdict(list)
-    for symbol, signature in contents.kernels.items():
-        # A header's kernel is every variant's, unless it exists only because one listed it.
-        if symbol not in asked_for or not is_template_instance(signature):
-            symbols[variant_in(symbol)].append(symbol)
-    return [
-        _part(whole, own, [*symbols[None], *symbols[number], *own.values()])
-        for number, own in enumerate(listed)
-    ]
+    compiled = results.known[first_compile(maker)].contents
+    whole = whole._replace(contents=replace(contents, kernels=contents.kernels | compiled.c_names))
+    return [_part(whole, own, symbols) for own, symbols in zip(listed, compiled.held, strict=True)]
 
 
-def _part(whole: Held, listed: dict[str, str], symbols: list[str]) -> Held:
+def _part(whole: Held, listed: dict[str, str], symbols: tuple[str, ...]) -> Held:
     def only(table: dict[str, T]) -> dict[str, T]:
         return {symbol: table[symbol] for symbol in symbols if symbol in table}
 

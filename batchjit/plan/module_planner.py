@@ -1,15 +1,18 @@
 """Plan the jobs of one module: its compiles, links and fatbins."""
 
+import functools
 import itertools
 import os
 import re
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
+
+import msgspec
 
 from batchjit.manifest.load import Module
 from batchjit.plan import flags, merging, variants
 from batchjit.plan.jobs.base import Job, Prebuilt, Recipe
-from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.jobs.compile import CompileJob, first_compile
 from batchjit.plan.jobs.link import LinkJob
 from batchjit.plan.jobs.pack import PackJob, Replacement
 from batchjit.plan.merging import Wanted
@@ -131,7 +134,25 @@ class ModulePlanner:
 
         job = self._fatbin(group, merging.macros_above(group, trapped), file)
         job.replace = replace
+        # Variants that differ only in their `kernels` are compiled from the very same text.
+        if any(each.macros != group[0].macros for each in group):
+            plain = functools.partial(self.witness, first_compile(job), group[-1], "code")
+            job.witness = functools.cache(plain)
         return job
+
+    def witness(self, like: CompileJob, variant: Wanted, of: Literal["code", "variables"]) -> Job:
+        """A compile of that job's source, for its arch, and of one variant."""
+        recipe = msgspec.structs.replace(
+            like.recipe,
+            macros=variant.macros,
+            expressions=variant.listed.get(like.recipe.source, ()),
+            members=(),
+            examine=(of,),
+            is_witness=True,
+        )
+        same = {name: getattr(like, name) for name in ("identity", "arch", "text", "nvcc")}
+        scout = (like.scout or like) if like.variants else None
+        return self._new(CompileJob, [variant], **same, recipe=recipe, scout=scout)
 
     def _fatbin(self, group: list[Wanted], macros: merging.Macros, file: str) -> PackJob:
         module, settings, names = self._module, self._module.settings, group[0].names

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -10,7 +10,7 @@ from batchjit.errors import ConfigError, suggest
 from batchjit.manifest.load import Manifest, Module
 from batchjit.manifest.settings import parse_define
 from batchjit.options import Options
-from batchjit.plan import merging, variants
+from batchjit.plan import merging, spot_checks, variants
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.pack import PackJob
@@ -36,10 +36,15 @@ class Plan(msgspec.Struct, frozen=True):
     # For a shard: the fatbins that it does not pack. It replaces those that it finds declined.
     elsewhere: list[PackJob] = []
 
-    def only(self, fatbins: list[PackJob]) -> "Plan":
-        """The plan for these fatbins and what they need."""
+    @classmethod
+    def of(cls, planned: Planned, fatbins: list[PackJob], modules: list[Module]) -> "Plan":
+        compiles = [job for job in planned.jobs if isinstance(job, CompileJob)]
+        return cls(planned.jobs.copy(), compiles, fatbins, modules)
+
+    def only(self, fatbins: list[PackJob], others: Iterable[Job] = ()) -> "Plan":
+        """The plan for these fatbins and other jobs, and what they need."""
         needed: set[Job] = set()
-        waiting: list[Job] = list(fatbins)
+        waiting: list[Job] = [*fatbins, *others]
         while waiting:
             needed.add(job := waiting.pop())
             waiting += job.needs
@@ -104,7 +109,9 @@ def make(
                 continue
             file = f"{variants.file_stem(module.name, {}, clashes=clashes)}.{number}.fatbin"
             fatbins.append(planner.merged(group, trapped, file))
-    return Plan(planned.jobs.copy(), list(planned.compiles.values()), fatbins, modules)
+    for first, *_ in spot_checks.by_source(fatbins):
+        spot_checks.witness_of(first)
+    return Plan.of(planned, fatbins, modules)
 
 
 def defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], None]) -> Module:

@@ -19,12 +19,13 @@ from batchjit.cache.store import Store
 from batchjit.options import Options
 from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import Job
-from batchjit.plan.jobs.pack import PackJob, Replacement
+from batchjit.plan.jobs.pack import PackJob
 from batchjit.plan.planner import Plan
 from batchjit.run.compilers import Compilers
 from batchjit.run.control import Control, Outdated
 from batchjit.run.narrator import Narrator
 from batchjit.run.progress import Progress
+from batchjit.run.rounds import Rounds
 from batchjit.run.turns import Turns
 from batchjit.snapshot import Snapshot
 from batchjit_workers.protocol import Diagnostic
@@ -71,32 +72,15 @@ class Batch:
         variants that did not compile are among them, and are `rejected`.
         Raises BuildError if a job fails, and Outdated if an input changed meanwhile.
         """
-        known = self.results.known
+        rounds = Rounds(plan, self.results.known)
         self._round(plan, present, first=True)
-        fatbins, replaced = list(plan.fatbins), dict[PackJob, Replacement]()
-        further = self._replace_declined([*plan.fatbins, *plan.elsewhere], replaced)
-        while further and (self._options.keep_going or not self._progress.failed):
-            self._round(plan.only(further), present, first=False)
-            fatbins += further
-            further = self._replace_declined(further, replaced)
+        while (self._options.keep_going or not self._progress.failed) and (more := rounds.next()):
+            self._round(more, present, first=False)
+        self._progress.discount(rounds.replaced)
         self._progress.raise_if_failed("job")
-        # Only now is it known that the fault lay in merging, and not in the source.
-        for job, (alone, _) in replaced.items():
-            source_is_at_fault = all(imageless.rejected(each, known) for each in alone)
-            if not source_is_at_fault and (why := imageless.declined(job, known)):
-                self._narrator.declined(job, why)
-        return [job for job in fatbins if job not in replaced]
-
-    def _replace_declined(
-        self, fatbins: list[PackJob], replaced: dict[PackJob, Replacement]
-    ) -> list[PackJob]:
-        """The fatbins that take the place of those among them that were declined."""
-        known, further = self.results.known, list[PackJob]()
-        for job in fatbins:
-            if job.replace and imageless.declined(job, known):
-                alone, rest = replaced[job] = job.replace(imageless.suspects(job, known))
-                further += alone + rest
-        return further
+        for job, why in rounds.reasons():
+            self._narrator.declined(job, why)
+        return rounds.fatbins()
 
     def report_errors(self, rejected: list[Job]) -> None:
         """Show the errors that `optional` has held back."""

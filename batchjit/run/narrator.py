@@ -26,7 +26,7 @@ class Narrator:
     ) -> None:
         self._progress, self._view, self._toolchain = progress, view, toolchain
         self._explain = explain
-        # A scout may be declined after another group has warned, whose variants then run again.
+        # A group may be given up after it has warned, and its variants then run again.
         self._said_by_groups: set[Hashable] = set()
 
     def starting(self, job: Job) -> None:
@@ -79,7 +79,7 @@ class Narrator:
             own = (each for each in said if each.variant in (None, number))
             for each in self._of_variant(job, variant, own):
                 key = each.module, tuple(variant.items()), each.arch, each.place(), each.message
-                if job.scout:
+                if job.variants:
                     self._said_by_groups.add(key)
                 if job.variants or key not in self._said_by_groups:
                     yield each

@@ -14,6 +14,11 @@ def made_by(job: Job, reply: Reply) -> Made | None:
     """None if the job has failed."""
     said, is_merged_link = reply.diagnostics, job.kind == "link" and bool(job.variants)
     match reply.outcome:
+        case Image(_, contents) if job.is_witness:
+            return Made(contents=Contents(outlines=contents.outlines, writable=contents.writable))
+        case Errors() if job.is_witness and (errors := [e for e in said if e.severity == "error"]):
+            # It is for the real compiles to show them.
+            return Made(contents=Contents(declined=errors[0]))
         case Image() | Errors() if is_merged_link and said:
             # Only the variants' own links can say which of them a message is about.
             why = Diagnostic("remark", f"its link says: {said[0].message}")

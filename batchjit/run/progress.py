@@ -2,6 +2,7 @@
 
 import operator
 import time
+from collections import Counter
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
@@ -23,6 +24,10 @@ class PchUse(NamedTuple):
 _id_of = operator.attrgetter("id")
 
 
+def _count(job: Job) -> int:
+    return 0 if job.is_witness else len(job.served())
+
+
 class Progress:
     def __init__(
         self, listener: events.Listener, *, logged: bool = False, heard: Container[str] = ()
@@ -34,7 +39,8 @@ class Progress:
         self.pch = events.PchSummary()
         self.failed = 0
         self._listener, self._logged, self._heard = listener, logged, heard
-        self._compiled = self._linked = self._cached = 0
+        # For each job that counts: how many variants it stands for.
+        self._compiled, self._linked, self._cached = (Counter[Job]() for _ in range(3))
         self._first_error: str | None = None
         self._started = time.monotonic()
         self._counted: set[str] = set()
@@ -91,7 +97,7 @@ class Progress:
         # A build that starts over finds its own results in the cache.
         if job.recipe and (key := job.key({})) not in self._counted:
             self._counted.add(key)
-            self._cached += len(job.served())
+            self._cached[job] = _count(job)
         self.emit(events.JobDone(*job.subject(), "cached", tuple(map(_id_of, job.needs))))
 
     def ran(
@@ -103,13 +109,12 @@ class Progress:
         started: float,
         pch: PchUse | None,
     ) -> None:
-        # A declined group's variants are counted when they are built one by one.
-        count = 0 if made and made.contents.declined else len(job.served())
+        count = 0 if made and made.contents.declined else _count(job)
         if job.recipe:
             self._counted.add(job.key({}))
-            self._compiled += count
+            self._compiled[job] += count
         if job.kind == "link":
-            self._linked += count
+            self._linked[job] += count
         if made is None:
             self.failed += 1
         self.emit(
@@ -132,7 +137,14 @@ class Progress:
             )
         )
 
+    def discount(self, groups: Iterable[Job]) -> None:
+        """Their variants are counted when they are built in another way."""
+        for job in groups:
+            for counts in (self._compiled, self._linked, self._cached):
+                del counts[job]
+            self.discount(job.needs)
+
     def summary(self, *, ok: bool) -> events.Summary:
         seconds = round(time.monotonic() - self._started, 3)
-        counts = self._compiled, self._linked, self._cached, self.failed
+        counts = self._compiled.total(), self._linked.total(), self._cached.total(), self.failed
         return events.Summary(ok, *counts, self.pch, seconds)

@@ -1,17 +1,20 @@
-"""The compiles that one group takes. The group's result depends on all that any of them read."""
+"""The compiles that one request takes. Its result depends on all that any of them read."""
 
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from batchjit_workers.compilation import Gate, Run
+from batchjit_workers.compilation import Gate, Run, accounting_for
+from batchjit_workers.link import linker
 from batchjit_workers.protocol import Compile, Errors, Image, Reply
 
 CompileOne = Callable[[Compile, Gate | None], Run]
 
+_DEBUG = ("-G", "--device-debug")
+
 
 class NoVerdict(Exception):
-    """A compile has said nothing of the group, so its reply goes to the parent as it is.
+    """A compile has said nothing of the source, so its reply goes to the parent as it is.
 
     That is so if the machine failed, or if the compile only created a PCH. One that failed through
     a PCH says nothing either, and the parent asks again without.
@@ -29,6 +32,9 @@ class Attempts:
     def __init__(self, request: Compile, compile_one: CompileOne) -> None:
         self._request, self._compile_one = request, compile_one
         self.runs: list[Run] = []
+        # Those that only answered a question.
+        self._asides: list[Run] = []
+        self.optimized = not {*_DEBUG}.intersection(request.options)
 
     def compile(
         self, text: bytes, expressions: Iterable[str], *, expand: bool, gate: Gate | None = None
@@ -51,6 +57,36 @@ class Attempts:
         if not isinstance(run.reply.outcome, Image | Errors):
             raise NoVerdict(run.reply)
         return run
+
+    def ptx_in(self, run: Run) -> bytes:
+        is_ltoir = self._request.output == "ltoir"
+        return linker.ltoir_as_ptx(run.image.data) if is_ltoir and run.image else run.ptx
+
+    def gives_plain_ptx(self) -> bool:
+        """Whether `ptx_in` is optimized, and has lost nothing to a link."""
+        return self.optimized and self._request.output != "ltoir"
+
+    def ptx_of(self, text: bytes, expressions: Iterable[str] = ()) -> bytes:
+        """Optimized PTX of another text under the same macros, or nothing if that has errors."""
+        request, others = self._request, {"-dlto": "-rdc=true"}
+        others |= dict.fromkeys(_DEBUG, "-D__CUDACC_DEBUG__=1")
+        options = (others.get(each, each) for each in request.options)
+        request = replace(
+            request,
+            text=text,
+            expressions=tuple(expressions),
+            options=tuple(each.replace("-arch=sm_", "-arch=compute_") for each in options),
+            output="ptx",
+            prefix=None,
+        )
+        self._asides.append(run := self._compile_one(request, None))
+        if not isinstance(run.reply.outcome, Image | Errors):
+            raise NoVerdict(run.reply)
+        return run.ptx
+
+    def accounted(self, reply: Reply, *others: Reply) -> Reply:
+        """With the reads and the time of every compile, and of the `others`."""
+        return accounting_for(reply, [*others, *(run.reply for run in self.runs + self._asides)])
 
     def headers(self) -> list[str]:
         """Those that the latest compile read, or had from its PCH."""

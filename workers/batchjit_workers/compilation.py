@@ -20,7 +20,7 @@ class Run(NamedTuple):
     reply: Reply
     # The text with its macros expanded, if the request asked for that.
     expanded: bytes = b""
-    # Of a merged compile.
+    # If the request needs it.
     ptx: bytes = b""
 
     @property

@@ -20,6 +20,13 @@ Reads = dict[str, str | None]
 """Each name that a compile asked for, with the digest of its text, or None if it was absent."""
 
 
+Outline = tuple[tuple[str, str], ...]
+"""The name of each kernel of a variant, with a digest of its PTX and of all that this leads to."""
+
+Examine = tuple[Literal["code", "variables"], ...]
+"""What a compile should say besides: its variants' outlines, and its writable variables."""
+
+
 class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     pass
 
@@ -109,6 +116,14 @@ class Contents(Message, frozen=True):
     suspects: tuple[int, ...] = ()
     # All that an optional variant's failed compile or link said. Then there is no image.
     rejected: tuple[Diagnostic, ...] = ()
+    # Of a merged compile: the symbols of the kernels that each variant has.
+    held: tuple[tuple[str, ...], ...] = ()
+    # Of a merged compile: the name of each C kernel whose symbol has a namespace of the source's.
+    c_names: dict[str, str] = {}
+    # By the variant's number. A merged compile with namespaces always has that of its last one.
+    outlines: dict[int, Outline] = {}
+    # The names of the variables that its code uses and a program could change. None if not known.
+    writable: tuple[str, ...] | None = None
 
 
 class Seal(Message, frozen=True):
@@ -215,6 +230,11 @@ class Compile(Request, frozen=True):
     name_suspects: bool = False
     # Whether the worker's checks need the text with its macros expanded.
     expand: bool = False
+    examine: Examine = ()
+
+    @property
+    def needs_ptx(self) -> bool:
+        return bool(self.members or self.examine) and self.output != "ltoir"
 
     def setup(self) -> Hashable:
         # NVRTC keeps state from one compile to the next, so no worker sees two sets of options.

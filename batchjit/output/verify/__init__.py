@@ -1,56 +1,54 @@
-"""`verify`: compare a build with one that took no shortcut, kernel by kernel."""
+"""`verify`: compare a build with one that took no shortcut, kernel by kernel.
+
+Only merging may change an image's bytes. Even then a variant's machine code is mostly the same, but
+not where ptxas lays out the shared memory of several kernels at once, say. So where it differs, the
+PTX that it was made from decides.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from batchjit.cache.results import Results
 from batchjit.events import Diagnostic, label
-from batchjit.output.index import Entry, Image
+from batchjit.output import describe
+from batchjit.output.index import Entry
+from batchjit.output.verify import images
 from batchjit.output.verify.cubin import Cubin
+from batchjit.output.verify.images import Side
 from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.compile import compiles_of, first_compile
 from batchjit.plan.jobs.pack import PackJob
+from batchjit.plan.planner import Plan
 from batchjit.plan.problems import problem
-from batchjit_workers.images.outline import Ptx
-from batchjit_workers.images.symbols import demangle
-from batchjit_workers.protocol import variant_in, without_namespace
+from batchjit.run.batch import Batch
+from batchjit_workers.images.outline import Ptx, difference
 
-Described = list[tuple[PackJob, Entry]]
+Built = tuple[PackJob, Entry]
 
 _FIX = "build with --no-merge, --no-pch or --no-cache to see which is at fault, and report it"
 
 
-def differences(
-    built: Described, results: Results, plain: Described, plain_results: Results
-) -> list[Diagnostic]:
-    # The variants of a group come one after another, so few images need be open at once.
-    @functools.lru_cache(maxsize=64)
-    def opened(maker: Job, holder: Results, kind: str) -> Cubin | Ptx:
-        return (Cubin if kind == "sm" else Ptx)(holder.data(maker))
-
-    def compared(
-        job: PackJob, ours: Entry, other: PackJob, theirs: Entry
-    ) -> Iterator[tuple[str, str]]:
-        for number, arch in enumerate(job.archs):
-            a, b = job.needs[number], other.needs[number]
-            if results.known[a].digest == plain_results.known[b].digest:
-                continue
-            found = []
-            if arch.kind != "lto":
-                sides = opened(a, results, arch.kind), opened(b, plain_results, arch.kind)
-                found = list(_of_image(ours, theirs, number, *sides))
-                found = found or list(_of_variables(job.served().index(ours.variant), *sides))
-            # Only merging may change the bytes.
-            for what in found or ([] if job.variants else ["its bytes differ"]):
-                yield str(arch), what
+def differences(built: list[Built], results: Results, plan: Plan, batch: Batch) -> list[Diagnostic]:
+    """`plan` has the same variants unmerged, and `batch` takes no shortcut."""
+    merged = {job.module.name for job, _ in built if job.variants}
+    for fatbin in plan.fatbins:
+        for job in compiles_of(fatbin) if fatbin.module.name in merged else ():
+            job.examine(("code", "variables"))
+    fatbins = batch.run(plan, lambda job: None)
+    # The build itself has given the notices.
+    plain, _ = describe.entries(fatbins, batch.results, lambda notice: None)
+    comparison = _Comparison(results, plan, batch)
 
     def unlike(key: object) -> Iterable[tuple[str | None, str]]:
         if key in ours_by_variant and key in plain_by_variant:
-            return compared(*ours_by_variant[key], *plain_by_variant[key])
+            return comparison.of(ours_by_variant[key], plain_by_variant[key])
         return [(None, "only one of the two compiles")]
 
     # `optional` may have left a variant out of either.
     ours_by_variant, plain_by_variant = (
-        dict[object, tuple[PackJob, Entry]](((e.name, *e.variant.items()), (j, e)) for j, e in side)
+        dict[object, Built](((e.name, *e.variant.items()), (j, e)) for j, e in side)
         for side in (built, plain)
     )
     return [
@@ -67,33 +65,52 @@ def differences(
     ]
 
 
-def _of_image(
-    ours: Entry, theirs: Entry, number: int, a: Cubin | Ptx, b: Cubin | Ptx
-) -> Iterator[str]:
-    image, other = ours.images[number], theirs.images[number]
-    for name in ours.kernels | theirs.kernels:
-        first, second = (
-            a.describe(_symbol(ours, image, name)),
-            b.describe(_symbol(theirs, other, name)),
-        )
-        if first is None or second is None:
-            if first != second:
-                yield f"`{name}` is {'missing' if first is None else 'extra'}"
-        elif first.code != second.code:
-            yield f"the code of `{name}` differs"
-        elif first.data != second.data:
-            yield f"the initialized data of `{name}` differs"
-        elif (image.resources or {}).get(name) != (other.resources or {}).get(name):
-            yield f"the resources of `{name}` differ"
+class _Comparison:
+    def __init__(self, results: Results, plan: Plan, plain: Batch) -> None:
+        self._results, self._plan, self._plain = results, plan, plain
+        # The variants of a group come one after another, so few images need be open at once.
+        self._opened = functools.lru_cache(maxsize=64)(_opened)
+        self._again = functools.cache(self._compile_again)
+
+    def of(self, ours: Built, theirs: Built) -> Iterator[tuple[str, str]]:
+        """Each difference of one variant, with its arch."""
+        (job, entry), (other, plain_entry) = ours, theirs
+        variant, known = job.served().index(entry.variant), self._plain.results.known
+        for number, arch in enumerate(job.archs):
+            a, b = job.needs[number], other.needs[number]
+            same_bytes = self._results.known[a].digest == known[b].digest
+            found = list(images.in_index(entry, plain_entry, number))
+            if not found and arch.kind != "lto" and (job.variants or not same_bytes):
+                sides = (
+                    Side(entry, number, self._opened(a, self._results)),
+                    Side(plain_entry, number, self._opened(b, self._plain.results)),
+                )
+                found = list(images.in_code(*sides))
+                if job.variants:
+                    found = [] if found and self._has_the_same_ptx(a, variant, b) else found
+                    writable = known[first_compile(b)].contents.writable or ()
+                    found = found or list(images.in_variables(variant, writable, *sides))
+            if not (found or same_bytes or job.variants):
+                found = ["its bytes differ"]
+            yield from ((str(arch), what) for what in found)
+
+    def _has_the_same_ptx(self, merged: Job, variant: int, alone: Job) -> bool:
+        known = self._plain.results.known
+        again = self._again(merged)
+        # It speaks for the image in hand only if it gives those very bytes.
+        if known[again].digest != self._results.known[merged].digest:
+            return False
+        ours, theirs = (known[first_compile(each)].contents.outlines for each in (again, alone))
+        return not difference(ours[variant], theirs[0])
+
+    def _compile_again(self, image: Job) -> Job:
+        """A merged image, with the outline of each of its variants."""
+        compile = replace(first_compile(image), scout=None)
+        compile.examine(("code",))
+        again = replace(image, needs=(compile,), inputs=(compile,)) if image.needs else compile
+        self._plain.run(self._plan.only([], [again]), lambda job: None)
+        return again
 
 
-def _of_variables(variant: int, a: Cubin | Ptx, b: Cubin | Ptx) -> Iterator[str]:
-    """A merged variant's own, even those that no kernel uses and `kernels` does not list."""
-    own = {without_namespace(demangle(s)): s for s in a.variables() if variant_in(s) == variant}
-    for symbol in b.variables() if own else ():
-        if (name := demangle(symbol)) in own and a.describe(own[name]) != b.describe(symbol):
-            yield f"the initialized data of `{name}` differs"
-
-
-def _symbol(entry: Entry, image: Image, name: str) -> str:
-    return image.kernels.get(name) or entry.kernels.get(name, "")
+def _opened(maker: Job, results: Results) -> Cubin | Ptx:
+    return (Cubin if maker.arch and maker.arch.kind == "sm" else Ptx)(results.data(maker))

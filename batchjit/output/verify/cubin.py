@@ -3,7 +3,7 @@
 import struct
 
 from batchjit_workers.images import elf
-from batchjit_workers.images.reach import Numbering, Reach, as_alone
+from batchjit_workers.images.reach import Numbering, Reach
 
 # Code finds a variable's address in this constant bank, at an offset that is in the instruction.
 _ADDRESSES, _BANK = ".nv.constant4", 4
@@ -45,7 +45,7 @@ class Cubin:
                 # Only these sections have bytes in the file.
                 stored = section.endswith(".init") or section.startswith(".nv.constant")
                 data = self._elf.read(section)[each.value :][: each.size] if stored else each.size
-                reach.data.append(as_alone(data) if isinstance(data, bytes) else data)
+                reach.data.append(data)
                 reach.data.append(self._targets(section, each.value, each.size, number))
         return reach
 

@@ -12,6 +12,7 @@ from batchjit_workers.files import digest
 from batchjit_workers.protocol import (
     Contents,
     Diagnostic,
+    Examine,
     ImageKind,
     InputKind,
     Member,
@@ -22,7 +23,7 @@ from batchjit_workers.protocol import (
 # Raise this whenever the same recipe would give another result, or one read differently.
 KEY_VERSION = 1
 # Raise this when only some results were wrong, and let `cache/old_results.py` say which.
-RULES = 1
+RULES = 2
 
 
 def key_of(*fields: object) -> str:
@@ -49,6 +50,9 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     members: tuple[Member, ...] = ()
     # An optional compile's errors are stored like a result, where no other must find them.
     optional: bool = False
+    examine: Examine = ()
+    # A *witness* is compiled only to be examined. It keeps no image, and says nothing.
+    is_witness: bool = False
 
     def with_compiler(self, identity: str) -> "Recipe":
         """As it is stored. Until then it lacks that, so that a compile need not wait for it."""
@@ -118,6 +122,10 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     # against merging that holds for them all, they need not run, and do not count if they did.
     scout: "Job | None" = None
     is_scout: bool = False
+
+    @property
+    def is_witness(self) -> bool:
+        return self.recipe is not None and self.recipe.is_witness
 
     def key(self, known: Known) -> str:
         """Its name in the cache, which covers all that is known before it runs."""

@@ -8,7 +8,7 @@ from batchjit.toolchain.compatibility import Version
 from batchjit.toolchain.installation import Toolchain
 from batchjit.toolchain.nvcc import IdentifiedNvcc
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import Compile, NvccCompile, View
+from batchjit_workers.protocol import Compile, Examine, NvccCompile, View
 
 # Room for a CUTLASS kernel, until the source's first compile tells the truth.
 _WITH_HEADERS = Estimate(1.0, 768 * MIB)
@@ -50,6 +50,7 @@ class CompileJob(Job, eq=False, kw_only=True):
             list_ltoir_kernels=recipe.list_ltoir_kernels,
             members=recipe.members,
             name_suspects=recipe.optional,
+            examine=recipe.examine,
         )
         if self.nvcc:
             return NvccCompile(**msgspec.structs.asdict(request), nvcc=self.nvcc.programs)
@@ -67,8 +68,23 @@ class CompileJob(Job, eq=False, kw_only=True):
             seconds * (1 + count * _SHARE_OF_A_VARIANT), memory + count * _MEMORY_OF_A_VARIANT
         )
 
+    def examine(self, what: Examine) -> None:
+        """Have it say that too, which makes it another job for the cache."""
+        self.recipe, self._key = msgspec.structs.replace(self.recipe, examine=what), ""
+
     def compiler(self, toolchain: Toolchain) -> tuple[str, Version]:
         return ("nvcc", self.nvcc.version) if self.nvcc else ("NVRTC", toolchain.abilities.nvrtc)
+
+
+def compiles_of(job: Job) -> list[CompileJob]:
+    """The compiles that lead to a job, in the order of its archs and its sources."""
+    if isinstance(job, CompileJob):
+        return [job]
+    return [compile for each in job.needs for compile in compiles_of(each)]
+
+
+def first_compile(job: Job) -> CompileJob:
+    return compiles_of(job)[0]
 
 
 def listed_symbols(job: Job, known: Known) -> dict[str, str]:

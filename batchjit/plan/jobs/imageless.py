@@ -10,6 +10,8 @@ from batchjit_workers.protocol import Diagnostic
 
 def declined(job: Job, known: Known) -> Diagnostic | None:
     """Why its group cannot be merged, as this job, its scout or one that it needs has found."""
+    if job.is_witness:
+        return _scouts_reason(job, known)
     if not job.variants:
         return None
     own = known[job].contents.declined if job in known else None

@@ -33,6 +33,8 @@ class PackJob(Job, eq=False, kw_only=True, gc=True):
     # For a merged group: plans what takes its place if it is declined. It is given the numbers of
     # the variants that seem to be why.
     replace: "Callable[[set[int]], Replacement] | None" = None
+    # For a group that needs a spot check: plans the plain compile of its last variant, once.
+    witness: Callable[[], Job] | None = None
 
     def key(self, known: Known) -> str:
         images = [known[job].digest for job in self.needs]

@@ -1,5 +1,6 @@
 """Cut expanded C++ into statements, with each pair of brackets as one token."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -104,3 +105,17 @@ def without_templates(statement: list[Token]) -> list[Token]:
                 opened.clear()
             kept.append(token)
     return kept
+
+
+def head_of(statement: list[Token]) -> str:
+    """All of a declaration but a function's body."""
+    head = statement[:-1] if statement[-1].text == "{" else statement
+    return " ".join(each.spelled() for each in head)
+
+
+def unqualified_words(group: tuple[Token, ...], *, inside: bool = False) -> Iterator[Token]:
+    """The tokens within its brackets that follow no `.`, `->` or `::`."""
+    for before, token in itertools.pairwise((Token("", 0), *group)):
+        if inside and before.text not in (".", "->", "::"):
+            yield token
+        yield from unqualified_words(token.inner, inside=True)

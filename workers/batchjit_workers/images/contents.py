@@ -88,9 +88,13 @@ def _reach(start: int, calls: dict[int, list[int]]) -> set[int]:
     return seen
 
 
+def kernels_of_ptx(code: str) -> dict[str, str]:
+    return {name: demangle(name) for name in _PTX_KERNEL.findall(code)}
+
+
 def of_ptx(data: bytes, wanted: Container[str] | None) -> Contents:
     text = ptx.code(data)
-    kernels = {name: demangle(name) for name in _PTX_KERNEL.findall(text)}
+    kernels = kernels_of_ptx(text)
     return Contents(
         kernels=kernels,
         parameters=parameters.of_ptx(text, kernels),

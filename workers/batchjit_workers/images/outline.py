@@ -1,8 +1,13 @@
-"""Describe a kernel or a variable of a PTX image."""
+"""Describe the kernels and variables of PTX, so that a merged variant's can be compared."""
 
 import re
+from collections.abc import Iterator, Mapping
 
-from batchjit_workers.images.reach import Numbering, Reach, as_alone
+from batchjit_workers.files import digest
+from batchjit_workers.images import flow
+from batchjit_workers.images.reach import Numbering, Reach
+from batchjit_workers.images.symbols import short_name
+from batchjit_workers.protocol import Outline
 
 _START = re.compile(
     r"^(?=\.(?:visible|weak|extern|common|entry|func|global|const|shared)\b)", re.MULTILINE
@@ -10,20 +15,48 @@ _START = re.compile(
 _FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 _VARIABLE = re.compile(r"([\w$]+)\s*[;=\[]")
 _NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*")
-_BYTES = re.compile(r"\[\d+\] = \{([\d, ]+)\}")
+# A __shared__ variable stands inside the kernel if only one uses it, and else above them all.
+_SHARED_IN_A_KERNEL = re.compile(r"^[ \t]+(\.shared \.align .*;)", re.MULTILINE)
+_TEXT = re.compile(r"\.b8 (?P<symbol>[\w$]+)\[(?P<size>\d+)\] = \{(?P<bytes>[\d, ]+)\}")
+_MERGED = re.compile(rb"batchjit_v\d+_(?:::)?")
+_MERGED_AS_NUMBERS = ", ".join(map(str, b"batchjit_v"))
 
 
 class Ptx:
     def __init__(self, data: bytes) -> None:
+        text = re.sub(r"//.*|\n\s*\.(?:loc|file)\b.*", "", data.decode("latin-1").rstrip("\0"))
+        self.code = text.partition("\t.section")[0]
+        parts = _START.split(_SHARED_IN_A_KERNEL.sub("", self.code))[1:]
         self._parts: dict[str, str] = {}
-        text = re.sub(r"(?m)//.*|^\s*\.(?:loc|file)\b.*", "", data.decode("latin-1").rstrip("\0"))
-        for part in _START.split(text.partition("\t.section")[0])[1:]:
+        for part in [*parts, *_SHARED_IN_A_KERNEL.findall(self.code)]:
             # A function's definition comes after its declaration.
             if named := _FUNCTION.search(part) or _VARIABLE.search(part):
                 self._parts[named[1]] = part
 
     def variables(self) -> list[str]:
         return [name for name, part in self._parts.items() if not _FUNCTION.search(part)]
+
+    def shown_namespaces(self) -> Iterator[str]:
+        """The texts that name a merged variant's namespace, other than for a failed `assert`."""
+        for text in _TEXT.finditer(self.code) if _MERGED_AS_NUMBERS in self.code else ():
+            if _MERGED_AS_NUMBERS in text["bytes"] and not self._is_an_asserts(text["symbol"]):
+                yield _bytes_of(text).decode(errors="replace")
+
+    def _is_an_asserts(self, symbol: str) -> bool:
+        return flow.uses(self.code, symbol) <= {"__assertfail"}
+
+    def outline(self, kernels: Mapping[str, str], listed: Mapping[str, str]) -> Outline:
+        """Of these symbols, each with its signature, and of these names, each with its symbol."""
+        named = [
+            (short_name(text), symbol)
+            for symbol, text in kernels.items()
+            if symbol not in listed.values()
+        ]
+        digests = {
+            symbol: digest(repr(self.describe(symbol)).encode())[:16]
+            for symbol in {*kernels, *listed.values()}
+        }
+        return tuple(sorted({(name, digests[s]) for name, s in [*named, *listed.items()]}))
 
     def describe(self, symbol: str) -> Reach | None:
         if symbol not in self._parts:
@@ -39,14 +72,30 @@ class Ptx:
 
         for name in number.met:
             part = re.sub(r"^\.(?:visible|weak) ", "", self._parts[name])
-            part = _BYTES.sub(_text_as_alone, part) if " .b8 " in part[:40] else part
-            words = _NAME.sub(numbered, part).split()
-            (reach.code if _FUNCTION.search(part) else reach.data).append(words)
+            is_function = _FUNCTION.search(part)
+            part = part if is_function else _TEXT.sub(self._text_as_alone, part)
+            (reach.code if is_function else reach.data).append(_NAME.sub(numbered, part).split())
         return reach
 
+    def _text_as_alone(self, text: re.Match[str]) -> str:
+        """The message of a failed `assert` names its function, and so the variant's namespace."""
+        data = _bytes_of(text)
+        # PTX leaves out the zeros at the end.
+        zeros = int(text["size"]) - len(data)
+        if _MERGED.search(data) and self._is_an_asserts(text["symbol"]):
+            data = _MERGED.sub(b"", data)
+        return f".b8 {text['symbol']} {zeros} 0x{data.hex()}"
 
-def _text_as_alone(found: re.Match[str]) -> str:
-    # PTX leaves out the zeros at the end, so their number stays.
-    data = bytes(map(int, found[1].split(",")))
-    zeros = int(found[0][1:].partition("]")[0]) - len(data)
-    return f" {zeros} 0x{as_alone(data).hex()}"
+
+def _bytes_of(text: re.Match[str]) -> bytes:
+    return bytes(map(int, text["bytes"].split(",")))
+
+
+def difference(merged: Outline, alone: Outline) -> str | None:
+    """How a merged variant is not what it is alone."""
+    names, names_alone = ({name for name, _ in each} for each in (merged, alone))
+    for name in sorted(names ^ names_alone):
+        return f"`{name}` is {'extra' if name in names else 'missing'}"
+    for name, _ in sorted({*merged} ^ {*alone}):
+        return f"the code or data of `{name}` differs"
+    return None

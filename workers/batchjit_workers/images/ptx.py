@@ -7,9 +7,9 @@ from typing import NamedTuple
 # `.visible .global .align 4 .b8 table[16] = {...};`
 _VARIABLE = re.compile(
     r"""
-    ^[ \t]* (?: \.(?:visible|weak|common) \s+ )? \.(?P<space>global|const) \s
-    (?P<type> [^;=\[]*? ) (?P<symbol> [\w$]+ ) \s*
-    (?: \[ (?P<count>[^\]]*) \] \s* | (?=[;=]) ) (?P<end> ;? )
+    ^[ \t]* (?: \.(?P<linkage>visible|weak|common|extern) \s+ )? \.(?P<space>global|const) \s
+    [^;=\[]*? (?P<symbol> [\w$]+ ) \s*
+    [\[;=]
     """,
     re.MULTILINE | re.VERBOSE,
 )
@@ -19,10 +19,8 @@ class Variable(NamedTuple):
     symbol: str
     # "global" or "const".
     space: str
-    # 0 if its type does not tell, as with a texture.
-    size: int
-    # One uninitialized element of an array, which is what an empty object becomes.
-    may_be_empty: bool
+    # Whether another source defines it.
+    is_external: bool
 
 
 def code(data: bytes) -> str:
@@ -35,8 +33,8 @@ def directive(data: bytes, name: str) -> str | None:
     return found[1].decode() if found else None
 
 
-def variables(text: str) -> Iterator[Variable]:
+def variables(text: str, *, external: bool = False) -> Iterator[Variable]:
+    """Those that it defines, and with `external` also those that it only declares."""
     for found in _VARIABLE.finditer(text):
-        bits, count = re.search(r"\.[a-z](\d+)\s+$", found["type"]), found["count"] or ""
-        size = int(bits[1]) // 8 * (int(count) if count.isdigit() else 1) if bits else 0
-        yield Variable(found["symbol"], found["space"], size, count == "1" and bool(found["end"]))
+        if external or found["linkage"] != "extern":
+            yield Variable(found["symbol"], found["space"], found["linkage"] == "extern")

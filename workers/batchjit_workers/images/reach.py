@@ -1,6 +1,5 @@
 """All that a kernel or a variable leads to, without the names and places that merging changes."""
 
-import re
 from typing import NamedTuple
 
 
@@ -22,8 +21,3 @@ class Numbering:
             self._numbers[name] = len(self.met)
             self.met.append(name)
         return self._numbers[name]
-
-
-def as_alone(data: bytes) -> bytes:
-    """The message of a failed `assert` names its function, and so the variant's namespace."""
-    return re.sub(rb"batchjit_v\d+_(?:::)?", b"", data)

@@ -5,6 +5,10 @@ import functools
 import re
 
 from batchjit_workers.libc import libc
+from batchjit_workers.protocol import without_namespace
+
+# The second is how the compilers qualify what is static.
+_PRIVATE = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_[0-9a-f]{8}_\w+::")
 
 
 @functools.cache
@@ -51,3 +55,28 @@ def leading_names(symbol: str) -> tuple[list[str], str]:
 def is_template_instance(signature: str) -> bool:
     """For a function's demangled symbol, such as `void scale<int>(int*)`."""
     return ">(" in signature
+
+
+def _leading_name(symbol: str) -> str:
+    """The demangler refuses a symbol of over 1,024 characters, as a CUTLASS parameter makes it."""
+    parts, rest = leading_names(symbol)
+    nested = symbol.startswith("_ZN")
+    is_plain_function = parts and (rest[:1] == "E" if nested else rest[:1] not in "I")
+    return without_namespace("::".join(parts)) if is_plain_function else symbol
+
+
+def short_name(signature: str) -> str:
+    """A demangled function without its return type and its parameters."""
+    if not signature.endswith(")"):
+        return _leading_name(signature)
+    depth = 0
+    for bracket in reversed(list(re.finditer("[()]", signature))):
+        depth += 1 if bracket[0] == ")" else -1
+        if not depth:
+            break
+    return _PRIVATE.sub("", signature[: bracket.start()].removeprefix("void "))
+
+
+def readable(symbol: str) -> str:
+    """As the source would spell it."""
+    return _PRIVATE.sub("", demangle(without_source(symbol)))

@@ -12,12 +12,15 @@ A namespace can change which function a call finds, and the variants could meet 
 pragmas and variables. So each part here proves one thing, and raises `Declined` where it cannot:
 
     split.py         which text is shared and which is each variant's own
+    homes.py         that text which adds to a header's namespace stands inside it
     program.py       the program, with guards that the compiler itself checks
     declarations.py  what the own text declares, as the compiler expanded it
     lookup.py        that no header could find, or miss, one of those names
     image.py         that the finished code shares nothing between variants
+    holdings.py      which kernels each variant has
     warnings.py      whose each warning is
 
-`compile.py` puts them in order, on the compiles of `attempts.py` and the headers of `files.py`. The
-parent builds a declined group's variants one by one, or merges again without those that failed.
+`compile.py` puts them in order, `files.py` reads the headers, and `failures.py` the errors. The
+parent adds a spot check against a plain compile. It builds a declined group's variants one by one,
+or merges again without those that failed.
 """

@@ -6,45 +6,50 @@ For variants that differ in their macros, `_Merging.in_namespaces` takes these s
 2. Compile it, with *probes* at its end that fail if a header has a name that the own text declares.
    The names are guessed. If the compiler's expanded text shows others, compile again.
 3. Check the headers for ways to notice the namespaces. If a header's template might have called one
-   of the variant's functions, compile once more with *tripwires*, which fail if it would.
+   of the variant's functions, compile once more with *tripwires*, which fail if it would. If
+   a variant's type might have led to a header's function, compile once more so that it does.
 4. Give each warning to its variants, and check the PTX for anything that they would share.
 
-Any step may raise `Declined`.
+Any step may raise `Declined`. The parent then holds the outline of the last variant's code against
+that of a plain compile.
 """
 
 import contextlib
 import re
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from batchjit_workers import compilation, trap
+from batchjit_workers import compilation, trap, variables
 from batchjit_workers.attempts import Attempts, Cancel, CompileOne, NoVerdict
 from batchjit_workers.compilation import Run
 from batchjit_workers.cpp.text import WORD, masked
 from batchjit_workers.diagnostics import blame
+from batchjit_workers.images import contents
+from batchjit_workers.images.outline import Ptx
 from batchjit_workers.libraries import nvidia
-from batchjit_workers.link import linker
-from batchjit_workers.merge import image, lookup, program, warnings
+from batchjit_workers.merge import holdings, image, lookup, program, warnings
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
+from batchjit_workers.merge.failures import decline_if_failed, has_failed_guard, image_of
 from batchjit_workers.merge.files import Files
+from batchjit_workers.merge.homes import Home
 from batchjit_workers.merge.program import Program
-from batchjit_workers.merge.split import Split
+from batchjit_workers.merge.split import Split, check_read_once
 from batchjit_workers.protocol import (
     Compile,
     Diagnostic,
     Errors,
-    Image,
     NotMerged,
+    Outline,
     PchReport,
     Reply,
     Unfinished,
     member_key,
-    namespace_of,
+    split_member_key,
+    variant_in,
+    without_namespace,
 )
-
-# The file name under which a probe stands, such as `<name swap>`.
-_PROBE = re.compile(r"<name (\S+)>")
 
 
 def compile_merged(request: Compile, compile_one: CompileOne) -> Reply:
@@ -61,8 +66,14 @@ def compile_merged(request: Compile, compile_one: CompileOne) -> Reply:
             return Reply(Unfinished())
         reply = Reply(merging.not_merged(why), pch=PchReport("used") if request.prefix else None)
     read_by_the_checks = Reply(Unfinished(), reads=files.reads)
-    replies = [read_by_the_checks, *(run.reply for run in attempts.runs)]
-    return compilation.accounting_for(reply, replies)
+    return attempts.accounted(reply, read_by_the_checks)
+
+
+class _Doubts(NamedTuple):
+    """What the headers' text leaves open, for more compiles to settle."""
+
+    callable_by_headers: list[Name]
+    reachable_by_own_types: list[tuple[Home, str]]
 
 
 class _Merging:
@@ -78,7 +89,7 @@ class _Merging:
         members = self._request.members
         listed = dict.fromkeys(each for member in members for each in member.expressions)
         run = self._attempts.compile(self._request.text, listed, expand=False)
-        symbols = _image_of(run, Declarations()).contents.lowered
+        symbols = image_of(run, Declarations()).contents.lowered
         lowered = {
             member_key(number, each): symbols[each]
             for number, member in enumerate(members)
@@ -94,15 +105,17 @@ class _Merging:
         self._check_pch_is_shared_text(split)
         merged = self._program = Program(split, request.members, self.varying)
 
-        run, declared, callable_by_headers = self._compile_with_probes(merged)
-        if callable_by_headers:
-            self._check_tripwires(merged, declared, callable_by_headers)
+        run, declared, doubts = self._compile_with_probes(merged)
+        if doubts.callable_by_headers:
+            self._check_tripwires(merged, declared, doubts.callable_by_headers)
+        if doubts.reachable_by_own_types:
+            self._check_own_types(merged, run, doubts.reachable_by_own_types)
 
         own_files, count = {own.file for own in split.own}, len(request.members)
         said = warnings.attributed(
             run.reply.diagnostics, own_files, self.varying, count, self._tagged_diagnostics
         )
-        listed_as, symbols = merged.expressions(), _image_of(run, declared).contents.lowered
+        listed_as, symbols = merged.expressions(), image_of(run, declared).contents.lowered
         lowered = {listed_as[name]: symbol for name, symbol in symbols.items()}
         return self._checked(run, lowered, said, declared)
 
@@ -143,27 +156,23 @@ class _Merging:
     def _compile(self, merged: Program, text: bytes, gate: compilation.Gate | None = None) -> Run:
         return self._attempts.compile(text, merged.expressions(), expand=True, gate=gate)
 
-    def _compile_with_probes(self, merged: Program) -> tuple[Run, Declarations, list[Name]]:
-        """The compile, what the variants declare, and which of those names need a tripwire."""
-        guessed = Declarations()
-        with contextlib.suppress(Declined):
-            guessed.add(
-                "".join(own.piece.text for own in merged.split.own if own.piece.is_code), ""
-            )
-        probes = program.name_probes(guessed)
+    def _compile_with_probes(self, merged: Program) -> tuple[Run, Declarations, _Doubts]:
         # By expanded text. The checks are slow enough not to be made twice.
-        passed: dict[bytes, tuple[Declarations, list[Name]]] = {}
+        passed: dict[bytes, tuple[Declarations, _Doubts]] = {}
+
+        def probes() -> str:
+            return program.name_probes(merged.declared)
 
         def gate(so_far: Run) -> None:
             """Spare the back end if the text alone declines the group, or needs other probes."""
             if so_far.expanded.count(program.END.encode()) < len(self._request.members):
                 return  # An error has cut the text short, and will say more.
             declared = self._declared(so_far)
-            if not _covers(probes, program.name_probes(declared)):
+            if not _covers(probes(), program.name_probes(declared)):
                 raise Cancel
             passed[so_far.expanded] = declared, self._check_headers(merged, declared)
 
-        run = self._compile(merged, merged.text(after=probes), gate)
+        run = self._compile(merged, merged.text(after=probes()), gate)
         if run.image and run.expanded in passed:
             return run, *passed[run.expanded]
 
@@ -172,41 +181,64 @@ class _Merging:
             declared = self._declared(run)
         except Declined:
             # A guard that failed gives the better reason, below.
-            if not _has_failed_guard(run):
+            if not has_failed_guard(run):
                 raise
-            declared = guessed
+            declared = merged.declared
         needed = program.name_probes(declared)
-        guess_was_enough = bool(run.image) and _covers(probes, needed)
+        guess_was_enough = bool(run.image) and _covers(probes(), needed)
         # A probe of a name that was only guessed can fail for nothing.
-        if needed != probes and not guess_was_enough:
-            probes = needed  # The gate sees this too.
-            run = self._compile(merged, merged.text(after=probes), gate)
-        _decline_if_failed(run, declared)
-        return run, declared, self._check_headers(merged, declared)
+        if needed != probes() and not guess_was_enough:
+            merged.declared = declared
+            run = self._compile(merged, merged.text(after=probes()), gate)
+        decline_if_failed(run, declared)
+        return run, *(passed.get(run.expanded) or (declared, self._check_headers(merged, declared)))
 
     def _declared(self, run: Run) -> Declarations:
         declared, text, end = Declarations(), run.expanded.decode("latin-1"), 0
         for number in range(len(self._request.members)):
-            opening = f"namespace {namespace_of(number)} {{"
-            start = text.find(opening, end)
+            start = text.find(program.START, end)
             end = text.find(program.END, start)
             if start < 0 or end < 0:
-                _decline_if_failed(run, declared)
+                decline_if_failed(run, declared)
                 raise Declined("this compiler does not show its expanded text")
-            declared.add(text[start + len(opening) : end], self._request.name, number)
+            declared.add(text[start + len(program.START) : end], self._request.name, number)
         return declared
 
-    def _check_headers(self, merged: Program, declared: Declarations) -> list[Name]:
-        """Decline if a header could notice the merging. Returns the names that need a tripwire."""
+    def _check_headers(self, merged: Program, declared: Declarations) -> _Doubts:
+        """Decline if a header could notice the merging."""
         split, headers = merged.split, self._attempts.headers()
         shared = lookup.Shared(headers, self._files, split.head)
         # Alone, a header might have seen these macros otherwise than it does here.
         defined_later = {name for moved in split.moved for name in split.defined_before(moved)}
         differing = (defined_later - set(self.varying)) | merged.sometimes_defined
-        shared.check_no_counter()
+        check_read_once(split, shared.texts)
         shared.check_blind_to(differing, nvidia.built_in_header() if differing else "")
-        shared.check_own_types(declared, split)
-        return shared.could_call(declared)
+        shared.check_no_names_shown()
+        return _Doubts(shared.could_call(declared), shared.reachable_by_own_types(declared, split))
+
+    def _check_own_types(
+        self, merged: Program, run: Run, functions: list[tuple[Home, str]]
+    ) -> None:
+        """The code must be the same when the variants' types do lead to these functions."""
+
+        def leading_to(these: list[tuple[Home, str]]) -> Run:
+            return self._compile(merged, merged.text(before_each=program.using_declarations(these)))
+
+        other = leading_to(functions)
+        # The text may have shown a function that is none, such as one under `#if 0`.
+        refused = {each.file for each in other.reply.diagnostics if each.severity == "error"}
+        real = [each for each in functions if program.using_place(*each) not in refused]
+        if real != functions:
+            other = leading_to(real) if real else run
+        ours, theirs = (Ptx(self._attempts.ptx_in(each)).code for each in (run, other))
+        if ours != theirs:
+            names = [name for _, name in real]
+            raise Declined(
+                f"a call reaches {' or '.join(f'`{each}`' for each in names[:3])} only through a"
+                " type that the source defines; move the type to a header that depends on no"
+                " matrix macro",
+                locate_by="|".join(rf"\b{re.escape(each)}\s*\(" for each in names),
+            )
 
     def _check_tripwires(self, merged: Program, declared: Declarations, names: list[Name]) -> None:
         # The variant's own calls would trip them too, so its functions are renamed where that is
@@ -231,16 +263,51 @@ class _Merging:
         self, run: Run, lowered: dict[str, str], said: list[Diagnostic], declared: Declarations
     ) -> Reply:
         """The reply, if the code shares nothing. `lowered` has each `member_key`."""
-        made, options = _image_of(run, declared), self._request.options
-        ptx = linker.ltoir_as_ptx(made.data) if self._request.output == "ltoir" else run.ptx
-        listed = set(lowered.values())
-        optimized = "-G" not in options and "--device-debug" not in options
-        image.check(ptx, listed, self._is_constant, optimized=optimized)
-        if self.varying:
-            image.check_owners(ptx, listed)
-            image.check_symbols(ptx, declared.were_c)
-        made = replace(made, contents=replace(made.contents, lowered=lowered))
-        return replace(run.reply, outcome=made, diagnostics=tuple(said))
+        made, data = image_of(run, declared), self._attempts.ptx_in(run)
+        code, members = Ptx(data), self._request.members
+        image.check(data, code, optimized=self._attempts.optimized)
+        image.check_symbols(data, declared.were_c)
+        self._check_variables(data, set(lowered.values()))
+
+        listed: list[dict[str, str]] = [{} for _ in members]
+        for key, symbol in lowered.items():
+            number, expression = split_member_key(key)
+            listed[number][expression] = symbol
+        texts = [*self._users_texts().values(), *self._files.given.defines]
+        symbols = [set(each.values()) for each in listed]
+        held = holdings.held(data, symbols, texts, self._unasked, same_text=not self.varying)
+        signatures = contents.kernels_of_ptx(code.code)
+        c_names = holdings.c_names(signatures, declared)
+
+        def outline(number: int) -> Outline:
+            own = {s: c_names.get(s) or without_namespace(signatures[s]) for s in held[number]}
+            return code.outline(own, listed[number])
+
+        every = range(len(members))
+        outlined = every if "code" in self._request.examine else every[-1:] if self.varying else ()
+        found = replace(
+            made.contents,
+            lowered=lowered,
+            held=held,
+            c_names=c_names,
+            outlines={number: outline(number) for number in outlined},
+        )
+        return replace(run.reply, outcome=replace(made, contents=found), diagnostics=tuple(said))
+
+    def _check_variables(self, data: bytes, listed: set[str]) -> None:
+        def is_shared(symbol: str) -> bool:
+            return variant_in(symbol) is None
+
+        text = self._program.shared_text() if self._program else self._source
+        probed = text.encode("latin-1")
+        image.check_not_shared(variables.writable(data, listed, probed, self._attempts, is_shared))
+
+    def _unasked(self) -> bytes:
+        """The PTX with nothing listed in `kernels`."""
+        text = self._program.text(listing=False) if self._program else self._request.text
+        run = self._attempts.compile(text, (), expand=bool(self._program))
+        decline_if_failed(run, Declarations())
+        return self._attempts.ptx_in(run)
 
     def _users_texts(self) -> dict[str, str]:
         """The user's headers that were read, and then the source."""
@@ -249,14 +316,6 @@ class _Merging:
         ]
         texts = {name: self._files.text(name) or "" for name in names}
         return texts | {self._request.name: self._source}
-
-    def _is_constant(self, name: str) -> bool:
-        """Whether each `__device__` variable of that name in the user's files is constant."""
-        code = "\n".join(map(masked, self._users_texts().values()))
-        # `__device__ const int ` in `__device__ const int table[4]`.
-        heads = re.findall(rf"([^;{{}}()]*){name}\s*[\[=;]", code)
-        on_device = [head for head in heads if "__device__" in head]
-        return bool(on_device) and all(re.search(r"\bconst(expr)?\b[^*]*$", h) for h in on_device)
 
     def _place_of(self, why: Declined) -> tuple[str, int]:
         for name, text in self._users_texts().items() if why.locate_by else ():
@@ -268,7 +327,7 @@ class _Merging:
         """For an optional module: the variants to which the errors point."""
         runs = self._attempts.runs
         failed = bool(runs) and isinstance(runs[-1].reply.outcome, Errors)
-        if not self._request.name_suspects or not failed or _has_failed_guard(runs[-1]):
+        if not self._request.name_suspects or not failed or has_failed_guard(runs[-1]):
             return ()
         said = runs[-1].reply.diagnostics
         if self._program and any(each.severity == "error" and each.line for each in said):
@@ -279,40 +338,3 @@ class _Merging:
 
 def _covers(probes: str, needed: str) -> bool:
     return {*needed.splitlines()} <= {*probes.splitlines()}
-
-
-def _has_failed_guard(run: Run) -> bool:
-    return any(program.DECLINE_PREFIX in each.message for each in run.reply.diagnostics)
-
-
-def _image_of(run: Run, declared: Declarations) -> Image:
-    _decline_if_failed(run, declared)
-    assert run.image
-    return run.image
-
-
-def _decline_if_failed(run: Run, declared: Declarations) -> None:
-    """With the reason that its errors show."""
-    if run.image:
-        return
-    errors = [each for each in run.reply.diagnostics if each.severity == "error"]
-    errors = errors or [Diagnostic("error", "no reason")]
-    # A probe or a guard that failed explains the errors that follow from it.
-    ours = (e for e in errors if _PROBE.fullmatch(e.file) or program.DECLINE_PREFIX in e.message)
-    first = next(ours, errors[0])
-    probed = _PROBE.fullmatch(first.file)
-    if probed and (name := declared.names.get(probed[1])):
-        raise Declined(
-            f"the headers or the compiler have a `{name.text}` too, which a merged variant's would"
-            " hide; rename or delete it, or move it to a header that depends on no matrix macro",
-            name.file,
-            name.line,
-        )
-    if trap.is_its_error(first.message):
-        reason = "this shared header expands a macro of the variants'; rename the macro"
-        raise Declined(reason, first.file, first.line)
-    if program.DECLINE_PREFIX in first.message:
-        raise Declined(first.message.partition(program.DECLINE_PREFIX)[2], first.file, first.line)
-    raise DeclinedThisGroup(
-        f"it does not compile when merged: {first.message}", first.file, first.line
-    )

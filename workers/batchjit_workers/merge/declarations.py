@@ -21,8 +21,9 @@ from batchjit_workers.cpp import tokens
 from batchjit_workers.cpp.text import WORD
 from batchjit_workers.cpp.tokens import CLOSERS, Token, has_attribute
 from batchjit_workers.merge.declined import Declined
+from batchjit_workers.merge.homes import Home
 from batchjit_workers.pch import listing
-from batchjit_workers.protocol import variant_in
+from batchjit_workers.protocol import namespace_of, variant_in
 
 _MARKER = re.compile(r'^#(?:line)? (\d+)(?: "(.*)")?.*\n', re.MULTILINE)
 _CLASS_KEYS = ("struct", "class", "union", "enum")
@@ -33,11 +34,19 @@ _KEYWORDS = frozenset(
         " template true false nullptr operator"
     )
 )
-_SHOW_THE_NAMESPACE = ("__PRETTY_FUNCTION__", "__builtin_FUNCTION", "typeid", "source_location")
+_SHOW_THE_NAMESPACE = (
+    "__PRETTY_FUNCTION__",
+    "__builtin_FUNCTION",
+    "typeid",
+    "source_location",
+    "__func__",
+    "__FUNCTION__",
+)
 # The most tokens from `namespace` to its brace, and from `struct` to the colon before its bases.
 _NAMESPACE_HEAD, _CLASS_HEAD = 8, 12
 IS_CONSTANT = "is __constant__, and one module has 64 kB for all"
 _UNCLEAR = "batchjit cannot tell what this declares; simplify it, say with a `using` for its type"
+_MACRO_BRACE = "a macro opens or closes a namespace that a shared header has too; spell it out"
 
 # A header could call a function by its name, but never a kernel. An alias of a type or of a
 # namespace may repeat one of the headers'.
@@ -49,8 +58,9 @@ Scope = Literal["outermost", "named"]
 class Name(NamedTuple):
     text: str
     kind: Kind
-    # The first variant that declares it.
-    variant: int
+    # Those that declare it.
+    variants: tuple[int, ...]
+    home: Home
     file: str
     line: int
 
@@ -69,40 +79,82 @@ class Declarations:
         self.defines_types = False
         # Whether one of those types might convert to a built-in one, or to a header's.
         self.converts = False
-        # The namespaces that a using-directive names anywhere, in order.
-        self._used: dict[str, None] = {}
+        # The headers' namespaces that the text adds to, and the words that stand in each.
+        self.homes: set[Home] = set()
+        self.words: dict[Home, set[str]] = {}
+        # The namespaces that a using-directive names anywhere, in order, each with its home.
+        self._used: dict[tuple[Home, str], None] = {}
         # The variant's own.
         self._namespaces: set[str] = set()
 
-    def used(self) -> list[str]:
+    def used(self) -> list[tuple[Home, str]]:
         """The headers' namespaces that a using-directive names."""
-        return [each for each in self._used if each.split("::")[0] not in self._namespaces]
+        return [
+            (home, each)
+            for home, each in self._used
+            if self._namespaces.isdisjoint(each.split("::")[:1]) and variant_in(each) is None
+        ]
 
     def add(self, text: str, file: str, variant: int = 0) -> None:
-        """Read one variant's text, which starts in `file`."""
+        """Read one variant's text, from the opening of its namespace. It starts in `file`."""
         self._text, self._file, self._variant = text, file, variant
         self._aliases: dict[str, str] = {}
         # By name: the offset of its first call that could be in a template.
         self._first_calls: dict[str, int] = {}
         self._overloads: set[tuple[str, str]] = set()
         self._c_functions: set[str] = set()
+        self._functions: list[Token] = []
+        self._home: Home = ()
         # Each named namespace, with its body.
-        self._nested: list[tuple[str, tuple[Token, ...]]] = []
+        self._nested: list[tuple[str, tuple[Token, ...], Home]] = []
+        # The body of each of its namespaces, named or not.
+        self._bodies: list[tuple[Token, ...]] = []
         if (position := listing.unknown_pragma(text)) is not None:
             reason = "this pragma could reach the next variant; move it to a shared header"
             raise self._declined(reason, position)
         generic = re.search(r"\b(?:template|auto)\b", text)
         self._first_template = generic.start() if generic else len(text)
         try:
-            tree = tokens.tree(text)
+            tree = tokens.tree(text + "}")
         except tokens.Unbalanced as bracket:
             raise self._declined("this bracket has no partner", bracket.offset) from None
-        self._anywhere(tree)
-        self._scope(tree, "outermost")
-        for name, body in self._nested:
+        parts = list(map(self._part, tokens.statements(tree)))
+        for self._home, body in parts:
+            self._anywhere(body)
+        for self._home, body in parts:
+            self._scope(body, "outermost")
+        for name, body, home in self._nested:
+            self._home = home
             # `using namespace a;` makes the names in `a` visible as if they were outermost.
-            brought_out = any(name in each.split("::") for each in self._used)
+            brought_out = any(name in each.split("::") for _, each in self._used)
             self._scope(body, "outermost" if brought_out else "named")
+        for body in self._bodies:
+            self._check_hides_nothing(body)
+
+    def _part(self, statement: list[Token]) -> tuple[Home, tuple[Token, ...]]:
+        """Its home and its body, for `namespace lib::batchjit_v0_ { ... }`."""
+        words = [each.text for each in statement]
+        if words[0] != "namespace" or words[-2:] != [namespace_of(self._variant), "{"]:
+            raise self._declined(_MACRO_BRACE, statement[0].offset)
+        home = tuple(words[1:-2:2])
+        self.homes.update(home[: length + 1] for length in range(len(home)))
+        return home, statement[-1].inner
+
+    def _check_hides_nothing(self, body: tuple[Token, ...]) -> None:
+        """Alone, argument-dependent lookup would find the hidden function again.
+
+        int f(float4);
+        namespace a { template <class T> int f(T); int g() { return f(float4()); } }
+        """
+        declared = {each.text for each in body}.intersection(self._functions_outside(body))
+        for token in tokens.unqualified_words(body) if declared else ():
+            if token.text in declared:
+                reason = f"this namespace's `{token.text}` hides the source's outer one; rename one"
+                raise self._declined(reason, token.offset)
+
+    def _functions_outside(self, body: tuple[Token, ...]) -> set[str]:
+        inside = range(body[0].offset, body[-1].offset + 1) if body else range(0)
+        return {each.text for each in self._functions if each.offset not in inside}
 
     def _place(self, offset: int) -> tuple[str, int]:
         file, line, start = self._file, 1, 0
@@ -118,6 +170,7 @@ class Declarations:
         texts = [each.text for each in group] + [";", ";"]
         for number, token in enumerate(group):
             word, before, after = token.text, texts[number - 1], texts[number + 1]
+            self.words.setdefault(self._home, set()).add(word)
             if word in CLOSERS:
                 # Each lambda has a type of its own.
                 is_lambda = word == "[" and after in "({" and before in ("=", ",", ";", "return")
@@ -129,13 +182,16 @@ class Declarations:
             elif word in ("namespace", "extern"):
                 statement = group[number + 1 : texts.index(";", number)]
                 if before == "using":
-                    self._used[self._resolved(statement)] = None
+                    self._used[self._home, self._resolved(statement)] = None
                 elif word == "namespace" and texts[number + 2] == "=":
                     self._aliases[after] = self._resolved(statement[2:])
                 elif word == "extern" and local and not has_attribute(statement, "shared"):
                     reason = "an extern inside a function may name a header's; delete it"
                     raise self._declined(reason, token.offset)
-            elif word in _SHOW_THE_NAMESPACE and "assert" not in call:
+            elif word == "friend":
+                self._friend(next(tokens.statements(group[number:])))
+            # The code shows what becomes of a text that goes to one of those two.
+            elif word in _SHOW_THE_NAMESPACE and not ("assert" in call or call == "printf"):
                 raise self._declined(f"{word} would show the variant's namespace", token.offset)
             elif word in _CLASS_KEYS and before not in "<,":
                 self.defines_types = True
@@ -148,6 +204,15 @@ class Declarations:
             # A conversion function, such as `operator int`.
             self.converts |= word == "operator" and bool(WORD.fullmatch(after))
 
+    def _friend(self, statement: list[Token]) -> None:
+        """`friend int f(A);` and `friend struct B;` declare a name in the namespace around them."""
+        kept = tokens.without_templates(statement)
+        words = [each.text for each in kept]
+        end = words.index("(") if "(" in words else len(words)
+        is_declaration = end < len(words) or words[-2:-1] in (["struct"], ["class"], ["union"])
+        if is_declaration and "operator" not in words and words[end - 2] != "::":
+            self._declare(kept[end - 1], "other")
+
     def _resolved(self, path: tuple[Token, ...]) -> str:
         first, separator, rest = "".join(t.text for t in path).removeprefix("::").partition("::")
         return self._aliases.get(first, first) + separator + rest
@@ -159,6 +224,10 @@ class Declarations:
             first, last = statement[0], statement[-1]
             is_c = words[0] == "extern" and words[1:2] != [] and words[1].startswith('"')
             # `extern "C"` has become `extern "C++"`, which must not allow or rename anything.
+            is_prefixed = any(variant_in(each) is not None for each in words)
+            if is_c and self._text.startswith('"C"', statement[1].offset) and not is_prefixed:
+                reason = '`extern "C"` comes from a macro in the options; write it in the source'
+                raise self._declined(reason, first.offset)
             if is_c and self._is_in_a_namespace(first):
                 raise self._declined(
                     '`extern "C"` stands in a namespace; move it out', first.offset
@@ -170,11 +239,15 @@ class Declarations:
             elif words[0] == "namespace" and last.text == "{":
                 # ["a", "b"] for `namespace a::b {`.
                 path, is_inline = words[1:-1:2], first.text == "inline"
+                if any(variant_in(each) is not None for each in path):
+                    raise self._declined(_MACRO_BRACE, first.offset)
+                self._bodies.append(last.inner)
                 if path and scope == "outermost":
                     self._declare(statement[2 if is_inline else 1], "other")
                 if path and not is_inline:
                     self._namespaces.update(path)
-                    self._nested += [(words[-2], last.inner), *((each, ()) for each in path[:-1])]
+                    self._nested.append((words[-2], last.inner, self._home))
+                    self._nested += [(each, (), self._home) for each in path[:-1]]
                 else:
                     self._scope(last.inner, scope)
             elif scope == "outermost":
@@ -183,7 +256,7 @@ class Declarations:
                 self._function_in_a_namespace(statement)
 
     def _is_in_a_namespace(self, token: Token) -> bool:
-        bodies = (body for _, body in self._nested if body)
+        bodies = (body for _, body, _ in self._nested if body)
         return any(body[0].offset <= token.offset <= body[-1].offset for body in bodies)
 
     def _function_in_a_namespace(self, statement: list[Token]) -> None:
@@ -226,8 +299,11 @@ class Declarations:
         if words[:1] == ["using"] and "enum" not in words:
             if "=" in words:
                 return self._declare(kept[1], "type alias" if is_alias else "other")
-            if "," not in words:
-                return self._declare(last, "function")
+            # `using a::f, a::g;`
+            for token, following in zip(kept, [*words[1:], ","], strict=True):
+                if following == ",":
+                    self._declare(token, "function", head=tokens.head_of(statement))
+            return None
         key = next((n for n, word in enumerate(words) if word in _CLASS_KEYS), len(words))
         has_body, has_bases = words[end : end + 1] == ["{"], ":" in words
         # `struct A`, `enum class B` or `struct A a`.
@@ -237,7 +313,7 @@ class Declarations:
             if len(kept) < 2:
                 return
         kind: Kind = "type alias" if is_alias else "other"
-        name = self._declarators(kept, kind, is_kernel=has_attribute(statement[:-1], "global"))
+        name = self._declarators(kept, kind, statement)
         if name and has_attribute(statement[:-1], "constant"):
             raise self._declined(f"`{name}` {IS_CONSTANT}", first.offset)
         if name and is_c and last.text == "{":
@@ -263,7 +339,7 @@ class Declarations:
             return [kept[0], *kept[body + 1 :]]
         return [kept[0], *head[1:]] if len(head) == 2 and head[0] is name else []
 
-    def _declarators(self, kept: list[Token], kind: Kind, *, is_kernel: bool) -> str | None:
+    def _declarators(self, kept: list[Token], kind: Kind, statement: list[Token]) -> str | None:
         """Declare each name in the statement, and return the first."""
         words = [each.text for each in kept] + [";", ";"]
         end = next(n for n, word in enumerate(words) if word in ("(", "[", "=", "{", ",", ";"))
@@ -281,27 +357,37 @@ class Declarations:
         if end < 2 or name in _KEYWORDS or not WORD.fullmatch(name) or bracketed:
             raise self._declined(_UNCLEAR, kept[min(end, len(kept) - 1)].offset if kept else 0)
         if words[end] == "(":
+            is_kernel = has_attribute(statement[:-1], "global")
             kind = "other" if is_kernel or name == "main" else "function"
-            overload = name, kept[end].spelled()
-            was_called = self._first_calls.get(name, math.inf) < kept[end].offset
-            if was_called and overload not in self._overloads:
-                self.late.add(name)
-            self._overloads.add(overload)
-        self._declare(kept[end - 1], kind)
+        head = tokens.head_of(statement)
+        self._declare(kept[end - 1], kind, head=head)
         for number in range(end, len(kept)):
             if words[number] == ",":
                 rest = (each for each in kept[number + 1 :] if each.text not in ("*", "&", "const"))
                 if (another := next(rest, None)) and WORD.fullmatch(another.text):
-                    self._declare(another, "function" if "(" in words else "other")
+                    self._declare(another, "function" if "(" in words else "other", head=head)
         return name
 
-    def _declare(self, token: Token, kind: Kind) -> None:
-        if token.text in _KEYWORDS or variant_in(token.text) is not None:
+    def _declare(self, token: Token, kind: Kind, *, head: str = "") -> None:
+        """A function's `head` tells another overload from the same one again."""
+        word, home = token.text, self._home
+        if word in _KEYWORDS or variant_in(word) is not None:
             return
-        known = self.names.get(token.text)
-        if not known:
-            place = self._place(token.offset)
-            self.names[token.text] = Name(token.text, kind, self._variant, *place)
-        elif kind != known.kind:
-            both: Kind = "function" if "function" in (kind, known.kind) else "other"
-            self.names[token.text] = known._replace(kind=both)
+        if kind == "function":
+            self._functions.append(token)
+            was_called = self._first_calls.get(word, math.inf) < token.offset
+            if was_called and (word, head) not in self._overloads:
+                self.late.add(word)
+            self._overloads.add((word, head))
+        # Only a global alias can be checked against the header's that it repeats.
+        kind = "other" if home and kind != "function" else kind
+        known = self.names.get(word) or Name(word, kind, (), home, *self._place(token.offset))
+        if known.home != home:
+            reason = (
+                f"the source has a `{word}` in two namespaces that a header has too; rename one"
+            )
+            raise self._declined(reason, token.offset)
+        if kind != known.kind:
+            kind = "function" if "function" in (kind, known.kind) else "other"
+        variants = tuple(dict.fromkeys((*known.variants, self._variant)))
+        self.names[word] = known._replace(kind=kind, variants=variants)

@@ -1,5 +1,8 @@
 """The ways to say that a group must not be merged."""
 
+# Starts the message of an error that the merged program raises on purpose.
+DECLINE_PREFIX = "batchjit declines: "
+
 
 class Declined(Exception):
     """Why these variants must not be merged, as a sentence without its subject.

@@ -9,20 +9,31 @@ A *guard* is an `#error` under a condition that means the split was wrong:
 *Probes* and *tripwires* are declarations that compile only if merging changes no call.
 """
 
+import contextlib
+import functools
 import re
 from collections.abc import Container, Iterable
 
 from batchjit_workers import trap
+from batchjit_workers.cpp.text import WORD
 from batchjit_workers.merge.declarations import Declarations, Name
+from batchjit_workers.merge.declined import DECLINE_PREFIX, Declined
+from batchjit_workers.merge.homes import HERE, Home, Homes, opens, spelled
 from batchjit_workers.merge.split import Own, Split
 from batchjit_workers.protocol import PREFIXED, Member, member_key, namespace_of
 
-DECLINE_PREFIX = "batchjit declines: "
+START = 'static_assert(1, "batchjit: start of a variant");'
 END = 'static_assert(1, "batchjit: end of a variant");'
 # As long as `extern "C"`, so that columns and quoted lines stay as they are.
 EXTERN_C = "batchjit_C"
 # With a macro's name: defined if that macro was, above the first variant.
 _HAD = "batchjit_had_"
+_COUNTER_BEFORE = "#ifdef __COUNTER__\nconstexpr int batchjit_counter = __COUNTER__;\n#endif\n"
+_COUNTER_AFTER = (
+    "#ifdef __COUNTER__\nstatic_assert(__COUNTER__ <= batchjit_counter + 1,"
+    f' "{DECLINE_PREFIX}__COUNTER__");\n#endif\n'
+)
+_NO_MACROS = {*WORD.findall("defined and or not xor bitand bitor compl and_eq or_eq xor_eq not_eq")}
 _LINKAGE = re.compile(r'\bextern\s*"C"')
 
 
@@ -81,6 +92,10 @@ def _kernels_to_prefix(split: Split) -> set[str]:
 class Program:
     def __init__(self, split: Split, members: tuple[Member, ...], varying: list[str]) -> None:
         self._prefixed = _kernels_to_prefix(split) - set(varying)
+        is_shared = functools.partial(opens, headers=split.shared_texts())
+        self._homes = Homes(split.own, functools.cache(is_shared))
+        # The best knowledge so far of what the own text declares.
+        self.declared = self._guess()
         self.split, self._members, self._varying = split, members, varying
         self.sometimes_defined = {
             name for name in varying if not all(name in dict(each.macros) for each in members)
@@ -88,6 +103,18 @@ class Program:
         # The macros that the own text defines or undefines.
         changes = (own.piece for own in split.own if own.piece.word in ("define", "undef"))
         self._macros = sorted({name for piece in changes for name in piece.words()[:1]})
+
+    def _guess(self) -> Declarations:
+        """From the text as it is written, for lack of the compiler's expansion."""
+        guessed = Declarations()
+        code = "".join(own.piece.text for own in self._homes.own if own.piece.is_code)
+        with contextlib.suppress(Declined):
+            guessed.add(f"namespace {HERE} {{{code}".replace(HERE, namespace_of(0)), "")
+        return guessed
+
+    def _qualified(self, text: str) -> str:
+        names = (name.text for name in self.declared.names.values() if name.home)
+        return self._homes.qualified(text, names)
 
     def expressions(self) -> dict[str, str]:
         """For each name to ask the compiler for: the variant's number, and what it listed."""
@@ -100,7 +127,7 @@ class Program:
     def own_text(self, tag: str = "") -> str:
         """`tag` is added to the file names, to tell whose a warning is."""
         parts = []
-        for own in self.split.own:
+        for own in self._homes.own:
             file, piece, _ = own
             name = "".join(piece.words()[:1])
             if piece.word in ("define", "undef") and name not in self.sometimes_defined:
@@ -108,12 +135,24 @@ class Program:
                 by = "the matrix" if in_matrix else "a shared header or an option"
                 reason = f"{by} defines {name} too; put this under #ifndef {name}, or delete it"
                 parts.append(_fails(f"#ifdef {_HAD}{name}", reason, file, piece.line))
-            parts += [_at(file + tag, piece.line), _with_cpp_linkage(own, self._prefixed), "\n\n"]
+            text = self._qualified(_with_cpp_linkage(own, self._prefixed))
+            parts += [_at(file + tag, piece.line), text, "\n\n"]
         return "".join(parts)
 
-    def text(self, *, before: str = "", after: str = "", tagged: bool = False) -> bytes:
-        """`before` and `after` stand around all the variants."""
-        parts = [self.split.head, *self._moved(), f'#define {EXTERN_C} extern "C++"\n']
+    def shared_text(self) -> str:
+        return "".join([self.split.head, *self._moved()])
+
+    def text(
+        self,
+        *,
+        before: str = "",
+        before_each: str = "",
+        after: str = "",
+        tagged: bool = False,
+        listing: bool = True,
+    ) -> bytes:
+        """`before` and `after` stand around all the variants. `listing` names their `kernels`."""
+        parts = [self.shared_text(), _COUNTER_BEFORE, f'#define {EXTERN_C} extern "C++"\n']
         parts += [f"#ifdef {name}\n#define {_HAD}{name}\n#endif\n" for name in self._macros]
         parts += [
             _fails(f"#ifdef {guard}", f"the guard {guard} is defined already", "<guard>", 1)
@@ -123,10 +162,11 @@ class Program:
         own = self.own_text()
         for number, member in enumerate(self._members):
             body = self.own_text(f"<variant {number}>") if tagged else own
-            parts += self._variant(namespace_of(number), member, body)
-        return "".join([*parts, after]).encode("latin-1")
+            member = member if listing else Member(member.macros, ())
+            parts += self._variant(namespace_of(number), member, before_each, body)
+        return "".join([*parts, _COUNTER_AFTER, after]).encode("latin-1")
 
-    def _variant(self, namespace: str, member: Member, body: str) -> Iterable[str]:
+    def _variant(self, namespace: str, member: Member, before: str, body: str) -> Iterable[str]:
         values = dict(member.macros)
         for name in self._varying:
             if name not in self.sometimes_defined:
@@ -136,14 +176,15 @@ class Program:
             if name in values:
                 yield f"#define {name} {values[name]}\n"
         yield f"#undef {PREFIXED}\n#define {PREFIXED}(x) {namespace}##x\n"
-        yield f"#pragma nv_diagnostic push\nnamespace {namespace} {{\n"
+        yield f"#undef {HERE}\n#define {HERE} {namespace}\n{self._homes.preamble()}{before}"
+        yield f"#pragma nv_diagnostic push\n{START}\nnamespace {namespace} {{\n"
         yield body
         # A listed kernel is named inside the namespace, where it means what it means alone.
         yield f"{END}\n{_at('__nv_name_map', 1)}"
         for place, expression in enumerate(member.expressions):
-            spelled = expression.encode().decode("latin-1")
-            spelled = f"{PREFIXED}({spelled})" if spelled in self._prefixed else spelled
-            yield f"constexpr auto batchjit_listed_{place} = {spelled};\n"
+            name = self._qualified(expression.encode().decode("latin-1"))
+            name = f"{PREFIXED}({name})" if name in self._prefixed else name
+            yield f"constexpr auto batchjit_listed_{place} = {name};\n"
         yield "}\n#pragma nv_diagnostic pop\n"
         # The next variant must not see this one's macros.
         yield from (f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros)
@@ -151,8 +192,8 @@ class Program:
     def _moved(self) -> Iterable[str]:
         """A header that is moved up must not meet the text that it passes, through any macro."""
         for number, moved in enumerate(self.split.moved):
-            passed = self.split.own[: moved.passed]
-            words = sorted({word for own in passed for word in own.piece.words()} - {"defined"})
+            passed = (own for own in self.split.own[: moved.passed] if own.piece.word != "error")
+            words = sorted({word for own in passed for word in own.piece.words()} - _NO_MACROS)
             was = f"batchjit_was{number}_"
             yield from (f"#ifdef {word}\n#define {was}{word}\n#endif\n" for word in words)
             # What that text defines is trapped, however the header might come to expand it.
@@ -170,23 +211,42 @@ def name_probes(declared: Declarations) -> str:
     """Text that compiles only if no header has any of these names where the variant could see it.
 
     A class template can share its name with nothing else, so declaring one fails if the name is
-    global, and using it fails if a using-directive brings in another.
+    global, and using it fails if a using-directive or one of the variant's homes has another.
     """
     parts, uses = ["struct batchjit_tag;\n"], []
     for name in declared.names.values():
         word, at = name.text, _probe_at(name)
         parts.append(f"#undef {word}\n{at}")
         # An alias hides nothing that it could overload, and may repeat a header's own.
-        if name.kind == "type alias":
-            parts.append(f"using {word} = {namespace_of(name.variant)}::{word};\n")
-        elif name.kind == "namespace alias":
-            parts.append(f"namespace {word} = {namespace_of(name.variant)}::{word};\n")
+        if name.kind in ("type alias", "namespace alias"):
+            parts += _alias_probes(name)
         else:
             parts.append(f"template <batchjit_tag*> struct {word};\n")
             uses.append(f"{at}using batchjit_is_{word} = {word}<nullptr>;\n")
-    parts.append(f"namespace batchjit_probe {{\n{_at('<using>', 1)}")
-    parts += [f"using namespace {each};\n" for each in declared.used()]
+    parts.append(_at("<using>", 1))
+    # A directive's name is looked up from its own home.
+    for home, used in declared.used():
+        parts.append(f"namespace {spelled(home, 'batchjit_uses')} {{ using namespace {used}; }}\n")
+    parts.append("namespace batchjit_probe {\n")
+    parts += [
+        f"using namespace ::{spelled(home, 'batchjit_uses')};\n" for home, _ in declared.used()
+    ]
+    parts += [f"using namespace ::{'::'.join(home)};\n" for home in sorted(declared.homes)]
     return "".join([*parts, *uses, "}\n"])
+
+
+def _alias_probes(name: Name) -> Iterable[str]:
+    """The variants' aliases may differ from each other, so only the first is declared globally.
+
+    The others are brought there by a directive, which is ambiguous if a header's is another.
+    """
+    word, keyword = name.text, "using" if name.kind == "type alias" else "namespace"
+    first, *others = (f"{keyword} {word} = ::{namespace_of(n)}::{word};" for n in name.variants)
+    for number, alias in enumerate(others):
+        apart = f"batchjit_alias{number}_{word}"
+        yield f"namespace {apart} {{ {alias} }} namespace {apart}_ {{"
+        yield f" using namespace {apart}; {keyword} batchjit_is = {word}; }} "
+    yield f"{first}\n"
 
 
 def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
@@ -200,12 +260,27 @@ def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
         f' static_assert(sizeof...(A) > 999, "{DECLINE_PREFIX}"); using type = void; }};\n'
     ]
     for name in names:
-        parts.append(
-            f"{_probe_at(name)}template <class... T, class... A>"
-            f" __host__ __device__ typename batchjit_trip<A...>::type {name.text}(A&&...);\n"
+        wire = (
+            "template <class... T, class... A>"
+            f" __host__ __device__ typename ::batchjit_trip<A...>::type {name.text}(A&&...);"
         )
+        wire = f"namespace {'::'.join(name.home)} {{ {wire} }}" if name.home else wire
+        parts.append(f"{_probe_at(name)}{wire}\n")
     # The variant's own calls would consider them too.
     return "".join([*parts, *(f"#define {each} batchjit_own_{each}\n" for each in renamed)])
+
+
+def using_declarations(functions: Iterable[tuple[Home, str]]) -> str:
+    """For the top of a variant. They let its types lead to these functions, as they do alone."""
+    return "".join(
+        f"{_at(using_place(home, name), 1)}"
+        f"namespace {spelled(home)} {{ using ::{spelled(home, name)}; }}\n"
+        for home, name in functions
+    )
+
+
+def using_place(home: Home, name: str) -> str:
+    return f"<using {spelled(home, name)}>"
 
 
 def _probe_at(name: Name) -> str:

@@ -9,11 +9,11 @@ These are guesses from the text. If one is wrong, a trap or a guard in `program.
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from batchjit_workers.cpp.text import WORD, Piece, line_at, masked, odd_spelling, pieces
-from batchjit_workers.merge.declined import Declined
+from batchjit_workers.merge.declined import DECLINE_PREFIX, Declined
 from batchjit_workers.merge.files import INCLUDE, Files, Header
 
 _MAX_OWN_BYTES = 4 << 20
@@ -26,6 +26,7 @@ _OVERLOADED = re.compile(
     r"\b(?:l*abs|l*div|f?m(?:ax|in)|pow|fm(?:od|a)|atan2|hypot|copysign|fdim|rem\w+|next\w+"
     r"|ldexp|scalb\w+|is[a-z]+|signbit|fpclassify)\s*\("
 )
+_ONCE = re.compile(r"ragma\W+once\b")
 # Where this comes out of a macro, it must be rewritten like the variant's own.
 _C_IN_A_MACRO = re.compile(r'^[ \t]*#[ \t]*define\b.*\bextern\s*"C"', re.MULTILINE)
 
@@ -61,6 +62,8 @@ class Split:
         self.shared = files.pre_included()
         # The include guards of the headers that were copied.
         self.include_guards: set[str] = set()
+        # The text of each header that was copied, by its name.
+        self.copied: dict[str, str] = {}
         self._source, self._files = name, files
         # The macros that may differ between variants, or between the shared and the own text.
         self._tainted = set(varying)
@@ -72,6 +75,9 @@ class Split:
         self._expands = False
         self._calls_math = False
         self._varying = set(varying)
+        # A header that tests one of these gives it a default, and has no include guard.
+        self._given = self._varying | {each.partition("=")[0] for each in files.given.defines}
+        self._undefined: set[str] = set()
 
         _check_plain(text, name)
         every = list(pieces(text))
@@ -84,6 +90,12 @@ class Split:
         names = {name for name, _, _ in self._files.closure(header.name, set())}
         texts = (self._files.text(name) or "" for name in names)
         return any(mentioned(self._tainted, text) or _has_c_macro(text) for text in texts)
+
+    def shared_texts(self) -> list[str]:
+        """Those of the user's headers that are shared, or that one of them may include."""
+        seen: set[str] = set()
+        names = {name for each in self.shared for name, _, _ in self._files.closure(each, seen)}
+        return [self._files.text(name) or "" for name in names]
 
     def asked_for(self) -> list[str]:
         """Every path that was tried in the search for the user's headers."""
@@ -137,22 +149,20 @@ class Split:
         if surely:
             self._included.add(os.path.normpath(header.name) if header else include[0].strip())
 
-    def _take(self, file: str, every: list[Piece]) -> None:
-        guard = guard_of(every) if file != self._source else None
-        self.include_guards.update([guard] if guard else [])
+    def _take(self, file: str, every: list[Piece], guards: Container[Piece] = ()) -> None:
+        """`guards` are the #ifndef lines that only keep a header from being read twice."""
         for piece in every:
             if piece.word in _OPENS:
-                self._blocks.append(_Block([] if guard and piece is every[0] else [piece]))
+                self._blocks.append(_Block([] if piece in guards else [piece]))
             elif piece.word in _TURNS and self._blocks:
                 self._blocks[-1].directives.append(piece)
             elif piece.word == "endif" and self._blocks:
                 self._blocks.pop()
             elif piece.word in ("define", "undef"):
                 self._tainted.update(piece.words()[:1])
+                self._undefined.update(piece.words()[:1] if piece.word == "undef" else ())
             elif piece.word == "include":
                 self._include(file, piece)
-                continue
-            elif piece.word == "pragma" and piece.words() == ["once"] and file != self._source:
                 continue
             elif piece.word not in ("", *_IN_THE_HEAD):
                 raise Declined(f"#{piece.word} cannot stand in a variant's text", file, piece.line)
@@ -162,7 +172,7 @@ class Split:
             if piece.word in ("if", "elif"):
                 self._expands |= not self._varying.issuperset({*piece.words()} - {"defined"})
             self._expands |= piece.word in ("", "pragma")
-            if "__COUNTER__" in piece.code or "__INCLUDE_LEVEL__" in piece.code:
+            if "__INCLUDE_LEVEL__" in piece.code:
                 raise Declined(
                     "this counts differently when merged; use __LINE__", file, piece.line
                 )
@@ -191,6 +201,7 @@ class Split:
                     piece.line,
                 )
         elif self._is_in(header):
+            self._check_guard_holds(header, file, piece.line)
             return
         elif not (
             movable
@@ -208,12 +219,25 @@ class Split:
     def _is_in(self, header: Header) -> bool:
         """Whether the header has a guard, and has surely been read already."""
         every = list(pieces(self._files.text(header.name) or ""))
-        if not (guard_of(every) or _once(every)):
+        guard = self._guard(every)
+        if not (_surely_once(every) or (guard and guard not in self._undefined)):
             return False
         known = {*self._included, *self._open}
         for name in self._included.intersection(map(os.path.normpath, self.shared)):
             known |= self._surely_below(name, set())
         return os.path.normpath(header.name) in known
+
+    def _guard(self, every: list[Piece]) -> str | None:
+        guard = guard_of([each for each in every if not _is_once(each)])
+        return None if guard in self._given else guard
+
+    def _check_guard_holds(self, header: Header, file: str, line: int) -> None:
+        """The include is left out, so the preprocessor is asked whether it would do nothing."""
+        every = list(pieces(self._files.text(header.name) or ""))
+        if (guard := self._guard(every)) and not _surely_once(every):
+            reason = f"this header is read again, since {guard} is not defined here"
+            check = pieces(f"#ifndef {guard}\n#error {DECLINE_PREFIX}{reason}\n#endif\n")
+            self.own += [Own(file, each._replace(line=line), conditional=True) for each in check]
 
     def _surely_below(self, name: str, seen: set[str]) -> set[str]:
         every = list(pieces(self._files.text(name) or ""))
@@ -236,17 +260,26 @@ class Split:
         seen: set[str] = set()
         for each in self.shared:
             list(self._files.closure(each, seen))
-        if not header.certain or (key in seen and _once(list(pieces(text)))):
+        if not header.certain or (key in seen and _ONCE.search(text)):
             raise Declined(f"{name} is both shared and the variant's own", includer, line)
         _check_plain(text, name)
-        every = list(pieces(text))
-        if _once(every) and not guard_of(every):
+        if any("_Pragma" in each.code and "once" in each.text for each in pieces(text)):
+            raise Declined("write `#pragma once` in place of its _Pragma", name)
+        self.copied[key], every = text, list(pieces(text))
+        guards = []
+        if guard := self._guard(every):
+            self.include_guards.add(guard)
+            guards += [each for each in every if each.word == "ifndef"][:1]
+        if any(map(_is_once, every)):
+            # The pragma becomes a #define, which holds from just where the pragma would.
             macro = f"batchjit_once_{key.encode(errors='replace').hex()}"
-            first, second, last = pieces(f"#ifndef {macro}\n#define {macro}\n#endif\n")
-            every = [first, second, *every, last]
+            first, define, last = pieces(f"#ifndef {macro}\n#define {macro}\n#endif\n")
+            self.include_guards.add(macro)
+            guards.append(first)
+            every = [first, *(define if _is_once(each) else each for each in every), last]
         surely = not any(block.directives for block in self._blocks)
         self._open.append(key)
-        self._take(name, every)
+        self._take(name, every, guards)
         self._open.pop()
         self._included.update([key] if surely else [])
 
@@ -257,12 +290,30 @@ def _check_plain(text: str, file: str) -> None:
         raise Declined(reason, file, line_at(text, odd.start()))
 
 
+def check_read_once(split: Split, shared: dict[str, str]) -> None:
+    """`shared` are the headers that the compiler did read. It knows a header under any name."""
+    once = {name: text for name, text in split.copied.items() if _ONCE.search(text)}
+    for name, text in once.items():
+        if text in shared.values() or list(once.values()).count(text) > 1:
+            raise Declined("this header is included by two names; use one", name)
+
+
 def _has_c_macro(text: str) -> bool:
     return '"C"' in text and bool(_C_IN_A_MACRO.search(text.replace("\\\n", "")))
 
 
-def _once(every: list[Piece]) -> bool:
-    return bool(every) and every[0].word == "pragma" and every[0].words() == ["once"]
+def _is_once(piece: Piece) -> bool:
+    return piece.word == "pragma" and piece.words() == ["once"]
+
+
+def _surely_once(every: list[Piece]) -> bool:
+    """Whether a header has `#pragma once` outside any #if."""
+    depth = 0
+    for piece in every:
+        depth += (piece.word in _OPENS) - (piece.word == "endif")
+        if _is_once(piece) and not depth:
+            return True
+    return False
 
 
 def guard_of(every: list[Piece]) -> str | None:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from batchjit_workers.cpp.text import WORD
 from batchjit_workers.merge.declined import DeclinedThisGroup
+from batchjit_workers.merge.homes import HERE
 from batchjit_workers.merge.program import EXTERN_C
 from batchjit_workers.protocol import PREFIXED, Diagnostic, variant_in, without_namespace
 
@@ -42,7 +43,9 @@ def attributed(
             alike = (other for other in tagged() if _as_alone(other) == plain)
             variants = [int(n) for other in alike for n in _TAG.findall(other.file)]
         # ptxas names a kernel by its symbol, which is not the one that it has alone.
-        if len(variants) != times or variant_in(plain.message) is not None:
+        # And a line that `homes.py` has rewritten is not quoted as it was written.
+        is_changed = variant_in(plain.message) is not None or HERE in plain.detail
+        if len(variants) != times or is_changed:
             raise DeclinedThisGroup(
                 "merging could not give this warning to the right variants; fix or suppress it:"
                 f" {plain.message}",

@@ -98,7 +98,7 @@ class _Compilation:
             seconds=time.perf_counter() - started,
             peak_bytes=max(each.peak_bytes for each in self._ended),
         )
-        ptx = self._ptx() if request.members and request.output != "ltoir" else b""
+        ptx = self._ptx() if request.needs_ptx else b""
         return Run(reply, preprocessed if request.expand else b"", ptx)
 
     def _preprocess(self) -> list[str]:

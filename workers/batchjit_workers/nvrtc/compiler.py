@@ -132,7 +132,7 @@ def run(
         seconds=seconds,
         header_seconds=seen.header_seconds(),
     )
-    ptx = program.output("PTX") if request.members and request.output != "ltoir" else b""
+    ptx = program.output("PTX") if request.needs_ptx else b""
     creating = request.prefix and request.prefix.create
     heap = program.pch_heap() if creating else (0, False)
     program.close()

@@ -11,6 +11,7 @@ import msgspec
 
 from batchjit_workers import protocol
 from batchjit_workers.compilation import Gate, Run
+from batchjit_workers.examine import compile_examined
 from batchjit_workers.libc import memory_file
 from batchjit_workers.libraries import nvidia
 from batchjit_workers.libraries.intercept import Imports
@@ -62,6 +63,8 @@ class Compilers:
                     from batchjit_workers.merge.compile import compile_merged
 
                     return compile_merged(request, self._compile)
+                if request.examine:
+                    return compile_examined(request, self._compile)
                 return self._compile(request).reply
             case protocol.Pack():
                 return fatbin.pack(self._fatbin, request)
