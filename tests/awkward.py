@@ -155,12 +155,16 @@ def library(seed, *, merging=False, heavy=HEAVY):
             piece(each)
             for each in draw.choices([CONDITIONS, DECLARATIONS, PRAGMAS], [3, 6, 1], k=2)
         ]
-    if merging and draw.random() < 0.3:
-        shared, _, text = piece(["{}\0{}".format(*each) for each in LOOKUPS.values()]).partition(
-            "\0"
-        )
+    pairs = draw.choices([LOOKUPS.values(), HARMLESS.values(), ()], [3, 4, 3])[0] if merging else ()
+    if pairs:
+        shared, _, text = piece(["{}\0{}".format(*each) for each in pairs]).partition("\0")
         files[f"{folder}/inc/lookup.h"] = shared
         head.insert(draw.randint(0, len(head)), '#include "lookup.h"\n')
+        # The spot check is of the last variant, so there it would hide a gap in the other checks.
+        own.append(draw.choice([text, f"#if N == 1\n{text}#else\n#define V{count} 0\n#endif\n"]))
+    if merging and draw.random() < 0.2:
+        twice, _, text = piece(list(map("\0".join, REREADS))).partition("\0")
+        files[f"{folder}/inc/twice.h"] = twice
         own.append(text)
     # Its macro that expands to `defined` would keep most groups from being merged.
     plainer = merging and draw.random() < 0.8
@@ -202,18 +206,61 @@ LOOKUPS = {
     "late_hook": ("struct Tag@ {};\n" + _FALLBACK + _CALL, "__device__ int hook@(Tag@, int) { return 2; }\n#define V@ (call@(Tag@()) + N)\n", "`hook` too"),
     "library_hook": ("struct Tag@ {};\nnamespace lib@ {\n" + _FALLBACK + _CALL + "}\n", "__device__ int hook@(Tag@, int) { return 2; }\n#define V@ (lib@::call@(Tag@()) + N)\n", "could call `hook`"),
     "one_variants_hook": ("struct Tag@ {};\nnamespace lib@ {\n" + _FALLBACK + _CALL + "}\n", "#if N > 1\n__device__ int hook@(Tag@, int) { return 2; }\n#endif\n#define V@ lib@::call@(Tag@())\n", "could call `hook`"),
-    "reopened": ("namespace lib@ { inline __device__ int f(int) { return 1; } }\n", "namespace lib@ { __device__ int f(double) { return N; } }\n#define V@ lib@::f(1)\n", "`lib` too"),
+    "reopened": ("namespace lib@ { inline __device__ int f(int) { return 1; } }\n", "namespace lib@ { __device__ int f(double) { return N; } }\n#define V@ lib@::f(1)\n", "`f` too"),
     "directive": ("namespace lib@ { inline __device__ int f@(int) { return 1; } }\n", "using namespace lib@;\n__device__ int f@(double) { return N; }\n#define V@ f@(1)\n", "k.cu:3: the headers or the compiler have a `f` too"),
     "local_directive": ("namespace lib@ { inline __device__ int f@(int) { return 1; } }\n", "__device__ int f@(double) { return N; }\n__device__ int g@() { namespace l = lib@; using namespace l; return f@(1); }\n#define V@ g@()\n", "`f` too"),
     "own_directive": ("inline __device__ int f@(int) { return 1; }\n", "namespace own@ { __device__ int f@(double) { return N; } }\nusing namespace own@;\n#define V@ f@(1)\n", "`f` too"),
     "using": ("inline __device__ int f@(int) { return 1; }\nnamespace lib@ { inline __device__ int f@(double) { return 2; } }\n", "using lib@::f@;\n#define V@ (f@(1) + N)\n", "`f` too"),
-    "own_type": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "struct Own@ {};\n#define V@ (call@(Own@()) + N)\n", "h.h:3: a header's template could reach the global `hook`"),
-    "own_lambda": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "#define V@ (call@([] {}) + N)\n", "could reach the global `hook`"),
+    "own_type": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "struct Own@ {};\n#define V@ (call@(Own@()) + N)\n", "a call reaches `hook` only through a type"),
+    "own_lambda": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "#define V@ (call@([] {}) + N)\n", "a call reaches `hook` only through a type"),
     "own_template": ("struct H@ { __device__ operator float() const { return 1; } };\n", "__device__ int act@(float) { return 1; }\ntemplate <class T> __device__ int apply@(T t) { return act@(t); }\n__device__ int act@(H@) { return 2; }\n#define V@ (apply@(H@()) + N)\n", "could call `act`"),
     "after_a_comparison": ("inline __device__ int f@(int) { return 1; }\ntemplate <bool, class T> using If@ = T;\n", "template <int W = N> __device__ If@<W < 99, int> f@(double) { return 2; }\n#define V@ f@(1)\n", "`f` too"),
     "in_brackets": ("inline __device__ int f@(int) { return 1; }\n", "template <class T> __device__ inline T (f@)(T) { return N + 1; }\n#define V@ f@(1)\n", "cannot tell what this declares"),
     "own_namespace": ("template <class T> __device__ int f@(T, int) { return 1; }\n", "struct O@ {};\nnamespace own@ { __device__ int f@(O@, long) { return 2; } __device__ int g() { return f@(O@(), 0); } }\n#define V@ (own@::g() + N)\n", "`f` too"),
     "template_arguments": ("struct Tag@ {};\nnamespace lib@ { template <int, class, class T> __device__ int hook@(T, long) { return 1; }\ntemplate <class T> __device__ int call(T t) { return hook@<4, float>(t, 0); } }\n", "template <int, class> __device__ int hook@(Tag@, int) { return 2; }\n#define V@ (lib@::call(Tag@()) + N)\n", "could call `hook`"),
     "completed": ("struct S@;\ntemplate <class T> __device__ auto size@(T*, int) -> decltype(sizeof(T)) { return 1; }\n__device__ inline int size@(void*, long) { return 2; }\n#define V@ (size@((::S@*)0, 0) + NN@)\n", "struct S@ { int i; };\n#define NN@ N\n", "`S` too"),
+    "global_first": ("template <class T> __device__ int hook@(T, int) { return 2; }\nnamespace lib@ {\n" + _FALLBACK + _CALL + "}\n", "struct Own@ {};\n#define V@ (lib@::call@(Own@()) + N)\n", "a call reaches `hook`"),
+    "late_constraint": ("#include <vector_types.h>\ntemplate <bool> struct If@ {}; template <> struct If@<true> { typedef int t; };\n", "template <class T> __device__ int w@(T, ...) { return 1; }\ntemplate <class T> __device__ int g@(T t) { return w@(t, 0); }\ntemplate <class T, typename If@<sizeof(T) == 16>::t = 0> __device__ int w@(T, int) { return 2; }\n#define V@ (g@(float4()) + N)\n", "could call `w`"),
+    "late_using": ("struct Tag@ {};\nnamespace lib@ { inline __device__ int w@(Tag@, int) { return 2; } }\n", "template <class T> __device__ int w@(T, long) { return 1; }\ntemplate <class T> __device__ int g@(T t) { return w@(t, 0); }\nusing lib@::w@;\n#define V@ (g@(Tag@()) + N)\n", "could call `w`"),
+    "inner_namespace": ("struct Tag@ {};\n", "__device__ int w@(Tag@) { return 2; }\nnamespace in@ { template <class T> __device__ int w@(T) { return 1; } __device__ int g() { return w@(Tag@()); } }\n#define V@ (in@::g() + N)\n", "hides the source's outer one"),
+    "inner_anonymous": ("struct Tag@ {};\n", "__device__ int w@(Tag@) { return 2; }\nnamespace { template <class T> __device__ int w@(T) { return 1; } __device__ int g@() { return w@(Tag@()); } }\n#define V@ (g@() + N)\n", "hides the source's outer one"),
+    "using_list": ("inline __device__ int f@(int) { return 1; }\nnamespace lib@ { inline __device__ int f@(double) { return 2; } struct G@; }\n", "using lib@::G@, lib@::f@;\n#define V@ (f@(1) + N)\n", "`f` too"),
+    "friend": ("struct Peek@ { template <class T> static __device__ auto at(int) -> decltype(T::secret + 0) { return 1; } template <class T> static __device__ int at(long) { return 2; } };\n", "class Own@ { friend struct Peek@; static constexpr int secret = 0; };\n#define V@ (Peek@::at<Own@>(0) + N)\n", "`Peek` too"),
+    "home_hook": ("namespace lib@ { struct Tag {}; }\nnamespace user@ {\n" + _FALLBACK + _CALL + "}\n", "namespace lib@ { __device__ int hook@(Tag, int) { return 2; } }\n#define V@ (user@::call@(lib@::Tag()) + N)\n", "could call `hook`"),
+    "home_type": ("namespace lib@ { template <class T> __device__ int hook@(T, int) { return 2; } }\nnamespace user@ {\n" + _FALLBACK + _CALL + "}\n", "namespace lib@ { struct Own {}; }\n#define V@ (user@::call@(lib@::Own()) + N)\n", "a call reaches `hook`"),
+    "home_directive": ("namespace lib@ { namespace in { inline __device__ int f@(int) { return 1; } } }\n", "namespace lib@ { using namespace in; __device__ int f@(double) { return 2; } __device__ int g@() { return f@(1); } }\n#define V@ (lib@::g@() + N)\n", "`f` too"),
+    "home_by_a_macro": ("namespace lib@ { inline __device__ int f() { return 1; } }\n#define END@ }\n", "namespace lib@ { __device__ int g@() { return f(); } END@\n__device__ int h@() { return N; }\n#define V@ h@()\n", "has no partner"),
+    "function_name": ("", "__device__ int f@() { return sizeof(__func__); }\n#define V@ (f@() + N)\n", "__func__ would show"),
+    "printed_name": ("template <class T> __device__ int show@() { return printf(\"%s\", __PRETTY_FUNCTION__); }\n", "struct Own@ {};\n#define V@ (show@<Own@>() + N)\n", "shows the variant's namespace"),
+    "name_as_number": ("template <int (*F)()> __device__ int id@() { return sizeof(__PRETTY_FUNCTION__); }\n", "__device__ int f@() { return N; }\n#define V@ id@<f@>()\n", "__PRETTY_FUNCTION__ could show"),
+    "mutable_member": ("struct M@ { mutable int n; };\n__device__ const M@ m@{};\n", "#define V@ (m@.n += N)\n", "share the variable `m`"),
+    "const_nearby": ("#define FIXED@ const\ntemplate <const int W> __device__ int n@;\n", "#define V@ (n@<1> += N)\n", "share the variable `n<1>`"),
+    "byte_in_cuda": ("namespace app@ { namespace cuda { __device__ char n[1]; } }\n", "#define V@ (app@::cuda::n[0] += N)\n", "share the variable `app::cuda::n`"),
     "operator": ("struct A@ { __device__ operator int() const { return 1; } };\ninline __device__ int operator+(A@, A@) { return 7; }\nnamespace lib@ { struct B { __device__ operator int() const { return 1; } }; }\ninline __device__ int operator+(lib@::B, lib@::B) { return 7; }\n", "struct C@ {};\n__device__ int operator+(C@, C@) { return 0; }\n#define V@ (lib@::B() + lib@::B() + N)\n", "k.cu:3: a free operator"),
 }  # fmt: skip
+# The same, for what looks like those and may be merged.
+HARMLESS = {
+    "home": ("namespace lib@ { inline __device__ int min(int, int) { return 7; } struct T { int x; }; }\n", "constexpr int outer@ = 3;\nnamespace lib@ { __device__ int f@(T t) { return min(t.x, N) + outer@; } }\n#define V@ lib@::f@({1})\n"),
+    "nested_home": ("namespace a@ { constexpr int X = 1; namespace b { constexpr int X = 2, Y = 3; } }\n", "namespace a@ { constexpr int Z@ = N;\nnamespace b { __device__ int f@() { return X + Y + Z@; } }\nnamespace mine { constexpr int W = X; } }\nnamespace a@::b { constexpr int U@ = a@::mine::W + ::a@::Z@; }\n#define V@ (a@::b::f@() + a@::b::U@)\n"),
+    "used_home": ("namespace lib@ { constexpr int X@ = 1; }\nnamespace other@ { constexpr int Y@ = 2; }\n", "namespace lib@ { using namespace other@; struct Own@ { int x = X@ + Y@ + N; }; }\n__device__ int f@() { using namespace lib@; return Own@().x + X@; }\n#define V@ f@()\n"),
+    "overloads": ("#include <vector_types.h>\ninline __device__ int d@(int2 a) { return 1; }\ninline __device__ int l@(int2 a) { return d@(a); }\ninline __device__ int d@(int3 a) { return 2; }\n#if 0\nint l@(Gone); int gone@(Gone); void f() { gone@(0); } int gone@(Gone, int);\n#endif\n", "enum { T@ = N };\n#define V@ (l@(int2()) + T@)\n"),
+    "header_operator": ("template <class T> struct Vec@ { T x; };\ntemplate <class T> __device__ int operator+(Vec@<T>, Vec@<T>) { return 4; }\n", "struct Own@ {};\n#define V@ (Vec@<Own@>() + Vec@<Own@>() + N)\n"),
+    "own_friend": ("", "struct Own@ { friend __device__ int get@(Own@) { return N; } };\n#define V@ get@(Own@())\n"),
+    "wrapper": ("", "namespace in@ { __device__ int f@() { return N; } }\n__device__ int f@() { return in@::f@(); }\n#define V@ f@()\n"),
+    "aligned_table": ("__device__ const __align__(16) int t@[4] = {1, 5, 7, 9};\n", "#define V@ (t@[*out] + N)\n"),
+    "static_table": ("inline __device__ int at@(int i) { static constexpr int t[4] = {1, 5, 7, 9}; return t[i]; }\n", "#define V@ (at@(*out) + N)\n"),
+    "block_reduction": ("inline __device__ int sum@(int v) { __shared__ int s[32]; s[threadIdx.x & 31] = v; __syncthreads(); return s[0] + s[5]; }\n", "__device__ int f@(int* p) { __shared__ int t[N * 64]; t[threadIdx.x] = p[1]; return sum@(*p) + t[threadIdx.y]; }\n#define V@ f@(out)\n"),
+    "power": ("", "#define V@ (int(pow(double(*out), double(out[1]))) + N)\n"),
+}  # fmt: skip
+# Headers that are read twice, around a change of what they test.
+_TWICE = '#include "twice.h"\n#undef V@\n#define V@ 2\n{}#include "twice.h"\n'
+_SETS = "#undef V@\n#define V@ (N + 4)\n"
+REREADS = [
+    ("#define W@\n#pragma once\n" + _SETS, _TWICE.format("")),
+    ("#if N > 1\n#pragma once\n#endif\n" + _SETS, _TWICE.format("")),
+    ('_Pragma("once")\n' + _SETS, _TWICE.format("")),
+    ("#ifndef G@\n#define G@\n" + _SETS + "#endif\n", _TWICE.format("#undef G@\n")),
+    ("#ifndef G@\n#define G@\n" + _SETS + "#endif\n", _TWICE.format("#if N == 1\n#undef G@\n#endif\n")),
+    ("#pragma once\n#ifndef G@\n#define G@\n" + _SETS + "#endif\n", _TWICE.format("#undef G@\n")),
+    ("#ifndef N\n#define N 4\n#endif\n", "#include \"twice.h\"\n#define V@ N\n"),
+]  # fmt: skip

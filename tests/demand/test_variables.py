@@ -1,5 +1,7 @@
 """An unlisted instantiation is refused just where it would not share the module's variables."""
 
+import contextlib
+
 import pytest
 
 from demand.helpers import Watched
@@ -16,7 +18,9 @@ CHANGEABLE = {
     "byte": "namespace a { __device__ bool v[1]; } using a::v;",
     "template": "namespace a { struct Tag; template <class T> __device__ int w[4]; }\n#define v a::w<a::Tag>",
     "second": "__device__ int first = 1, v[4];",
-    "local": "__device__ int* at() { static int v[4]; return v; }\n#define v at()",
+    "local": "__device__ int* at() { static int v[4]; return v; }\n#define v ++at()",
+    "not_taken": "#if 0\nconst\n#endif\n__device__ int v[4];",
+    "mutable": "struct M { mutable int n[4]; };\n__device__ const M m{};\n#define v m.n",
     "shadowed": "#define MAKE(n) __device__ int n[4];\nMAKE(v)\nstruct S { const int v; };\ntemplate <class T> __device__ int f() { static const int v = 2; return v; }",
     "cuda": "namespace cuda { __device__ int v[4]; } using cuda::v;",
     "comment": "/* const */ __device__ int v[4]; // const int v[4];",
@@ -52,3 +56,27 @@ def test_only_variables_that_a_program_can_change_are_in_the_way(project, arch):
             outcomes[variant["source"]] = "its own copy of the variable `" in str(error) or error
     expected = {f"no_{name}": True for name in CHANGEABLE}
     assert outcomes == expected | {f"yes_{name}": "_Z1tILi2EEvPi" for name in FIXED}
+
+
+def test_a_static_variable_that_only_a_listed_kernel_writes_is_in_the_way(project):
+    project.write(
+        "k.cu",
+        "__device__ int& n() { static int it; return it; }\n"
+        "template <bool SET> __global__ void t(int* p) { if (SET) n() = *p; else *p = n(); }",
+    )
+    project.manifest("[modules.k]\nsources = 'k.cu'\nkernels = 't<true>'")
+    with pytest.raises(LookupError, match=r"its own copy of the variable `n\(\)::it`"):
+        Watched(project).module("k").symbol("t<false>")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["", "lto = true", "debug = 'full'"])
+@pytest.mark.parametrize("const", ["", "const"])
+def test_a_variable_of_another_source_counts_too(project, setting, const):
+    table = f"extern __device__ {const} int v[2]"
+    project.write("a.cu", f"{table};\ntemplate <int N> __global__ void t(int* p) {{ *p = v[*p]; }}")
+    project.write("b.cu", f"{table} = {{1, 5}};")
+    project.manifest(f"[modules.k]\nsources = ['a.cu', 'b.cu']\n{setting}")
+    module = Watched(project, arch="sm_80").module("k")
+    with contextlib.nullcontext() if const else pytest.raises(LookupError, match="variable `v`"):
+        module.symbol("t<1>")

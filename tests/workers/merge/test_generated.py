@@ -20,13 +20,13 @@ def said(run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", FIRST_SEEDS)
-def test_merging_changes_no_meaning(project, first, record_property):
+def test_merging_changes_no_meaning(compiler, project, first, record_property):
     modules = {}
-    for seed in range(first, first + PART):
+    for seed in range(first, first + (PART if first or compiler == "nvrtc" else 3)):
         files, modules[f"c{seed}"] = awkward.library(seed, merging=True)
         for name, text in files.items():
             project.write(name, text.encode("latin-1"))
-    head = f"name = 'test'\n[defaults]\nmerge = true\narchs = '{('80', 'compute_90')[first // PART % 2]}'\n"
+    head = f"name = 'test'\n[defaults]\nmerge = true\ncompiler = '{compiler}'\narchs = '{('80', 'compute_90')[first // PART % 2]}'\n"
     project.manifest("".join(modules.values()), head)
     plain = project.build("--keep-going", "--no-merge", "--no-pch", "--no-cache", status=None)
     merged = project.build("--keep-going", status=plain.status)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from awkward import LOOKUPS
+from awkward import HARMLESS, LOOKUPS, REREADS
 from support import HALF, needs, storing
 
 HEAD = 'name = "test"\n[defaults]\narchs = "80 compute_80"\ncompress = "none"\nmerge = true\n'
@@ -72,12 +72,29 @@ SILENT_CHANGES = {
     "some_dynamic": ("", "#if N > 1\nextern __shared__ __align__(128) int d[];\n#else\n#define d out\n#endif\n" + storing("0; __shared__ volatile char s[3]; s[d[1]] = 1"), "only some use one"),
     "launched": ("template <int I> __global__ void t(int* p) { *p = I; }\n", storing("0; *(void**)out = (void*)&t<N>"), "which variants instantiate"),
     "telltale": ("namespace cutlass { struct P { int* p; }; }\n", 'extern "C" { __global__ void k(cutlass::P a) { *a.p = N; } }\n', "with `cutlass` in its symbol"),
+    "taken": ("", "template <int I> __global__ void t(void** p) { if constexpr (I == 1) *p = (void*)&t<2>; }\n", "which variants instantiate", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
+    "c_from_an_option": ("", "EXPORT __global__ void NAME() {}\n", "from a macro in the options", "defines.EXPORT = 'extern \"C\"'\nmatrix.NAME = ['a', 'b']"),
+    "other_constants": ("", storing("pow(N + 1.5, double(*out))"), "other constants"),
+    "left_behind": (
+        "template <int I> struct Flag { friend __device__ constexpr auto seen(Flag); };\n"
+        "template <int I> struct Set { friend __device__ constexpr auto seen(Flag<I>) { return 1; } };\n"
+        "template <class T, class = void> struct Once { enum { v = 0 * sizeof(Set<0 * sizeof(T)>) }; };\n"
+        "template <class T> struct Once<T, decltype(void(seen(Flag<0 * sizeof(T)>{})))> { enum { v = 1 }; };\n",
+        "struct A {};\n" + storing("Once<A>::v"), "left_behind[N=3] is not what a plain compile gives", MATRIX + "\noptions = '-w'",
+    ),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
 }  # fmt: skip
 
 ORDINARY = {
+    **{name: (header.replace("@", ""), stores(own)) for name, (header, own) in HARMLESS.items()},
+    "kernels_in_a_home": (
+        "namespace lib { inline __device__ int f() { return 1; } }\n",
+        "namespace lib {\ntemplate <int I> __global__ void t(int* p) { *p = f() + I * N; }\n" + storing("f() + N") + "__global__ void plain() {}\n}\n",
+        MATRIX + "\nkernels = 'lib::t<2>'",
+    ),
+    "listed_and_instantiated": ("", "template <int I> __global__ void t(int* p) { *p = I; }\ntemplate __global__ void t<1>(int*);\n", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
     "helpers": (
         HALF + "inline __device__ int index() { return threadIdx.x; }\n",
         "static __device__ __forceinline__ float square(__half x) { return float(x) * float(x); }\n"
@@ -147,9 +164,11 @@ def test_nvcc_follows_the_same_rule(project):
         "",
         "template <int I> __global__ void t(int* p) { *p = I; }\nvoid run() { t<N><<<1, 1>>>(0); }\n",
     )
+    cases |= {name: ORDINARY[name] for name in ("home", "aligned_table")}
     cases |= {name: SILENT_CHANGES[name][:2] for name in ("hidden", "late_hook")}
+    cases["counter"] = "#define NEXT __COUNTER__\n", storing("NEXT + N")
     reasons = verified(project, cases, HEAD.replace("80 compute_80", "80") + "compiler = 'nvcc'\n")
-    assert [name for name, reason in reasons.items() if reason] == ["hidden", "late_hook"]
+    assert [name for name in cases if reasons[name]] == ["hidden", "late_hook", "counter"], reasons
     assert project.entry("launch", N=2)["kernels"].keys() == {"t<2>"}
 
 
@@ -171,6 +190,23 @@ def test_a_header_is_not_moved_above_a_macro_that_it_could_meet(project, above, 
     project.write("k/late.h", header)
     source = above + '#include "late.h"\n' + storing("V")
     assert verified(project, {"k": ("#define CAT(a, b) a##b\n#define MODE 1\n", source)})["k"]
+
+
+@pytest.mark.slow
+def test_a_header_is_read_again_just_where_the_preprocessor_would(project):
+    cases = {}
+    for number, (twice, own) in enumerate(REREADS):
+        project.write(f"r{number}/twice.h", twice.replace("@", ""))
+        cases[f"r{number}"] = "", stores(own)
+    reasons = verified(project, cases, HEAD.replace("80 compute_80", "compute_80"))
+    assert [name for name, reason in reasons.items() if reason] == ["r2"]
+
+
+def test_each_variants_alias_is_held_against_the_headers(project):
+    source = "typedef ELEM real;\n" + storing("sizeof(real)")
+    settings = "matrix.ELEM = ['float', 'double']\noptional = true"
+    verified(project, {"k": ("typedef float real;\n", source, settings)}, command="build")
+    assert [each["variant"] for each in project.index()["modules"]] == [{"ELEM": "float"}]
 
 
 def said(run):

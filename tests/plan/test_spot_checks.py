@@ -1,0 +1,75 @@
+"""The spot check holds on its own: here the workers' checks of look-up are turned off."""
+
+import pytest
+
+from awkward import LOOKUPS
+from support import READABLE, storing
+
+HEAD = READABLE + "merge = true\n"
+UNGUARDED = """
+from batchjit_workers.merge import declarations, lookup, program
+lookup.Shared.could_call = lookup.Shared.reachable_by_own_types = lambda *_: []
+declarations.Declarations._check_hides_nothing = lambda *_: None
+program.name_probes = lambda declared: ""
+"""
+CASES = ("hidden", "library_hook", "own_type", "global_first", "late_constraint", "inner_namespace")
+
+
+@pytest.fixture
+def unguarded(project):
+    return {"PYTHONPATH": str(project.write("site/sitecustomize.py", UNGUARDED).parent)}
+
+
+def write(project, name, around="{}"):
+    header, own, _ = (each.replace("@", "") for each in LOOKUPS[name])
+    project.write(f"{name}.h", header)
+    project.write(f"{name}.cu", f'#include "{name}.h"\n' + around.format(own + storing("V")))
+    return f"[modules.{name}]\nsources = '{name}.cu'\n"
+
+
+@pytest.mark.slow
+def test_it_alone_declines_what_changes_a_call(project, unguarded):
+    project.manifest("".join(write(project, name) + "matrix.N = [1, 2]\n" for name in CASES), HEAD)
+    for compiled in (12, 0):
+        run = project.build(env=unguarded)
+        said = sorted(each["message"] for each in run.events("notice"))
+        assert [each.partition(" ")[0] for each in said] == sorted(CASES)
+        assert all("[N=2] is not what a plain compile gives" in each for each in said)
+        assert (run.compiled, run.summary["cached"]) == (compiled, 12 - compiled)
+    assert project.outputs() == project.clean_build("--no-merge")[0]
+
+
+@pytest.mark.slow
+def test_it_moves_on_to_the_first_group_that_is_merged(project, unguarded):
+    module = write(project, "hidden", "#if N < 3\n#pragma pack(1)\n#endif\n{}")
+    project.manifest(module + "matrix.N = [1, 2, 3, 4, 5, 6]\nmerge = 2", HEAD)
+    assert "hidden[N=4] is not what" in project.build(env=unguarded).stderr
+    assert [project.value("hidden", N=n) for n in range(1, 7)] == [1] * 6
+
+
+def test_variants_that_differ_only_in_their_kernels_need_none(planned):
+    module = "[modules.k]\nsources = 'k.cu'\nmatrix.N = [1, 2, 3, 4]\nmerge = 2\narchs = '80 90'\n"
+    witnesses = [job for job in planned(module).compiles if job.is_witness]
+    assert [(job.variant, str(job.arch)) for job in witnesses] == [({"N": "2"}, "sm_80")]
+    listing = planned(module + "macros = []\nkernels = 't<{N}>'")
+    assert not any(job.is_witness for job in listing.compiles)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("header", "own", "what"),
+    [
+        ("__device__ int n;", "n += N", "it shares the variable `n`"),
+        ("", 'printf("%s", __PRETTY_FUNCTION__); assert(out[N])', "data of `k` differs"),
+    ],
+)
+def test_verify_sees_what_the_checks_of_the_code_would_have(project, header, own, what):
+    off = "from batchjit_workers.merge import image\n"
+    off += "image.check = image.check_not_shared = lambda *_, **__: None\n"
+    env = {"PYTHONPATH": str(project.write("site/sitecustomize.py", off).parent)}
+    project.write("h.h", header)
+    project.write("k.cu", '#include "h.h"\n' + storing(f"\n#if N == 1\n{own};\n#endif\n0"))
+    project.manifest("[modules.k]\nsources = 'k.cu'\narchs = 80\nmatrix.N = [1, 2]", HEAD)
+    errors = project.run("verify", "--json", env=env, status=1).events("diagnostic")
+    (error,) = [each for each in errors if each["severity"] == "error"]
+    assert what in error["message"]
