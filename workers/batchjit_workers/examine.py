@@ -13,7 +13,7 @@ from batchjit_workers.protocol import Compile, Reply
 def compile_examined(request: Compile, compile_one: CompileOne) -> Reply:
     attempts = Attempts(request, compile_one)
     try:
-        run = attempts.compile(request.text, request.expressions, expand=False)
+        run = attempts.compile(request.text, request.expressions, expand=request.expand)
         if not run.image:
             return run.reply
         found, code = run.image.contents, attempts.ptx_in(run)

@@ -26,6 +26,10 @@ class CompileJob(Job, eq=False, kw_only=True):
     nvcc: IdentifiedNvcc | None = None
     _key: str = ""
 
+    @property
+    def is_spot_check(self) -> bool:
+        return self.is_witness and self.scout is not None
+
     def key(self, known: Known) -> str:
         self._key = self._key or key_of(self.kind, self.recipe.with_compiler(self.identity()))
         return self._key
@@ -51,6 +55,8 @@ class CompileJob(Job, eq=False, kw_only=True):
             members=recipe.members,
             name_suspects=recipe.optional,
             examine=recipe.examine,
+            # Only so that it can use the PCH of its groups, which has that option.
+            expand=self.is_spot_check,
         )
         if self.nvcc:
             return NvccCompile(**msgspec.structs.asdict(request), nvcc=self.nvcc.programs)

@@ -161,7 +161,9 @@ def _fixed_macros(job: CompileJob) -> tuple[tuple[str, str], ...]:
 
 def _merges_macros(job: CompileJob) -> bool:
     """Such a compile has the front end write its expanded text, which is an option of the PCH's."""
-    return any(trap.stays_trapped(name, value) for name, value in job.recipe.macros)
+    return job.is_spot_check or any(
+        trap.stays_trapped(name, value) for name, value in job.recipe.macros
+    )
 
 
 def families(jobs: Iterable[CompileJob], snapshot: Snapshot) -> list[Family]:
