@@ -258,3 +258,20 @@ def test_what_the_text_shows_is_declined_before_code_generation(compiler, projec
     project.manifest(f"[modules.k]\nsources = 'k.cu'\narchs = 80\nmerge = true\n{MATRIX}")
     (notice,) = project.build().events("notice")
     assert notice["message"].startswith("k is not merged: k.cu:2: `table` is __constant__")
+
+
+def test_an_ordinary_source_takes_one_compile(project):
+    counting = """from batchjit_workers import attempts
+def compile(*arguments, real=attempts.Attempts.compile, **keywords):
+    print(bool(arguments[0]._request.members), file=open(LOG, "a"), flush=True)
+    return real(*arguments, **keywords)
+attempts.Attempts.compile = compile
+"""
+    log = project.root / "log"
+    site = project.write("site/sitecustomize.py", f"LOG = {str(log)!r}\n{counting}").parent
+    header, source, settings = ORDINARY["kernels_in_a_home"]
+    project.write("h.h", header)
+    project.write("k.cu", f'#include "h.h"\n{source}struct Own {{}};\n{storing("N", "outer")}')
+    project.manifest(f"[modules.k]\nsources = 'k.cu'\narchs = 80\n{settings}", HEAD)
+    assert project.build(env={"PYTHONPATH": str(site)}).events("notice") == []
+    assert sorted(log.read_text().split()) == ["False", "True"]

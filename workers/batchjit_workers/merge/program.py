@@ -108,6 +108,7 @@ class Program:
         """From the text as it is written, for lack of the compiler's expansion."""
         guessed = Declarations()
         code = "".join(own.piece.text for own in self._homes.own if own.piece.is_code)
+        code = _LINKAGE.sub('extern "C++"', code)
         with contextlib.suppress(Declined):
             guessed.add(f"namespace {HERE} {{{code}".replace(HERE, namespace_of(0)), "")
         return guessed
