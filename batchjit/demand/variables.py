@@ -45,4 +45,8 @@ def _variables(job: Job, results: Results) -> Iterator[str]:
     held = (
         contents.of_cubin(data, {}, None) if job.arch.kind == "sm" else contents.of_ptx(data, None)
     )
-    yield from (readable(each) for each in held.variables if not COMPILERS_OWN.match(each))
+    yield from (
+        readable(each)
+        for each in held.variables
+        if not COMPILERS_OWN.match(each) and "_reservedSMEM" not in each
+    )

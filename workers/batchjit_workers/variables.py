@@ -19,17 +19,16 @@ from batchjit_workers.cpp.text import WORD
 from batchjit_workers.images import flow, ptx
 from batchjit_workers.images.symbols import readable, without_source
 
-# Literals, tables and routines that the compiler makes, which nothing can change.
-COMPILERS_OWN = re.compile(
-    r"\$|__cudart_|__unnamed_|__const[_$]|__T\d|__internal_|__nv_(?!static)|_ZT[VTIS]"
-)
-_SYMBOL = re.compile(r"[ \t\[({]([A-Za-z_][\w$]*)")
-# A function's static variable, and a temporary that a reference holds.
-_NAMELESS = re.compile(r"_ZZ|_ZGR")
+# Literals and tables that the compiler makes, which nothing can change.
+COMPILERS_OWN = re.compile(r"\$|__cudart_|__unnamed_\d+$|_ZT[VTIS]")
+_SYMBOL = re.compile(r"[^\w$%.]([A-Za-z_][\w$]*)")
+# A function's static variable, a temporary that a reference holds, and the compiler's others.
+_NAMELESS = re.compile(r"_ZZ|_ZGR|__const_|__T\d|__internal_|__nv_")
 _TRAITS = """
 #line 1 "<probes>"
 template <class T> struct batchjit_is { enum { empty = __is_empty(T), constant = 0 }; };
 template <class T> struct batchjit_is<const T> { enum { empty = __is_empty(T), constant = 1 }; };
+template <class T> struct batchjit_is<const volatile T> : batchjit_is<T> {};
 """
 _PROBE = """
 extern "C" __global__ void batchjit_probe_{number}(char* batchjit_out, int batchjit_at) {{

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from batchjit_workers.images import ptx
+
 LOAD, ESCAPE = "<load>", "<escape>"
 
-_BODY = re.compile(r"^\{$(.*?)^\}$", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(
     r"""
-    (?: @!?%\w+ \s+ )?                # a predicate
-    (?<![\w$.%]) (?P<op> [a-z][\w.]* (?:::[\w.]+)* ) \s+
-    (?P<operands> [^;:]* ) ;
+    (?: [\s{}] | [\w$]+ \s* :(?!:) | \.loc\b[^\n]* )*+  # braces, labels and places in the source
+    (?: @\s*!?%?[\w$]+ \s+ )?                           # a predicate
+    (?P<op> [\w.:]* ) \s* (?P<operands> .* )
     """,
-    re.VERBOSE,
+    re.VERBOSE | re.DOTALL,
 )
 _OPERAND = re.compile(r"[%\w$]+")
 # These give another address, or a part of one, in their first operand.
@@ -33,7 +34,7 @@ class _Instruction(NamedTuple):
 def _instructions(body: str) -> list[_Instruction]:
     found, callee = [], ""
     # Backwards, so that each argument meets its call first.
-    for each in reversed(list(_INSTRUCTION.finditer(body))):
+    for each in filter(None, map(_INSTRUCTION.match, reversed(body.partition("{")[2].split(";")))):
         op, operands = each["op"], each["operands"]
         if op.startswith("call"):
             callee = _OPERAND.findall(re.sub(r"^\([^)]*\)", "", operands))[0]
@@ -50,10 +51,12 @@ def uses(code: str, symbol: str) -> set[str]:
     `code` is PTX without comments.
     """
     name = re.compile(rf"{re.escape(symbol)}(?<![\w$]{re.escape(symbol)})(?![\w$])")
-    # Outside the functions it is declared once, and may stand in another's initializer.
-    found = {ESCAPE} if len(name.findall(_BODY.sub("", code))) > 1 else set()
-    for body in filter(name.search, _BODY.findall(code)):
-        found.update(_uses_in(_instructions(body), symbol))
+    found = set[str]()
+    for part in filter(name.search, ptx.parts(code)):
+        if ptx.FUNCTION.match(part):
+            found.update(_uses_in(_instructions(part), symbol))
+        elif name.search(part.partition("=")[2]):
+            found.add(ESCAPE)  # It stands in an initializer.
     return found
 
 
@@ -75,7 +78,7 @@ def _uses_in(instructions: list[_Instruction], symbol: str) -> Iterator[str]:
 def gets_mixed_constants(code: str, function: str) -> bool:
     """Whether some calls give one of its parameters a constant that others do not."""
     given: dict[str, set[str | None]] = {}
-    for body in (each for each in _BODY.findall(code) if function in each):
+    for body in (each for each in ptx.parts(code) if function in each):
         instructions = _instructions(body)
         # A register that is set just once, and by a `mov`, stands for what it was set to.
         values: dict[str, str] = {}

@@ -4,15 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 
 from batchjit_workers.files import digest
-from batchjit_workers.images import flow
+from batchjit_workers.images import flow, ptx
 from batchjit_workers.images.reach import Numbering, Reach
 from batchjit_workers.images.symbols import short_name
 from batchjit_workers.protocol import Outline
 
-_START = re.compile(
-    r"^(?=\.(?:visible|weak|extern|common|entry|func|global|const|shared)\b)", re.MULTILINE
-)
-_FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 _VARIABLE = re.compile(r"([\w$]+)\s*[;=\[]")
 _NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*")
 # A __shared__ variable stands inside the kernel if only one uses it, and else above them all.
@@ -24,17 +20,21 @@ _MERGED_AS_NUMBERS = ", ".join(map(str, b"batchjit_v"))
 
 class Ptx:
     def __init__(self, data: bytes) -> None:
-        text = re.sub(r"//.*|\n\s*\.(?:loc|file)\b.*", "", data.decode("latin-1").rstrip("\0"))
+        text = re.sub(
+            r'"[^"\n]*"|/\*(?s:.*?)\*/|//.*|\n\s*\.(?:loc|file)\b.*',
+            _kept,
+            data.decode("latin-1").rstrip("\0"),
+        )
         self.code = text.partition("\t.section")[0]
-        parts = _START.split(_SHARED_IN_A_KERNEL.sub("", self.code))[1:]
+        parts = ptx.parts(_SHARED_IN_A_KERNEL.sub("", self.code))
         self._parts: dict[str, str] = {}
         for part in [*parts, *_SHARED_IN_A_KERNEL.findall(self.code)]:
             # A function's definition comes after its declaration.
-            if named := _FUNCTION.search(part) or _VARIABLE.search(part):
+            if named := ptx.FUNCTION.match(part) or _VARIABLE.search(part):
                 self._parts[named[1]] = part
 
     def variables(self) -> list[str]:
-        return [name for name, part in self._parts.items() if not _FUNCTION.search(part)]
+        return [name for name, part in self._parts.items() if not ptx.FUNCTION.match(part)]
 
     def shown_namespaces(self) -> Iterator[str]:
         """The texts that name a merged variant's namespace, other than for a failed `assert`."""
@@ -72,7 +72,7 @@ class Ptx:
 
         for name in number.met:
             part = re.sub(r"^\.(?:visible|weak) ", "", self._parts[name])
-            is_function = _FUNCTION.search(part)
+            is_function = ptx.FUNCTION.match(part)
             part = part if is_function else _TEXT.sub(self._text_as_alone, part)
             (reach.code if is_function else reach.data).append(_NAME.sub(numbered, part).split())
         return reach
@@ -85,6 +85,11 @@ class Ptx:
         if _MERGED.search(data) and self._is_an_asserts(text["symbol"]):
             data = _MERGED.sub(b"", data)
         return f".b8 {text['symbol']} {zeros} 0x{data.hex()}"
+
+
+def _kept(found: re.Match[str]) -> str:
+    """A pragma's text counts, and a comment or a place in the source does not."""
+    return found[0] if found[0].startswith('"') else ""
 
 
 def _bytes_of(text: re.Match[str]) -> bytes:

@@ -13,6 +13,12 @@ _VARIABLE = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+_START = re.compile(
+    r"^(?=\.(?:visible|weak|extern|common|entry|func|global|const|shared)\b)", re.MULTILINE
+)
+FUNCTION = re.compile(
+    r"(?:\.(?:visible|weak|extern) )?\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)"
+)
 
 
 class Variable(NamedTuple):
@@ -26,6 +32,21 @@ class Variable(NamedTuple):
 def code(data: bytes) -> str:
     """Without its strings and comments."""
     return re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', "", data.decode("latin-1"), flags=re.DOTALL)
+
+
+def parts(text: str) -> Iterator[str]:
+    """Each function and each variable outside the functions, for text without comments.
+
+    Inline assembly may put anything at the start of a line, so only braces tell where one ends.
+    """
+    part, depth = "", 0
+    for piece in _START.split(text)[1:]:
+        part += piece
+        depth += piece.count("{") - piece.count("}")
+        if depth <= 0:
+            yield part
+            part, depth = "", 0
+    yield from filter(None, [part])
 
 
 def directive(data: bytes, name: str) -> str | None:

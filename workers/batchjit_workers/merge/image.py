@@ -4,21 +4,21 @@ import re
 
 from batchjit_workers.images import contents, flow
 from batchjit_workers.images.outline import Ptx
-from batchjit_workers.images.ptx import directive, variables
+from batchjit_workers.images.ptx import directive, parts, variables
 from batchjit_workers.images.symbols import readable
 from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
 from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.program import CUTLASS_MARK
 from batchjit_workers.protocol import variant_in, without_namespace
-from batchjit_workers.variables import COMPILERS_OWN
 
 _FUNCTION = re.compile(r"^(?:\.(?:visible|weak) )?\.func\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
+_COMPILERS_ROUTINE = re.compile(r"\$|__internal_|__nv_(?!static)")
 _DYNAMIC_SHARED = re.compile(r"^\.extern \.shared \.align (\d+) \S+ ([\w$]+)", re.MULTILINE)
 
 
-def check(data: bytes, parts: Ptx, *, optimized: bool) -> None:
-    ptx, target = parts.code, directive(data, "target")
+def check(data: bytes, whole: Ptx, *, optimized: bool) -> None:
+    ptx, target = whole.code, directive(data, "target")
     if not target:
         raise Declined("the compiler gave no PTX to check")
     if ".callprototype" in ptx or ".calltargets" in ptx:
@@ -30,7 +30,7 @@ def check(data: bytes, parts: Ptx, *, optimized: bool) -> None:
     for symbol, space, _ in variables(ptx):
         if space == "const" and variant_in(symbol) is not None:
             raise Declined(f"`{shown(symbol)}` {IS_CONSTANT}", locate_by="__constant__")
-    for text in parts.shown_namespaces():
+    for text in whole.shown_namespaces():
         raise Declined(
             f"its code holds the text `{text}`, which shows the variant's namespace",
             locate_by="__PRETTY_FUNCTION__|__func__|__FUNCTION__",
@@ -48,7 +48,7 @@ def _check_function(ptx: str, symbol: str) -> None:
     """The optimizer fits a function to the constants that all its callers give it."""
     if variant_in(symbol) is not None:
         return
-    if not COMPILERS_OWN.match(symbol):
+    if not _COMPILERS_ROUTINE.match(symbol):
         raise Declined(
             f"`{shown(symbol)}` is not inlined, so one copy would be optimized for all"
             " variants; make it __forceinline__, or define it in the source",
@@ -89,7 +89,10 @@ def _check_dynamic_shared(ptx: str) -> None:
         return
     uses = re.compile(rf"(?:{'|'.join(re.escape(name) for _, name in arrays)})\b(?!\[\];)")
     dynamic, static = set(), set()
-    for kernel, body in re.findall(r"\.entry ([\w$]+)([^\n]*\n(?:[^}\n][^\n]*\n|\n)*)", ptx):
+    for body in parts(ptx):
+        if not (named := re.match(r"(?:\.\w+ )?\.entry ([\w$]+)", body)):
+            continue
+        kernel = named[1]
         owner = kernel if variant_in(kernel) is None else variant_in(kernel)
         dynamic |= {owner} if uses.search(body) else set()
         static |= {owner} if ".shared" in body else set()
