@@ -236,6 +236,15 @@ LOOKUPS = {
     "mutable_member": ("struct M@ { mutable int n; };\n__device__ const M@ m@{};\n", "#define V@ (m@.n += N)\n", "share the variable `m`"),
     "const_nearby": ("#define FIXED@ const\ntemplate <const int W> __device__ int n@;\n", "#define V@ (n@<1> += N)\n", "share the variable `n<1>`"),
     "byte_in_cuda": ("namespace app@ { namespace cuda { __device__ char n[1]; } }\n", "#define V@ (app@::cuda::n[0] += N)\n", "share the variable `app::cuda::n`"),
+    "local_using": ("struct Tag@ {};\n", "namespace in@ { template <class T> __device__ int w@(T) { return 1; } }\n__device__ int w@(Tag@) { return 2; }\n__device__ int g@() { using in@::w@; return w@(Tag@()); }\n#define V@ (g@() + N)\n", "hides the source's outer one"),
+    "late_for_a_variable": ("struct Tag@ {};\n", "template <class T> __device__ constexpr int w@(T) { return 1; }\ntemplate <class T> constexpr int v@ = w@(T());\n__device__ constexpr int w@(Tag@) { return 2; }\n#define V@ (v@<Tag@> + N)\n", "could call `w`"),
+    "toolkits_max": ("namespace lib@ { inline __device__ float max(float a, float b) { return a; }\ntemplate <class A> __device__ int even(A a) { return max(a, 3) / 2 * 2; } }\n", "enum { T@ = 5 };\n#define V@ (lib@::even(T@) + N)\n", "a call reaches `max`"),
+    "namespace_by_a_macro": ("#define IN@ namespace lib@ {\n#define OUT@ }\ntemplate <class T> __device__ int hook@(T, int) { return 2; }\nIN@\n" + _FALLBACK + _CALL + "OUT@\n", "struct Own@ {};\n#define V@ (lib@::call@(Own@()) + N)\n", "a call reaches `hook`"),
+    "hook_by_a_macro": ("#define MAKE@(f) template <class T> __device__ int f(T, int) { return 2; }\n" + _FALLBACK + _CALL + "MAKE@(hook@)\n", "struct Own@ {};\n#define V@ (call@(Own@()) + N)\n", "a call reaches `hook`"),
+    "namesake_inside": ("namespace math@ { inline __device__ int f@(int) { return 1; } }\n", "namespace app@ { namespace math@ {} }\nusing namespace math@;\n__device__ int f@(double) { return 2; }\n#define V@ (f@(1) + N)\n", "`f` too"),
+    "quoted_home": ("#define SIZE@(x) (sizeof(#x) + (x))\nnamespace lib@ {}\n", "namespace lib@ { constexpr int W@ = N; }\n__device__ int f@() { return SIZE@(lib@::W@); }\n#define V@ f@()\n", "how merging rewrites"),
+    "static_past_assembly": ('inline __device__ int next@(int i) { static int n[8]; int v = n[i]; asm volatile("{\\n.reg .pred p;\\n}\\n" ::: "memory"); n[i] = v + 1; return v; }\n', "#define V@ (next@(*out) + N)\n", "share the variable"),
+    "set_by_the_host": ("__constant__ const volatile int n@ = 0;\n", "#define V@ (n@ + N)\n", "share the variable `n`"),
     "operator": ("struct A@ { __device__ operator int() const { return 1; } };\ninline __device__ int operator+(A@, A@) { return 7; }\nnamespace lib@ { struct B { __device__ operator int() const { return 1; } }; }\ninline __device__ int operator+(lib@::B, lib@::B) { return 7; }\n", "struct C@ {};\n__device__ int operator+(C@, C@) { return 0; }\n#define V@ (lib@::B() + lib@::B() + N)\n", "k.cu:3: a free operator"),
 }  # fmt: skip
 # The same, for what looks like those and may be merged.
@@ -250,6 +259,8 @@ HARMLESS = {
     "aligned_table": ("__device__ const __align__(16) int t@[4] = {1, 5, 7, 9};\n", "#define V@ (t@[*out] + N)\n"),
     "static_table": ("inline __device__ int at@(int i) { static constexpr int t[4] = {1, 5, 7, 9}; return t[i]; }\n", "#define V@ (at@(*out) + N)\n"),
     "block_reduction": ("inline __device__ int sum@(int v) { __shared__ int s[32]; s[threadIdx.x & 31] = v; __syncthreads(); return s[0] + s[5]; }\n", "__device__ int f@(int* p) { __shared__ int t[N * 64]; t[threadIdx.x] = p[1]; return sum@(*p) + t[threadIdx.y]; }\n#define V@ f@(out)\n"),
+    "asserted_home": ("namespace lib@ {}\n", "namespace lib@ { constexpr int W@ = N; }\n__device__ int f@(int x) { assert(x < lib@::W@); return 1; }\n#define V@ f@(*out)\n"),
+    "inner_directive": ("", "namespace app@ { namespace in@ { constexpr int X = N; } using namespace in@; constexpr int Y = X; }\n#define V@ app@::Y\n"),
     "power": ("", "#define V@ (int(pow(double(*out), double(out[1]))) + N)\n"),
 }  # fmt: skip
 # Headers that are read twice, around a change of what they test.

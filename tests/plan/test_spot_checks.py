@@ -7,9 +7,9 @@ from support import READABLE, storing
 
 HEAD = READABLE + "merge = true\n"
 UNGUARDED = """
-from batchjit_workers.merge import declarations, lookup, program
+from batchjit_workers.merge import lookup, overloads, program
 lookup.Shared.could_call = lookup.Shared.reachable_by_own_types = lambda *_: []
-declarations.Declarations._check_hides_nothing = lambda *_: None
+overloads.hiding = lambda *_: None
 program.name_probes = lambda declared: ""
 """
 CASES = ("hidden", "library_hook", "own_type", "global_first", "late_constraint", "inner_namespace")

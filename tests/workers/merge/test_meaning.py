@@ -82,6 +82,8 @@ SILENT_CHANGES = {
         "template <class T> struct Once<T, decltype(void(seen(Flag<0 * sizeof(T)>{})))> { enum { v = 1 }; };\n",
         "struct A {};\n" + storing("Once<A>::v"), "left_behind[N=3] is not what a plain compile gives", MATRIX + "\noptions = '-w'",
     ),
+    "defined_by_an_option": ("", "#ifdef FAST\n#define V 1\n#else\n#define V 2\n#endif\n" + storing("V"), "an option names FAST", "matrix.FAST = [false, true]\noptions = '-DFAST=1'"),
+    "long_instance": (f"struct {'Long' * 300} {{}};\n", f"template <class T> __global__ void t(T*) {{}}\n#if N == 1\ntemplate __global__ void t({'Long' * 300}*);\n#endif\n" + storing("N"), "too long"),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
@@ -94,6 +96,7 @@ ORDINARY = {
         "namespace lib {\ntemplate <int I> __global__ void t(int* p) { *p = f() + I * N; }\n" + storing("f() + N") + "__global__ void plain() {}\n}\n",
         MATRIX + "\nkernels = 'lib::t<2>'",
     ),
+    "c_for_some": ("namespace lib {}\n", 'namespace lib {\n#if N == 1\nextern "C" __global__ void k(int*);\n#endif\n__global__ void k(int* p) { *p = N; }\n}\n'),
     "listed_and_instantiated": ("", "template <int I> __global__ void t(int* p) { *p = I; }\ntemplate __global__ void t<1>(int*);\n", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
     "helpers": (
         HALF + "inline __device__ int index() { return threadIdx.x; }\n",
@@ -202,10 +205,15 @@ def test_a_header_is_read_again_just_where_the_preprocessor_would(project):
     assert [name for name, reason in reasons.items() if reason] == ["r2"]
 
 
-def test_each_variants_alias_is_held_against_the_headers(project):
-    source = "typedef ELEM real;\n" + storing("sizeof(real)")
+@pytest.mark.parametrize("scope", ["{}", "namespace lib {{ {} }}"])
+def test_each_variants_alias_is_held_against_the_headers(project, scope):
+    source = "using namespace lib;\ntypedef ELEM real;\n" + storing("sizeof(real)")
     settings = "matrix.ELEM = ['float', 'double']\noptional = true"
-    verified(project, {"k": ("typedef float real;\n", source, settings)}, command="build")
+    verified(
+        project,
+        {"k": ("namespace lib {}\n" + scope.format("typedef float real;"), source, settings)},
+        command="build",
+    )
     assert [each["variant"] for each in project.index()["modules"]] == [{"ELEM": "float"}]
 
 

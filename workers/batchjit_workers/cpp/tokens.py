@@ -114,8 +114,19 @@ def head_of(statement: list[Token]) -> str:
 
 
 def unqualified_words(group: tuple[Token, ...], *, inside: bool = False) -> Iterator[Token]:
-    """The tokens within its brackets that follow no `.`, `->` or `::`."""
+    """Those that may be part of an expression, and follow no `.`, `->` or `::`."""
+    after_equals, angles = False, 0
     for before, token in itertools.pairwise((Token("", 0), *group)):
-        if inside and before.text not in (".", "->", "::"):
+        angles += (before.text == "<") - (before.text == ">")
+        after_equals = before.text == "=" or (after_equals and before.text not in (";", "{"))
+        angles = 0 if before.text in (";", "{") else angles
+        if (inside or after_equals or angles) and before.text not in (".", "->", "::"):
             yield token
         yield from unqualified_words(token.inner, inside=True)
+
+
+def used_names(statement: Sequence[Token]) -> list[Token]:
+    """`f` and `g` in `using a::f, b::g`."""
+    words = [each.text for each in statement]
+    ends = zip(statement, [*words[1:], ","], strict=True)
+    return [] if "=" in words else [token for token, following in ends if following == ","]

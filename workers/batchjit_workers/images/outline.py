@@ -14,7 +14,7 @@ _NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*")
 # A __shared__ variable stands inside the kernel if only one uses it, and else above them all.
 _SHARED_IN_A_KERNEL = re.compile(r"^[ \t]+(\.shared \.align .*;)", re.MULTILINE)
 _TEXT = re.compile(r"\.b8 (?P<symbol>[\w$]+)\[(?P<size>\d+)\] = \{(?P<bytes>[\d, ]+)\}")
-_MERGED = re.compile(rb"batchjit_v\d+_(?:::)?")
+_MERGED = re.compile(rb"batchjit_(?:v\d+_|here)(?:::)?")
 _MERGED_AS_NUMBERS = ", ".join(map(str, b"batchjit_v"))
 
 

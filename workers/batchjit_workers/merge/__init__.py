@@ -15,6 +15,7 @@ pragmas and variables. So each part here proves one thing, and raises `Declined`
     homes.py         that text which adds to a header's namespace stands inside it
     program.py       the program, with guards that the compiler itself checks
     declarations.py  what the own text declares, as the compiler expanded it
+    overloads.py     that its own calls find the same of those
     lookup.py        that no header could find, or miss, one of those names
     image.py         that the finished code shares nothing between variants
     holdings.py      which kernels each variant has

@@ -104,6 +104,9 @@ class _Merging:
         split = Split(request.name, self._source, self._variant_macros(), self._files)
         self._check_pch_is_shared_text(split)
         merged = self._program = Program(split, request.members, self.varying)
+        for name in sorted(merged.sometimes_defined):
+            if any(re.search(rf"(?:\b|-D){name}\b", each) for each in request.options):
+                raise Declined(f"an option names {name}, which some variants leave undefined")
 
         run, declared, doubts = self._compile_with_probes(merged)
         if doubts.callable_by_headers:

@@ -13,13 +13,13 @@ So every such name must be known, for `program.name_probes` to ask whether a hea
 """
 
 import itertools
-import math
 import re
 from typing import Literal, NamedTuple
 
 from batchjit_workers.cpp import tokens
 from batchjit_workers.cpp.text import WORD
 from batchjit_workers.cpp.tokens import CLOSERS, Token, has_attribute
+from batchjit_workers.merge import overloads
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.homes import Home
 from batchjit_workers.pch import listing
@@ -74,8 +74,8 @@ class Declarations:
         self.late: set[str] = set()
         # The names that stand after a `.`, a `->` or a `::` somewhere.
         self.qualified: set[str] = set()
-        # The functions that were `extern "C"`, and now have a C++ symbol.
-        self.were_c: set[str] = set()
+        # The functions that were `extern "C"`, and now have a C++ symbol, each with its variant.
+        self.were_c: set[tuple[int, str]] = set()
         self.defines_types = False
         # Whether one of those types might convert to a built-in one, or to a header's.
         self.converts = False
@@ -84,26 +84,29 @@ class Declarations:
         self.words: dict[Home, set[str]] = {}
         # The namespaces that a using-directive names anywhere, in order, each with its home.
         self._used: dict[tuple[Home, str], None] = {}
-        # The variant's own.
-        self._namespaces: set[str] = set()
+        # The variant's own, at any depth.
+        self.namespaces: set[str] = set()
 
     def used(self) -> list[tuple[Home, str]]:
-        """The headers' namespaces that a using-directive names."""
+        """What each using-directive names, unless that is surely the variant's own."""
         return [
             (home, each)
             for home, each in self._used
-            if self._namespaces.isdisjoint(each.split("::")[:1]) and variant_in(each) is None
+            if variant_in(each) is None
+            and not ((first := each.split("::")[0]) in self.namespaces and first in self.names)
         ]
 
     def add(self, text: str, file: str, variant: int = 0) -> None:
         """Read one variant's text, from the opening of its namespace. It starts in `file`."""
         self._text, self._file, self._variant = text, file, variant
         self._aliases: dict[str, str] = {}
-        # By name: the offset of its first call that could be in a template.
-        self._first_calls: dict[str, int] = {}
-        self._overloads: set[tuple[str, str]] = set()
+        # By name: the offset of each call or declaration that could be in a template.
+        self._calls: dict[str, list[int]] = {}
+        # What a using-declaration names inside a function or a class.
+        self._local_usings: list[Token] = []
         self._c_functions: set[str] = set()
-        self._functions: list[Token] = []
+        # Each declaration of an outermost function: its name, and all but its body.
+        self._functions: list[tuple[Token, str]] = []
         self._home: Home = ()
         # Each named namespace, with its body.
         self._nested: list[tuple[str, tuple[Token, ...], Home]] = []
@@ -128,8 +131,10 @@ class Declarations:
             # `using namespace a;` makes the names in `a` visible as if they were outermost.
             brought_out = any(name in each.split("::") for _, each in self._used)
             self._scope(body, "outermost" if brought_out else "named")
-        for body in self._bodies:
-            self._check_hides_nothing(body)
+        self.late |= overloads.late(self._functions, self._calls)
+        if hiding := overloads.hiding(self._functions, self._bodies, self._local_usings):
+            reason = f"this `{hiding.text}` hides the source's outer one; rename one"
+            raise self._declined(reason, hiding.offset)
 
     def _part(self, statement: list[Token]) -> tuple[Home, tuple[Token, ...]]:
         """Its home and its body, for `namespace lib::batchjit_v0_ { ... }`."""
@@ -139,22 +144,6 @@ class Declarations:
         home = tuple(words[1:-2:2])
         self.homes.update(home[: length + 1] for length in range(len(home)))
         return home, statement[-1].inner
-
-    def _check_hides_nothing(self, body: tuple[Token, ...]) -> None:
-        """Alone, argument-dependent lookup would find the hidden function again.
-
-        int f(float4);
-        namespace a { template <class T> int f(T); int g() { return f(float4()); } }
-        """
-        declared = {each.text for each in body}.intersection(self._functions_outside(body))
-        for token in tokens.unqualified_words(body) if declared else ():
-            if token.text in declared:
-                reason = f"this namespace's `{token.text}` hides the source's outer one; rename one"
-                raise self._declined(reason, token.offset)
-
-    def _functions_outside(self, body: tuple[Token, ...]) -> set[str]:
-        inside = range(body[0].offset, body[-1].offset + 1) if body else range(0)
-        return {each.text for each in self._functions if each.offset not in inside}
 
     def _place(self, offset: int) -> tuple[str, int]:
         file, line, start = self._file, 1, 0
@@ -188,6 +177,12 @@ class Declarations:
                 elif word == "extern" and local and not has_attribute(statement, "shared"):
                     reason = "an extern inside a function may name a header's; delete it"
                     raise self._declined(reason, token.offset)
+            elif word == "using" and local and after != "namespace":
+                self._local_usings += tokens.used_names(group[number : texts.index(";", number)])
+            elif word[0] == '"' and "assert" not in call and self._is_rewritten(token):
+                raise self._declined(
+                    "this text would show how merging rewrites a name", token.offset
+                )
             elif word == "friend":
                 self._friend(next(tokens.statements(group[number:])))
             # The code shows what becomes of a text that goes to one of those two.
@@ -199,10 +194,14 @@ class Declarations:
                 self.converts |= word == "enum" or has_bases
             elif before in (".", "->", "::"):
                 self.qualified.add(word)
-            elif local and after in "(<" and token.offset > self._first_template:
-                self._first_calls.setdefault(word, token.offset)
+            elif after in "(<" and token.offset > self._first_template:
+                self._calls.setdefault(word, []).append(token.offset)
             # A conversion function, such as `operator int`.
             self.converts |= word == "operator" and bool(WORD.fullmatch(after))
+
+    def _is_rewritten(self, literal: Token) -> bool:
+        """`#x` in a macro makes a literal of whatever stands in its argument."""
+        return "batchjit_" in self._text[literal.offset : literal.offset + len(literal.text)]
 
     def _friend(self, statement: list[Token]) -> None:
         """`friend int f(A);` and `friend struct B;` declare a name in the namespace around them."""
@@ -245,7 +244,7 @@ class Declarations:
                 if path and scope == "outermost":
                     self._declare(statement[2 if is_inline else 1], "other")
                 if path and not is_inline:
-                    self._namespaces.update(path)
+                    self.namespaces.update(path)
                     self._nested.append((words[-2], last.inner, self._home))
                     self._nested += [(each, (), self._home) for each in path[:-1]]
                 else:
@@ -299,10 +298,8 @@ class Declarations:
         if words[:1] == ["using"] and "enum" not in words:
             if "=" in words:
                 return self._declare(kept[1], "type alias" if is_alias else "other")
-            # `using a::f, a::g;`
-            for token, following in zip(kept, [*words[1:], ","], strict=True):
-                if following == ",":
-                    self._declare(token, "function", head=tokens.head_of(statement))
+            for token in tokens.used_names(kept):
+                self._declare(token, "function", head=tokens.head_of(statement))
             return None
         key = next((n for n, word in enumerate(words) if word in _CLASS_KEYS), len(words))
         has_body, has_bases = words[end : end + 1] == ["{"], ":" in words
@@ -320,7 +317,8 @@ class Declarations:
             if name in self._c_functions:
                 raise self._declined(f'`{name}` is overloaded in `extern "C"`', first.offset)
             self._c_functions.add(name)
-            self.were_c.add(name)
+        if name and is_c:
+            self.were_c.add((self._variant, name))
 
     def _class(self, kept: list[Token], body: int) -> list[Token]:
         """Declare a class or an enum, and return a stand-in for it with what follows."""
@@ -374,11 +372,7 @@ class Declarations:
         if word in _KEYWORDS or variant_in(word) is not None:
             return
         if kind == "function":
-            self._functions.append(token)
-            was_called = self._first_calls.get(word, math.inf) < token.offset
-            if was_called and (word, head) not in self._overloads:
-                self.late.add(word)
-            self._overloads.add((word, head))
+            self._functions.append((token, head))
         # Only a global alias can be checked against the header's that it repeats.
         kind = "other" if home and kind != "function" else kind
         known = self.names.get(word) or Name(word, kind, (), home, *self._place(token.offset))

@@ -55,6 +55,13 @@ def held(
                 " `kernels` of all, or define the template in the source",
                 locate_by=name_pattern(symbol),
             )
+    for symbol, signature in kernels.items():
+        if (
+            symbol not in by_any
+            and variant_in(short_name(without_namespace(signature))) is not None
+        ):
+            reason = "a kernel's symbol is too long to tell its name from; list it in `kernels`"
+            raise Declined(reason, locate_by="__global__")
     asked_for = set(shared) - set(always)
     return tuple(
         tuple(
@@ -80,10 +87,16 @@ def _mentions(symbol: str, texts: list[str]) -> int:
 
 def c_names(signatures: dict[str, str], declared: Declarations) -> dict[str, str]:
     """The kernels that were `extern "C"` in a home, whose names alone have no namespace."""
-    homes = {
-        spelled(each.home, name): name
-        for name, each in declared.names.items()
-        if name in declared.were_c
+    in_homes = {
+        (variant, spelled(each.home, name)): name
+        for variant, name in declared.were_c
+        if (each := declared.names.get(name)) and each.home
     }
-    names = {s: short_name(without_namespace(text)) for s, text in signatures.items()}
-    return {s: homes[name] for s, name in names.items() if name in homes and "::" in name}
+    found: dict[str, str] = {}
+    keys = {s: (variant_in(s), short_name(without_namespace(t))) for s, t in signatures.items()}
+    for key, name in in_homes.items():
+        symbols = [symbol for symbol in keys if keys[symbol] == key]
+        if len(symbols) > 1:
+            raise Declined(f'`{name}` is overloaded, and also `extern "C"`', locate_by=name)
+        found |= dict.fromkeys(symbols, name)
+    return found

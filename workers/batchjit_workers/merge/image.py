@@ -71,9 +71,9 @@ def check_not_shared(writable: list[str]) -> None:
         )
 
 
-def check_symbols(data: bytes, were_c: set[str]) -> None:
+def check_symbols(data: bytes, were_c: set[tuple[int, str]]) -> None:
     for symbol in contents.of_ptx(data, ()).kernels:
-        for name in were_c if CUTLASS_MARK in symbol else ():
+        for _, name in were_c if CUTLASS_MARK in symbol else ():
             if f"_{len(name)}{name}E" in symbol and CUTLASS_MARK not in name:
                 raise Declined(
                     f"with `{CUTLASS_MARK}` in its symbol, `{name}` would be optimized in another"

@@ -12,11 +12,13 @@ functions that such a type leads to. Both only read text, and err on the side of
 The compiler then says which of their finds matter.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from batchjit_workers.cpp.text import WORD, masked
+from batchjit_workers.libraries import nvidia
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import Files
@@ -33,6 +35,7 @@ _EVENT = re.compile(
     | (?P<namespace> \b(?P<inline>inline\s+)? namespace\b (?P<path>[^;{]*) \{ )
     | (?P<linkage> \bextern\s*"[ ]*"\s*\{ )
     | [{}]
+    | \busing\s+[\w:\s,]+::\s*(?P<used>\w+)\s*;
     # A call or a declaration: an unqualified name, any template arguments, and then arguments.
     | (?<![\w.>:]) (?P<call> operator\s*[^\s\w(]+ | \w+ ) (?= \s*(?:<[^;{}()]*>\s*)? \((?!\s*\)) )
     """,
@@ -44,10 +47,14 @@ _BUILT_IN_PARAMETER = re.compile(
     r"\s*(?:(?:const|volatile|unsigned|signed|u?int\d+_t|size_t|__half2?|__nv_bfloat162?"
     r"|u?(?:char|short|int|long|longlong|float|double)[1-4]?)\b\s*)+[\s*&]*(?:__restrict__\s*)?\w*\s*"
 )
+_CALL = re.compile(r"(?<![\w.>:])(\w+)\s*\(")
+_NO_FUNCTIONS_NAME = re.compile(
+    r"(?:#\s*define|\bstruct|\bclass|\btypename(?=\s+\w+\s*[,>=]))\s+(\w+)"
+)
 _SHOWS_NAMES = re.compile("__PRETTY_FUNCTION__|__builtin_FUNCTION|source_location")
 _NO_FUNCTION = re.compile(
-    r"__\w+|if|for|while|switch|return|sizeof|alignof|alignas|decltype|noexcept|static_assert"
-    r"|requires|[A-Z][A-Z\d_]+"
+    r"__\w+__|if|for|while|switch|return|sizeof|alignof|alignas|decltype|noexcept|static_assert"
+    r"|requires|void|bool|char|short|int|long|unsigned|float|double|asm|volatile|\w+_cast"
 )
 
 # For each open brace: the namespaces that it opens, or None if it is a function's or a class's.
@@ -58,10 +65,12 @@ class _Mention(NamedTuple):
     """A name before a bracket: a call, or a function's declaration."""
 
     name: str
-    namespace: Home
+    # None where a file's braces do not add up, as when a macro closes one.
+    namespace: Home | None
     # Whether it stands directly in that namespace, and not in a function, a class or a macro.
     is_declaration: bool
     file: str
+    # -1 where its parameters do not follow it.
     offset: int
 
 
@@ -73,6 +82,7 @@ class Shared:
         self.texts = {name: files.text(name) or "" for name in names}
         self._users = {n: text for n, text in self.texts.items() if not files.belongs_to_toolkit(n)}
         defines = (f"#define {each}\n" for each in files.given.defines)
+        self._unbalanced: set[str] = set()
         self._macros_above = "".join(defines) + head
 
     def check_blind_to(self, macros: set[str], built_in: str) -> None:
@@ -129,38 +139,50 @@ class Shared:
 
         That matters only for one which some call could not see anyway: one that is declared after
         the name was called, that another may hide, or that is called from outside its namespace.
+        A macro may declare a function or open a namespace, so any two declarations are in doubt.
         """
         if not declared.defines_types:
             return []
-        toolkits = [name for name in self.texts if self._files.belongs_to_toolkit(name)]
         by_name: dict[str, list[_Mention]] = {}
-        for mention in self._mentions(split):
-            by_name.setdefault(mention.name, []).append(mention)
+        for each in list(self._mentions(split)):
+            unsure = each._replace(namespace=None) if each.file in self._unbalanced else each
+            by_name.setdefault(each.name, []).append(unsure)
+        no_functions = {
+            n for text in self._users.values() for n in _NO_FUNCTIONS_NAME.findall(text)
+        }
+        toolkits = functools.cache(self._toolkits_calls)
 
-        def may_be_unseen(function: _Mention, others: list[_Mention]) -> bool:
-            name, home = function.name, function.namespace
-            earlier = others[: others.index(function)]
+        def may_be_unseen(name: str, home: Home, mentions: list[_Mention]) -> bool:
+            declarations = [each for each in mentions if each.is_declaration]
+            here = [each for each in declarations if each.namespace in (home, None)]
+            if not here:
+                # A header's own `max` hides the toolkit's global one.
+                is_called = len(mentions) > len(declarations) or len(declarations) > 1
+                return bool(declarations) and not home and is_called and name in toolkits()
+            if not declared.converts and all(map(self._takes_only_built_ins, here)):
+                return False
             outside = (words for each, words in declared.words.items() if each[: len(home)] != home)
             return (
                 name.startswith("operator")
-                or any(not each.is_declaration for each in earlier)
-                or any(each.is_declaration and each.namespace != home for each in others)
-                or any(each.namespace[: len(home)] != home for each in others)
+                or len(declarations) > 1
+                or not mentions[0].is_declaration
+                or any((each.namespace or ())[: len(home)] != home for each in mentions)
                 or any(name in words for words in outside)
-                or self._calls(name, toolkits)
+                or name in toolkits()
             )
 
-        found = {
-            (each.namespace, name): None
+        return [
+            (home, name)
             for name, mentions in by_name.items()
-            for each in mentions
-            if each.is_declaration
-            and each.namespace in {(), *declared.homes}
-            and name not in declared.names
-            and (declared.converts or not self._takes_only_built_ins(each.file, each.offset))
-            and may_be_unseen(each, mentions)
-        }
-        return list(found)
+            for home in sorted({(), *declared.homes})
+            if name not in declared.names
+            and name not in no_functions
+            and may_be_unseen(name, home, mentions)
+        ]
+
+    def _toolkits_calls(self) -> set[str]:
+        texts = [text for name, text in self.texts.items() if name not in self._users]
+        return {name for text in [*texts, nvidia.built_in_header()] for name in _CALL.findall(text)}
 
     def check_no_names_shown(self) -> None:
         """In a template, these spell out its arguments with their namespaces.
@@ -172,13 +194,14 @@ class Shared:
                 if (found := _SHOWS_NAMES.search(line)) and not re.search("assert|printf", line):
                     raise Declined(f"{found[0]} could show a variant's namespace", file)
 
-    def _takes_only_built_ins(self, file: str, offset: int) -> bool:
+    def _takes_only_built_ins(self, function: _Mention) -> bool:
+        file, offset = function.file, function.offset
         parameters = (
             self.texts[file][offset : offset + _PARAMETERS_LENGTH]
             .partition("(")[2]
             .partition(")")[0]
         )
-        return all(map(_BUILT_IN_PARAMETER.fullmatch, parameters.split(",")))
+        return offset >= 0 and all(map(_BUILT_IN_PARAMETER.fullmatch, parameters.split(",")))
 
     def _mentions(self, split: Split) -> Iterator[_Mention]:
         """Those in the user's shared headers, in the order in which they are read."""
@@ -211,14 +234,32 @@ class Shared:
                     elif word == "define":
                         calls = re.findall(r"(\w+)\s*\(", event[0])[1:]
                         yield from (_Mention(each, (), False, file, 0) for each in calls)
-                elif name and not _NO_FUNCTION.fullmatch(name):
+                elif event["used"] or (name and not _NO_FUNCTION.fullmatch(name)):
                     namespace = tuple(part for each in braces for part in each or ())
-                    name, is_declaration = "".join(name.split()), None not in braces
-                    yield _Mention(name, namespace, is_declaration, file, event.start())
+                    yield from _mentions_at(event, namespace, file, is_outer=None not in braces)
                 elif event[0] == "}":
                     del braces[-1:]
                 elif not name:
                     braces.append(_opened_by(event))
+        self._unbalanced = {file for file, (braces, _) in states.items() if braces}
+
+
+def _mentions_at(
+    event: re.Match[str], namespace: Home, file: str, *, is_outer: bool
+) -> Iterator[_Mention]:
+    if event["used"]:
+        # Wherever it stands, it hides what is further out.
+        yield from (
+            _Mention(each, (*namespace, ""), True, file, -1) for each in WORD.findall(event[0])[1:]
+        )
+        return
+    name = "".join(event["call"].split())
+    yield _Mention(name, namespace, is_outer, file, event.start())
+    if is_outer and name.isupper():
+        # A macro, which may declare any of its arguments.
+        arguments = event.string[event.end() : event.string.find(")", event.end())]
+        words = (each for each in WORD.findall(arguments) if not _NO_FUNCTION.fullmatch(each))
+        yield from (_Mention(each, namespace, True, file, -1) for each in words)
 
 
 def _opened_by(event: re.Match[str]) -> Home | None:

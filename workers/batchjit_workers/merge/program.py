@@ -33,6 +33,7 @@ _COUNTER_AFTER = (
     "#ifdef __COUNTER__\nstatic_assert(__COUNTER__ <= batchjit_counter + 1,"
     f' "{DECLINE_PREFIX}__COUNTER__");\n#endif\n'
 )
+_PROBES, _USES = "batchjit_probe", "batchjit_uses"
 _NO_MACROS = {*WORD.findall("defined and or not xor bitand bitor compl and_eq or_eq xor_eq not_eq")}
 _LINKAGE = re.compile(r'\bextern\s*"C"')
 
@@ -214,7 +215,17 @@ def name_probes(declared: Declarations) -> str:
     A class template can share its name with nothing else, so declaring one fails if the name is
     global, and using it fails if a using-directive or one of the variant's homes has another.
     """
-    parts, uses = ["struct batchjit_tag;\n"], []
+    parts = ["struct batchjit_tag;\n", _at("<using>", 1)]
+    for home, used in declared.used():
+        # It may be one of the variant's inner namespaces, which the headers need not have.
+        if used.split("::")[0] in declared.namespaces:
+            parts.append(f"namespace {used} {{}}\n")
+        # A directive's name is looked up from its own home.
+        parts.append(f"namespace {spelled(home, _USES)} {{ using namespace {used}; }}\n")
+    seen = {*(spelled(home, _USES) for home, _ in declared.used()), *map("::".join, declared.homes)}
+    parts += [f"namespace {_PROBES} {{ using namespace ::{each}; }}\n" for each in sorted(seen)]
+    parts.append(f"namespace {_PROBES} {{}}\n")
+    uses = []
     for name in declared.names.values():
         word, at = name.text, _probe_at(name)
         parts.append(f"#undef {word}\n{at}")
@@ -224,30 +235,21 @@ def name_probes(declared: Declarations) -> str:
         else:
             parts.append(f"template <batchjit_tag*> struct {word};\n")
             uses.append(f"{at}using batchjit_is_{word} = {word}<nullptr>;\n")
-    parts.append(_at("<using>", 1))
-    # A directive's name is looked up from its own home.
-    for home, used in declared.used():
-        parts.append(f"namespace {spelled(home, 'batchjit_uses')} {{ using namespace {used}; }}\n")
-    parts.append("namespace batchjit_probe {\n")
-    parts += [
-        f"using namespace ::{spelled(home, 'batchjit_uses')};\n" for home, _ in declared.used()
-    ]
-    parts += [f"using namespace ::{'::'.join(home)};\n" for home in sorted(declared.homes)]
-    return "".join([*parts, *uses, "}\n"])
+    return "".join([*parts, f"namespace {_PROBES} {{\n", *uses, "}\n"])
 
 
 def _alias_probes(name: Name) -> Iterable[str]:
     """The variants' aliases may differ from each other, so only the first is declared globally.
 
-    The others are brought there by a directive, which is ambiguous if a header's is another.
+    Each is also brought there by a directive, which is ambiguous if a header's is another.
     """
     word, keyword = name.text, "using" if name.kind == "type alias" else "namespace"
-    first, *others = (f"{keyword} {word} = ::{namespace_of(n)}::{word};" for n in name.variants)
-    for number, alias in enumerate(others):
+    aliases = [f"{keyword} {word} = ::{namespace_of(each)}::{word};" for each in name.variants]
+    for number, alias in enumerate(aliases):
         apart = f"batchjit_alias{number}_{word}"
-        yield f"namespace {apart} {{ {alias} }} namespace {apart}_ {{"
-        yield f" using namespace {apart}; {keyword} batchjit_is = {word}; }} "
-    yield f"{first}\n"
+        yield f"namespace {apart} {{ {alias} }} namespace {apart}_ {{ using namespace {apart};"
+        yield f" using namespace {_PROBES}; {keyword} batchjit_is = {word}; }} "
+    yield f"{aliases[0]}\n"
 
 
 def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
