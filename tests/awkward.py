@@ -245,6 +245,12 @@ LOOKUPS = {
     "quoted_home": ("#define SIZE@(x) (sizeof(#x) + (x))\nnamespace lib@ {}\n", "namespace lib@ { constexpr int W@ = N; }\n__device__ int f@() { return SIZE@(lib@::W@); }\n#define V@ f@()\n", "how merging rewrites"),
     "static_past_assembly": ('inline __device__ int next@(int i) { static int n[8]; int v = n[i]; asm volatile("{\\n.reg .pred p;\\n}\\n" ::: "memory"); n[i] = v + 1; return v; }\n', "#define V@ (next@(*out) + N)\n", "share the variable"),
     "set_by_the_host": ("__constant__ const volatile int n@ = 0;\n", "#define V@ (n@ + N)\n", "share the variable `n`"),
+    "late_with_arguments": ("struct Tag@ {};\n", "template <int W, class T> __device__ int w@(T) { return 1; }\ntemplate <class T> __device__ int g@(T t) { return w@<4>(t); }\ntemplate <int W> __device__ int w@(Tag@) { return 2; }\n#define V@ (g@(Tag@()) + N)\n", "could call `w`"),
+    "marked_lambda": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "__device__ int f@() { return call@([] __attribute__((unused)) () {}); }\n#define V@ (f@() + N)\n", "a call reaches `hook`"),
+    "both_anonymous": ("inline __device__ int f@(int) { return 1; }\nnamespace { __device__ inline int f@(double) { return 2; } }\n", "namespace { __device__ int g@() { return f@(1); } }\n#define V@ (g@() + N)\n", "both have an anonymous namespace"),
+    "strong_typedef": ("namespace lib@ { inline __device__ int hook@(long) { return 1; }\ntemplate <class T> __device__ int call(T t) { return hook@(t); }\ntemplate <class T> struct X { __device__ operator int() const { return 0; } }; }\ninline __device__ int hook@(int) { return 2; }\n", "struct Own@ {};\n#define V@ (lib@::call(lib@::X<Own@>()) + N)\n", "a call reaches `hook`"),
+    "name_beside_an_assert": ("template <class T> __device__ int id@() { constexpr int n = sizeof(__PRETTY_FUNCTION__); static_assert(n > 0, \"\"); return n; }\n", "struct Own@ {};\n#define V@ (id@<Own@>() + N)\n", "__PRETTY_FUNCTION__ could show"),
+    "temporary": ("__device__ int&& q@ = 3;\n", "#define V@ (q@ += N)\n", "share the variable"),
     "operator": ("struct A@ { __device__ operator int() const { return 1; } };\ninline __device__ int operator+(A@, A@) { return 7; }\nnamespace lib@ { struct B { __device__ operator int() const { return 1; } }; }\ninline __device__ int operator+(lib@::B, lib@::B) { return 7; }\n", "struct C@ {};\n__device__ int operator+(C@, C@) { return 0; }\n#define V@ (lib@::B() + lib@::B() + N)\n", "k.cu:3: a free operator"),
 }  # fmt: skip
 # The same, for what looks like those and may be merged.
@@ -261,6 +267,8 @@ HARMLESS = {
     "block_reduction": ("inline __device__ int sum@(int v) { __shared__ int s[32]; s[threadIdx.x & 31] = v; __syncthreads(); return s[0] + s[5]; }\n", "__device__ int f@(int* p) { __shared__ int t[N * 64]; t[threadIdx.x] = p[1]; return sum@(*p) + t[threadIdx.y]; }\n#define V@ f@(out)\n"),
     "asserted_home": ("namespace lib@ {}\n", "namespace lib@ { constexpr int W@ = N; }\n__device__ int f@(int x) { assert(x < lib@::W@); return 1; }\n#define V@ f@(*out)\n"),
     "inner_directive": ("", "namespace app@ { namespace in@ { constexpr int X = N; } using namespace in@; constexpr int Y = X; }\n#define V@ app@::Y\n"),
+    "macro_called_t": ("__device__ const int t@[4] = {1, 5, 7, 9};\n", "__device__ int f@(int i) { return t@[i]; }\n#define T float\n#define empty 1\n#define V@ (f@(*out) + N)\n"),
+    "static_in_c": ("", 'extern "C" __device__ int f@() { static int n; return n += N; }\n#define V@ f@()\n'),
     "power": ("", "#define V@ (int(pow(double(*out), double(out[1]))) + N)\n"),
 }  # fmt: skip
 # Headers that are read twice, around a change of what they test.

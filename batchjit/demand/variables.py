@@ -48,5 +48,5 @@ def _variables(job: Job, results: Results) -> Iterator[str]:
     yield from (
         readable(each)
         for each in held.variables
-        if not COMPILERS_OWN.match(each) and "_reservedSMEM" not in each
+        if not COMPILERS_OWN.match(each) and not each.startswith("__")
     )

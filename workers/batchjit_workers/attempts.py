@@ -66,8 +66,8 @@ class Attempts:
         """Whether `ptx_in` is optimized, and has lost nothing to a link."""
         return self.optimized and self._request.output != "ltoir"
 
-    def ptx_of(self, text: bytes, expressions: Iterable[str] = ()) -> bytes:
-        """Optimized PTX of another text under the same macros, or nothing if that has errors."""
+    def aside(self, text: bytes, expressions: Iterable[str] = ()) -> Run:
+        """Compile another text under the same macros, to optimized PTX and with no PCH."""
         request, others = self._request, {"-dlto": "-rdc=true"}
         others |= dict.fromkeys(_DEBUG, "-D__CUDACC_DEBUG__=1")
         options = (others.get(each, each) for each in request.options)
@@ -82,7 +82,7 @@ class Attempts:
         self._asides.append(run := self._compile_one(request, None))
         if not isinstance(run.reply.outcome, Image | Errors):
             raise NoVerdict(run.reply)
-        return run.ptx
+        return run
 
     def accounted(self, reply: Reply, *others: Reply) -> Reply:
         """With the reads and the time of every compile, and of the `others`."""

@@ -22,7 +22,7 @@ def compile_examined(request: Compile, compile_one: CompileOne) -> Reply:
             found = replace(found, outlines={0: Ptx(code).outline(kernels, found.lowered)})
         if "variables" in request.examine:
             if not attempts.gives_plain_ptx():
-                code = attempts.ptx_of(request.text, request.expressions)
+                code = attempts.aside(request.text, request.expressions).ptx
             symbols = variables.writable(code, {*found.lowered.values()}, request.text, attempts)
             found = replace(found, writable=tuple(map(readable, symbols)) if code else None)
     except NoVerdict as undecided:

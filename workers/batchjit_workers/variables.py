@@ -20,21 +20,30 @@ from batchjit_workers.images import flow, ptx
 from batchjit_workers.images.symbols import readable, without_source
 
 # Literals and tables that the compiler makes, which nothing can change.
-COMPILERS_OWN = re.compile(r"\$|__cudart_|__unnamed_\d+$|_ZT[VTIS]")
-_SYMBOL = re.compile(r"[^\w$%.]([A-Za-z_][\w$]*)")
+COMPILERS_OWN = re.compile(r"\$str\b|\$.*\$|__cudart_|_ZT[VTIS]")
+_SYMBOL = re.compile(r"[^\w$%.]([A-Za-z_$][\w$]*)")
 # A function's static variable, a temporary that a reference holds, and the compiler's others.
-_NAMELESS = re.compile(r"_ZZ|_ZGR|__const_|__T\d|__internal_|__nv_")
+_NAMELESS = re.compile(r"_ZZ|_ZGR|__unnamed_|__const_|__T\d|__internal_|__nv_")
+# Each name has a prefix, since the source's macros are still in force.
 _TRAITS = """
 #line 1 "<probes>"
-template <class T> struct batchjit_is { enum { empty = __is_empty(T), constant = 0 }; };
-template <class T> struct batchjit_is<const T> { enum { empty = __is_empty(T), constant = 1 }; };
-template <class T> struct batchjit_is<const volatile T> : batchjit_is<T> {};
+template <class batchjit_T> struct batchjit_is {
+  enum { batchjit_empty = __is_empty(batchjit_T) && sizeof(batchjit_T) == 1, batchjit_const = 0 };
+};
+template <class batchjit_T> struct batchjit_is<const batchjit_T> : batchjit_is<batchjit_T> {
+  enum { batchjit_const = 1 };
+};
+template <class batchjit_T>
+struct batchjit_is<const volatile batchjit_T> : batchjit_is<batchjit_T> {};
+template <class batchjit_T> struct batchjit_is<batchjit_T[]> : batchjit_is<batchjit_T*> {};
+template <class batchjit_T>
+struct batchjit_is<const batchjit_T[]> : batchjit_is<batchjit_T* const> {};
 """
 _PROBE = """
 extern "C" __global__ void batchjit_probe_{number}(char* batchjit_out, int batchjit_at) {{
   typedef batchjit_is<decltype({name})> batchjit_it;
   asm volatile("// empty %0 const %1"
-               :: "n"((int)batchjit_it::empty), "n"((int)batchjit_it::constant));
+               :: "n"((int)batchjit_it::batchjit_empty), "n"((int)batchjit_it::batchjit_const));
   *batchjit_out = ((const char*)__builtin_addressof({name}))[batchjit_at];
 }}
 """
@@ -65,6 +74,7 @@ def writable(
         if (mentions[each.symbol] > 1 or each.symbol in listed)
         and among(each.symbol)
         and not COMPILERS_OWN.match(each.symbol)
+        and not _is_a_functions_name(each.symbol, code)
     ]
     named = [each for each in used if not _NAMELESS.match(without_source(each.symbol))]
     fixed = _fixed(named, text, attempts) if named else set()
@@ -76,6 +86,11 @@ def writable(
     return [each.symbol for each in used if each.symbol not in fixed]
 
 
+def _is_a_functions_name(symbol: str, code: str) -> bool:
+    """The text of `__func__` is called what a reference's temporary is."""
+    return symbol.startswith("__unnamed_") and f".align 1 .b8 {symbol}[" in code
+
+
 def _fixed(variables: list[ptx.Variable], text: bytes, attempts: Attempts) -> set[str]:
     names = [readable(each.symbol) for each in variables]
     words = sorted({word for name in names for word in WORD.findall(name)})
@@ -83,7 +98,7 @@ def _fixed(variables: list[ptx.Variable], text: bytes, attempts: Attempts) -> se
     probes += [_PROBE.format(number=number, name=name) for number, name in enumerate(names)]
     found = set()
     for answer in _ANSWER.finditer(
-        attempts.ptx_of(text + "".join(probes).encode()).decode("latin-1")
+        attempts.aside(text + "".join(probes).encode()).ptx.decode("latin-1")
     ):
         number = int(answer["number"])
         variable = variables[number]

@@ -1,6 +1,6 @@
 """Say how one variant's part of an image differs from its image in a plain build."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from batchjit.output.index import Entry
@@ -47,14 +47,15 @@ def in_code(ours: Side, theirs: Side) -> Iterator[str]:
             yield f"the resources of `{name}` differ"
 
 
-def in_variables(variant: int, writable: Iterable[str], ours: Side, theirs: Side) -> Iterator[str]:
+def in_variables(variant: int, writable: Sequence[str], ours: Side, theirs: Side) -> Iterator[str]:
     """For a merged variant, whose plain compile has these `writable` ones."""
     merged, alone = ours.image, theirs.image
     own = {
         without_namespace(readable(s)): s for s in merged.variables() if variant_in(s) == variant
     }
+    shared = {readable(s) for s in merged.variables() if variant_in(s) is None} if writable else ()
     for name in writable:
-        if name not in own:
+        if name in shared and name not in own:
             yield f"it shares the variable `{name}` with other variants"
     # Even those that no kernel uses and `kernels` does not list.
     for symbol in alone.variables() if own else ():

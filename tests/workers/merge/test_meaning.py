@@ -143,8 +143,8 @@ def test_what_could_change_its_meaning_is_not_merged(project):
         name: (header, source, *rest) for name, (header, source, _, *rest) in SILENT_CHANGES.items()
     }
     # What is declined is built plainly, so there is nothing to verify.
-    for name, reason in verified(project, cases, HEAD.replace(" compute_80", ""), "build").items():
-        assert SILENT_CHANGES[name][2] in (reason or ""), name
+    reasons = verified(project, cases, HEAD.replace(" compute_80", ""), "build")
+    assert {n: why for n, why in reasons.items() if SILENT_CHANGES[n][2] not in (why or "")} == {}
 
 
 @pytest.mark.slow

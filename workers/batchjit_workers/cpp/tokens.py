@@ -11,6 +11,7 @@ CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _TOKEN = re.compile(r'^[ \t]*#.*|[\w$]+|" *"|::|->|\.\.\.|[<>=!]=|<<|(?<=\s)<\s|\S', re.MULTILINE)
 # Followed by brackets that are neither a name nor parameters.
 _ATTRIBUTE = re.compile(r"__\w+__|__declspec|alignas|_Pragma|decltype|noexcept|requires|explicit")
+_BEFORE_A_VALUE = ("return", "else", "do", "and", "or", "not", "sizeof")
 
 
 class Token(NamedTuple):
@@ -130,3 +131,10 @@ def used_names(statement: Sequence[Token]) -> list[Token]:
     words = [each.text for each in statement]
     ends = zip(statement, [*words[1:], ","], strict=True)
     return [] if "=" in words else [token for token, following in ends if following == ","]
+
+
+def may_be_a_lambda(before: str, bracket: Token) -> bool:
+    """Whether it is a `[` that is neither a subscript nor an attribute."""
+    is_attribute = [each.text for each in bracket.inner] == ["["]
+    is_subscript = before == "[" or (WORD.fullmatch(before) and before not in _BEFORE_A_VALUE)
+    return bracket.text == "[" and not is_attribute and not is_subscript

@@ -51,6 +51,8 @@ from batchjit_workers.protocol import (
     without_namespace,
 )
 
+_FEWER_THAN_THE_ERROR_LIMIT = 90
+
 
 def compile_merged(request: Compile, compile_one: CompileOne) -> Reply:
     """A declined group is a result too: it has no image, and is cached like any other."""
@@ -74,6 +76,7 @@ class _Doubts(NamedTuple):
 
     callable_by_headers: list[Name]
     reachable_by_own_types: list[tuple[Home, str]]
+    hiders: list[str]
 
 
 class _Merging:
@@ -111,8 +114,8 @@ class _Merging:
         run, declared, doubts = self._compile_with_probes(merged)
         if doubts.callable_by_headers:
             self._check_tripwires(merged, declared, doubts.callable_by_headers)
-        if doubts.reachable_by_own_types:
-            self._check_own_types(merged, run, doubts.reachable_by_own_types)
+        if functions := doubts.reachable_by_own_types + self._built_in(doubts.hiders):
+            self._check_own_types(merged, run, functions)
 
         own_files, count = {own.file for own in split.own}, len(request.members)
         said = warnings.attributed(
@@ -217,7 +220,24 @@ class _Merging:
         check_read_once(split, shared.texts)
         shared.check_blind_to(differing, nvidia.built_in_header() if differing else "")
         shared.check_no_names_shown()
-        return _Doubts(shared.could_call(declared), shared.reachable_by_own_types(declared, split))
+        shared.check_anonymous_namespaces(declared, split)
+        return _Doubts(
+            shared.could_call(declared),
+            shared.reachable_by_own_types(declared, split),
+            shared.hiders(declared, split),
+        )
+
+    def _built_in(self, names: list[str]) -> list[tuple[Home, str]]:
+        """Those that are global with no header at all."""
+        found: list[tuple[Home, str]] = []
+        for start in range(0, len(names), _FEWER_THAN_THE_ERROR_LIMIT):
+            asked: list[tuple[Home, str]] = [
+                ((), each) for each in names[start:][:_FEWER_THAN_THE_ERROR_LIMIT]
+            ]
+            found += _accepted(
+                asked, self._attempts.aside(program.using_declarations(asked).encode("latin-1"))
+            )
+        return found
 
     def _check_own_types(
         self, merged: Program, run: Run, functions: list[tuple[Home, str]]
@@ -229,8 +249,7 @@ class _Merging:
 
         other = leading_to(functions)
         # The text may have shown a function that is none, such as one under `#if 0`.
-        refused = {each.file for each in other.reply.diagnostics if each.severity == "error"}
-        real = [each for each in functions if program.using_place(*each) not in refused]
+        real = _accepted(functions, other)
         if real != functions:
             other = leading_to(real) if real else run
         ours, theirs = (Ptx(self._attempts.ptx_in(each)).code for each in (run, other))
@@ -337,6 +356,12 @@ class _Merging:
             with contextlib.suppress(NoVerdict):
                 said = self._tagged_diagnostics()
         return blame.suspects(said, self._request.members)
+
+
+def _accepted(functions: list[tuple[Home, str]], run: Run) -> list[tuple[Home, str]]:
+    """Those whose using-declaration drew no error."""
+    refused = {each.file for each in run.reply.diagnostics if each.severity == "error"}
+    return [each for each in functions if program.using_place(*each) not in refused]
 
 
 def _covers(probes: str, needed: str) -> bool:

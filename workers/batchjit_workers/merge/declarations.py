@@ -76,6 +76,10 @@ class Declarations:
         self.qualified: set[str] = set()
         # The functions that were `extern "C"`, and now have a C++ symbol, each with its variant.
         self.were_c: set[tuple[int, str]] = set()
+        # Those that stand before template arguments.
+        self.given_arguments: set[str] = set()
+        # The homes in which it has an anonymous namespace.
+        self.anonymous: set[Home] = set()
         self.defines_types = False
         # Whether one of those types might convert to a built-in one, or to a header's.
         self.converts = False
@@ -162,8 +166,7 @@ class Declarations:
             self.words.setdefault(self._home, set()).add(word)
             if word in CLOSERS:
                 # Each lambda has a type of its own.
-                is_lambda = word == "[" and after in "({" and before in ("=", ",", ";", "return")
-                self.defines_types |= is_lambda
+                self.defines_types |= tokens.may_be_a_lambda(before, token)
                 head = texts[max(number - _NAMESPACE_HEAD, 0) : number]
                 # `namespace a {` and `extern "C" {` are the only brackets with nothing local.
                 stays_outer = word == "{" and ("namespace" in head or before.startswith('"'))
@@ -186,9 +189,11 @@ class Declarations:
             elif word == "friend":
                 self._friend(next(tokens.statements(group[number:])))
             # The code shows what becomes of a text that goes to one of those two.
-            elif word in _SHOW_THE_NAMESPACE and not ("assert" in call or call == "printf"):
+            elif word in _SHOW_THE_NAMESPACE and not (
+                re.search("assert|printf$", call) and after in ",;" and before != "sizeof"
+            ):
                 raise self._declined(f"{word} would show the variant's namespace", token.offset)
-            elif word in _CLASS_KEYS and before not in "<,":
+            elif word in _CLASS_KEYS and not (word == "class" and before in "<,"):
                 self.defines_types = True
                 has_bases = ":" in texts[number : number + _CLASS_HEAD]
                 self.converts |= word == "enum" or has_bases
@@ -196,6 +201,7 @@ class Declarations:
                 self.qualified.add(word)
             elif after in "(<" and token.offset > self._first_template:
                 self._calls.setdefault(word, []).append(token.offset)
+                self.given_arguments.update([word] if after == "<" else ())
             # A conversion function, such as `operator int`.
             self.converts |= word == "operator" and bool(WORD.fullmatch(after))
 
@@ -241,6 +247,7 @@ class Declarations:
                 if any(variant_in(each) is not None for each in path):
                     raise self._declined(_MACRO_BRACE, first.offset)
                 self._bodies.append(last.inner)
+                self.anonymous.update(() if path else [self._home])
                 if path and scope == "outermost":
                     self._declare(statement[2 if is_inline else 1], "other")
                 if path and not is_inline:

@@ -18,7 +18,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from batchjit_workers.cpp.text import WORD, masked
-from batchjit_workers.libraries import nvidia
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import Files
@@ -51,6 +50,9 @@ _CALL = re.compile(r"(?<![\w.>:])(\w+)\s*\(")
 _NO_FUNCTIONS_NAME = re.compile(
     r"(?:#\s*define|\bstruct|\bclass|\btypename(?=\s+\w+\s*[,>=]))\s+(\w+)"
 )
+_CONVERSION = re.compile(r"operator\s+(?!new\b|delete\b)[A-Za-z_:]")
+_ANONYMOUS = re.compile(r"namespace\s*\{")
+_HARMLESS_CALL = re.compile(r"(?:assert\w*|printf)\s*\((?:(?:[^;()]|\([^;()]*\))*,)?\s*\Z")
 _SHOWS_NAMES = re.compile("__PRETTY_FUNCTION__|__builtin_FUNCTION|source_location")
 _NO_FUNCTION = re.compile(
     r"__\w+__|if|for|while|switch|return|sizeof|alignof|alignas|decltype|noexcept|static_assert"
@@ -82,7 +84,11 @@ class Shared:
         self.texts = {name: files.text(name) or "" for name in names}
         self._users = {n: text for n, text in self.texts.items() if not files.belongs_to_toolkit(n)}
         defines = (f"#define {each}\n" for each in files.given.defines)
+        self._mentioned: dict[str, list[_Mention]] | None = None
+        # Reading those also finds the files whose braces do not add up, and the namespaces that
+        # hold an anonymous one, each with a file.
         self._unbalanced: set[str] = set()
+        self._anonymous: dict[Home, str] = {}
         self._macros_above = "".join(defines) + head
 
     def check_blind_to(self, macros: set[str], built_in: str) -> None:
@@ -116,8 +122,10 @@ class Shared:
                 word in _IMPLICIT or word in declared.late or self._calls(word, self.texts)
             ):
                 # No tripwire takes every list of template arguments.
-                if self._calls(word, self.texts, r"\s*<[^;{}]*>\s*\("):
-                    reason = f"a header's template could call `{word}`; rename the function"
+                if (word in declared.late and word in declared.given_arguments) or self._calls(
+                    word, self.texts, r"\s*<[^;{}]*>\s*\("
+                ):
+                    reason = f"a template could call `{word}`; rename the function"
                     raise Declined(reason, name.file, name.line)
                 found.append(name)
         return found
@@ -132,6 +140,43 @@ class Shared:
             for file in files
         )
 
+    def hiders(self, declared: Declarations, split: Split) -> list[str]:
+        """The headers' functions that would hide a built-in one of that name, such as `max`.
+
+        Alone, an own type that converts to a number leads to the built-in one again.
+        """
+        if not self._own_types_convert(declared):
+            return []
+        return [
+            name
+            for name, mentions in self._by_name(split).items()
+            if len(mentions) > 1
+            and any(each.is_declaration and each.namespace for each in mentions)
+            and WORD.fullmatch(name)
+            and name not in declared.names
+        ]
+
+    def check_anonymous_namespaces(self, declared: Declarations, split: Split) -> None:
+        """Alone, a header's anonymous namespace and the source's are one and the same."""
+        if declared.anonymous and any(map(_ANONYMOUS.search, self._users.values())):
+            self._by_name(split)
+            for home in declared.anonymous & self._anonymous.keys():
+                reason = "this header and the source both have an anonymous namespace; name one"
+                raise Declined(reason, self._anonymous[home])
+
+    def _own_types_convert(self, declared: Declarations) -> bool:
+        """A header's `Strong<Own>` may convert, and has the namespace of `Own` too."""
+        texts = self._users.values()
+        return declared.converts or (declared.defines_types and any(map(_CONVERSION.search, texts)))
+
+    def _by_name(self, split: Split) -> dict[str, list[_Mention]]:
+        if self._mentioned is None:
+            self._mentioned = {}
+            for each in list(self._mentions(split)):
+                unsure = each._replace(namespace=None) if each.file in self._unbalanced else each
+                self._mentioned.setdefault(each.name, []).append(unsure)
+        return self._mentioned
+
     def reachable_by_own_types(
         self, declared: Declarations, split: Split
     ) -> list[tuple[Home, str]]:
@@ -143,23 +188,22 @@ class Shared:
         """
         if not declared.defines_types:
             return []
-        by_name: dict[str, list[_Mention]] = {}
-        for each in list(self._mentions(split)):
-            unsure = each._replace(namespace=None) if each.file in self._unbalanced else each
-            by_name.setdefault(each.name, []).append(unsure)
         no_functions = {
             n for text in self._users.values() for n in _NO_FUNCTIONS_NAME.findall(text)
         }
-        toolkits = functools.cache(self._toolkits_calls)
+        toolkits, converts = (
+            functools.cache(self._toolkits_calls),
+            self._own_types_convert(declared),
+        )
 
         def may_be_unseen(name: str, home: Home, mentions: list[_Mention]) -> bool:
             declarations = [each for each in mentions if each.is_declaration]
             here = [each for each in declarations if each.namespace in (home, None)]
             if not here:
-                # A header's own `max` hides the toolkit's global one.
+                # A header's own `__hadd` hides the toolkit's global one.
                 is_called = len(mentions) > len(declarations) or len(declarations) > 1
                 return bool(declarations) and not home and is_called and name in toolkits()
-            if not declared.converts and all(map(self._takes_only_built_ins, here)):
+            if not converts and all(map(self._takes_only_built_ins, here)):
                 return False
             outside = (words for each, words in declared.words.items() if each[: len(home)] != home)
             return (
@@ -173,7 +217,7 @@ class Shared:
 
         return [
             (home, name)
-            for name, mentions in by_name.items()
+            for name, mentions in self._by_name(split).items()
             for home in sorted({(), *declared.homes})
             if name not in declared.names
             and name not in no_functions
@@ -182,7 +226,7 @@ class Shared:
 
     def _toolkits_calls(self) -> set[str]:
         texts = [text for name, text in self.texts.items() if name not in self._users]
-        return {name for text in [*texts, nvidia.built_in_header()] for name in _CALL.findall(text)}
+        return {name for text in texts for name in _CALL.findall(text)}
 
     def check_no_names_shown(self) -> None:
         """In a template, these spell out its arguments with their namespaces.
@@ -190,8 +234,11 @@ class Shared:
         The code shows what becomes of a text that goes to an assert or to printf.
         """
         for file, text in {**self._users, "": self._macros_above}.items():
-            for line in masked(text).split("\n") if _SHOWS_NAMES.search(text) else ():
-                if (found := _SHOWS_NAMES.search(line)) and not re.search("assert|printf", line):
+            code = masked(text) if _SHOWS_NAMES.search(text) else ""
+            for found in _SHOWS_NAMES.finditer(code):
+                is_argument = code[found.end() :].lstrip()[:1] in ",)"
+                start = max(found.start() - _PARAMETERS_LENGTH, 0)
+                if not (is_argument and _HARMLESS_CALL.search(code, start, found.start())):
                     raise Declined(f"{found[0]} could show a variant's namespace", file)
 
     def _takes_only_built_ins(self, function: _Mention) -> bool:
@@ -240,6 +287,8 @@ class Shared:
                 elif event[0] == "}":
                     del braces[-1:]
                 elif not name:
+                    if _opened_by(event) == ("",):
+                        self._anonymous[tuple(p for each in braces for p in each or ())] = file
                     braces.append(_opened_by(event))
         self._unbalanced = {file for file, (braces, _) in states.items() if braces}
 
