@@ -7,8 +7,8 @@ from support import READABLE, storing
 
 HEAD = READABLE + "merge = true\n"
 UNGUARDED = """
-from batchjit_workers.merge import lookup, overloads, program
-lookup.Shared.could_call = lookup.Shared.reachable_by_own_types = lambda *_: []
+from batchjit_workers.merge import lookup, overloads, own_types, program
+lookup.Shared.could_call = own_types.OwnTypes.reachable = lambda *_: []
 overloads.hiding = lambda *_: None
 program.name_probes = lambda declared: ""
 """

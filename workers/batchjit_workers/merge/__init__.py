@@ -17,11 +17,12 @@ pragmas and variables. So each part here proves one thing, and raises `Declined`
     declarations.py  what the own text declares, as the compiler expanded it
     overloads.py     that its own calls find the same of those
     lookup.py        that no header could find, or miss, one of those names
+    own_types.py     nor miss a function of its own, for lack of a global type
     image.py         that the finished code shares nothing between variants
     holdings.py      which kernels each variant has
     warnings.py      whose each warning is
 
-`compile.py` puts them in order, `files.py` reads the headers, and `failures.py` the errors. The
-parent adds a spot check against a plain compile. It builds a declined group's variants one by one,
-or merges again without those that failed.
+`compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py` the
+errors. The parent adds a spot check against a plain compile. It builds a declined group's variants
+one by one, or merges again without those that failed.
 """

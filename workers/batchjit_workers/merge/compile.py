@@ -34,6 +34,7 @@ from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.failures import decline_if_failed, has_failed_guard, image_of
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.homes import Home
+from batchjit_workers.merge.own_types import OwnTypes
 from batchjit_workers.merge.program import Program
 from batchjit_workers.merge.split import Split, check_read_once
 from batchjit_workers.protocol import (
@@ -220,11 +221,12 @@ class _Merging:
         check_read_once(split, shared.texts)
         shared.check_blind_to(differing, nvidia.built_in_header() if differing else "")
         shared.check_no_names_shown()
-        shared.check_anonymous_namespaces(declared, split)
+        types = OwnTypes(declared, shared, self._files, split)
+        types.check_anonymous_namespaces()
         return _Doubts(
             shared.could_call(declared),
-            shared.reachable_by_own_types(declared, split),
-            shared.hiders(declared, split),
+            types.reachable(),
+            types.hiders(),
         )
 
     def _built_in(self, names: list[str]) -> list[tuple[Home, str]]:
