@@ -8,6 +8,7 @@ from batchjit.manifest import words
 
 _FOR_THE_HOST_COMPILER = re.compile(r"(?:-Xcompiler|--compiler-options)[= ]+(.*)", re.DOTALL)
 _ITEM = re.compile(r'(?:\\.|"(?:\\.|[^"])*"|[^,])+', re.DOTALL)
+_WORD_IN_A_FILE = re.compile(r'(?:\\.|"(?:\\.|[^"\\])*"|[^\s"\\])+', re.DOTALL | re.ASCII)
 # nvcc preprocesses device code with the host compiler, so these reach it.
 _PREPROCESSING = re.compile(r"-[DUI].|-(?:isystem|include)=")
 # The host compiler's flags that neither make device code nor define a macro that it could need.
@@ -35,9 +36,20 @@ def unescaped(item: str) -> str:
 
 def in_a_file(text: str) -> list[str]:
     """The words in one of nvcc's files of options, where `'` is a letter like any other."""
-    reader = shlex.shlex(text, posix=True)
-    reader.quotes, reader.commenters, reader.whitespace_split = '"', "", True
-    return list(reader)
+    if stray := _WORD_IN_A_FILE.sub("", text).strip():
+        raise ValueError("no closing quotation" if '"' in stray else "no escaped character")
+    # nvcc undoes the escapes before it drops the quotes, so a quote that is to stay needs three
+    # backslashes.
+    return [re.sub(r'(?<!\\)"', "", unescaped(each)) for each in _WORD_IN_A_FILE.findall(text)]
+
+
+def read_otherwise_by_nvcc(text: str, given: list[str]) -> str | None:
+    """The first of the words from a file of options that nvcc would not find there."""
+    try:
+        own = in_a_file(text)
+    except ValueError:
+        own = []
+    return next((each for each in given if each not in own), None)
 
 
 def for_the_host_compiler(option: str) -> tuple[str, ...] | None:

@@ -52,9 +52,15 @@ def of(
 ) -> Flags:
     settings, view = module.settings, snapshot.view
 
+    def as_a_shell_does(text: str) -> list[str]:
+        found = shlex.split(text)
+        if quoted := dialect.read_otherwise_by_nvcc(text, found):
+            notice(f"a file of options gives {quoted}, which nvcc would unquote in another way")
+        return found
+
     def written(key: str) -> list[str]:
         node = settings.nodes.get(key, module.node)
-        return list(_expanded(getattr(settings, key), node, snapshot))
+        return list(_expanded(getattr(settings, key), node, snapshot, as_a_shell_does))
 
     nvcc = None
     if settings.compiler == "nvcc":
@@ -115,7 +121,7 @@ def _expanded(
     options: Iterable[str],
     node: Node,
     snapshot: Snapshot,
-    split: Callable[[str], list[str]] = shlex.split,
+    split: Callable[[str], list[str]],
     depth: int = 0,
 ) -> Iterator[str]:
     """The options, with each file of options read in, which makes that file an input."""

@@ -1,8 +1,13 @@
 """An nvcc module's options, as the planner reads them."""
 
+import itertools
+import shlex
+import subprocess
+
 import pytest
 
 from batchjit.errors import ConfigError
+from batchjit.toolchain import nvcc
 
 
 @pytest.fixture
@@ -84,3 +89,21 @@ def test_an_arch_that_cannot_be_linked_is_not_put_down_to_nvrtc(with_nvcc):
     said = with_nvcc.run("build", status=2).stderr
     assert "cannot build for sm_99" in said
     assert "archs: nvJitLink" in said
+
+
+def test_a_file_of_options_gives_the_macros_that_nvcc_finds_in_it(options_of, project):
+    values = [r"\"int\"", r"\\\"text\\\"", '"a b"', "'c'", '"a,B"', r"a\\,b", r"a\ b", r'"a\"b\""']
+    values += [r'\\"a b\\"', r"\"a,C\"", r'"a\\b"', r"a\\\\b", "#"]
+    file = project.write("flags", "\r\n".join(f"-DV{n}={each}" for n, each in enumerate(values)))
+    command = [nvcc.locate("13")[0], "-dryrun", "-ptx", "-optf", file, "k.cu"]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    words = shlex.split(next(line for line in said.splitlines() if " -E " in line))
+    expected = [flag + value for flag, value in itertools.pairwise(words) if flag == "-D"]
+    assert list(options_of(["--options-file=flags"]).options[3:]) == expected
+
+
+def test_nvrtc_says_where_nvcc_would_unquote_a_file_in_another_way(planned, project):
+    project.write("flags", r'-DA="a b" -DS=\"text\"')
+    plan = planned("[modules.k]\narchs = 80\nsources = 'k.cu'\noptions = '--options-file=flags'")
+    assert '-DS="text"' in plan.compiles[0].recipe.options
+    assert ['gives -DS="text", which nvcc' in each for each in planned.notices] == [True]
