@@ -136,10 +136,10 @@ def _defines(node: Node) -> dict[str, tuple[str, Value]]:
 
 
 def _std(node: Node) -> str:
-    word = str(node.scalar()).lower().removeprefix("c++")
-    if not re.fullmatch(r"\d\d", word):
-        node.fail('expected a C++ standard, like "c++17" or "c++20"')
-    return f"c++{word}"
+    found = re.fullmatch(r"(?:(c|gnu)\+\+)?(\d\d)", str(node.scalar()).lower())
+    if not found:
+        node.fail('expected a C++ standard, like "c++17", "c++20" or "gnu++17"')
+    return f"{found[1] or 'c'}++{found[2]}"
 
 
 def _merge(node: Node) -> int:

@@ -92,7 +92,7 @@ def of(
     link = tuning.net((*tuned.for_linker(), *written("link_options")))
     return Flags(
         compile=(
-            *([] if has_std else [f"-std={settings.std}"]),
+            *([] if has_std else _standard(settings.std, settings.compiler)),
             # It changes the bytes, so it is always on.
             "-Xptxas=-v",
             *(f"-I{folder}" for folder in dict.fromkeys(own)),
@@ -109,6 +109,13 @@ def of(
         real_paths=real_paths,
         nvcc=nvcc,
     )
+
+
+def _standard(std: str, compiler: str) -> list[str]:
+    """Neither compiler takes a GNU dialect. That is a matter for nvcc's preprocessor alone."""
+    strict = std.replace("gnu", "c")
+    for_gcc = [f"-Xcompiler=-std={std}"] if compiler == "nvcc" and std != strict else []
+    return [f"-std={strict}", *for_gcc]
 
 
 def _macro_set_by(option: str) -> str | None:

@@ -8,6 +8,7 @@ import pytest
 
 from batchjit.errors import ConfigError
 from batchjit.toolchain import nvcc
+from support import storing
 
 
 @pytest.fixture
@@ -107,3 +108,20 @@ def test_nvrtc_says_where_nvcc_would_unquote_a_file_in_another_way(planned, proj
     plan = planned("[modules.k]\narchs = 80\nsources = 'k.cu'\noptions = '--options-file=flags'")
     assert '-DS="text"' in plan.compiles[0].recipe.options
     assert ['gives -DS="text", which nvcc' in each for each in planned.notices] == [True]
+
+
+@pytest.mark.slow
+def test_a_gnu_dialect_reaches_nvccs_preprocessor_and_its_standard_both_compilers(with_nvcc):
+    strict = "#ifdef __STRICT_ANSI__\n#define V 1\n#else\n#define V 0\n#endif\n"
+    with_nvcc.write("k.cu", strict + storing("V"))
+    with_nvcc.write("new.cu", strict + "template <class> concept C = true;\n" + storing("V"))
+    with_nvcc.manifest(
+        """
+        [modules]
+        usual = { sources = "k.cu" }
+        gnu = { sources = "new.cu", std = "gnu++20" }
+        nvrtc = { sources = "new.cu", std = "gnu++20", compiler = "nvrtc" }
+        """
+    )
+    with_nvcc.build()
+    assert (with_nvcc.value("usual"), with_nvcc.value("gnu")) == (1, 0)
