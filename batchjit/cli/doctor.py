@@ -43,7 +43,7 @@ def _nvcc(cuda: str, manifest: load.Manifest | None) -> tuple[list[_Row], list[s
         root = manifest.root if manifest else os.getcwd()
         lists = [module.settings.options for module in modules] or [()]
         named = (nvcc_options.host_of(nvcc_options.with_variables(each), root) for each in lists)
-        for host in dict.fromkeys(map(nvcc.host_compiler, named)):
+        for host in dict.fromkeys(nvcc.host_compiler(each, program) for each in named):
             rows.append(("host compiler", nvcc.identify(program, version, host).host_version, host))
     except ConfigError as error:
         gap = "missing" if modules else f'only for compiler = "nvcc": {error}'

@@ -65,7 +65,8 @@ class NvccFinder:
 
     def _identified(self, named_host: str | None) -> IdentifiedNvcc:
         """Hash nvcc and its host compiler, unless that was done for these very files before."""
-        (program, version), host = locate(self._cuda), host_compiler(named_host)
+        program, version = locate(self._cuda)
+        host = host_compiler(named_host, program)
         # A wrapper such as ccache may lead to another compiler tomorrow.
         facts = *_FORMAT, stamps([program, host]), preprocessor_of(host)
         key, decoder = (
@@ -138,12 +139,14 @@ def root_of(program: str) -> str:
     return os.path.dirname(os.path.dirname(program))
 
 
-def host_compiler(named: str | None) -> str:
-    """`named` is a program or its folder, as -ccbin takes it."""
+def host_compiler(named: str | None, program: str) -> str:
+    """The one that this nvcc would run. `named` is a program or its folder, as -ccbin takes it."""
     folder = named if named and os.path.isdir(named) else None
     names = [named] if named and not folder else ["gcc", "g++"]
+    # nvcc puts its own folder first on PATH. Debian and Ubuntu keep a GCC there that it supports.
+    path = folder or os.pathsep.join([os.path.dirname(program), *os.get_exec_path()])
     for name in names:
-        if found := shutil.which(name, path=folder):
+        if found := shutil.which(name, path=path):
             return os.path.abspath(found)
     raise ConfigError(f"nvcc needs a host C++ compiler, and {named or 'gcc'} is none; {_HOST_FIX}")
 

@@ -103,6 +103,18 @@ def test_another_ptxas_or_host_compiler_rebuilds(with_nvcc, tmp_path, wheel):
     assert "the compiler changed" in with_nvcc.build("--explain", env=env).stderr
 
 
+def test_the_gcc_beside_nvcc_comes_before_that_on_the_path(with_nvcc, tmp_path, wheel):
+    env = own_copy(tmp_path / "site")
+    beside = tmp_path / "site/nvidia/cu13/bin/gcc"
+    beside.write_text(f'#!/bin/sh\nexec {shutil.which("gcc")} "$@" -DV=5\n')
+    beside.chmod(0o755)
+    with_nvcc.write("k.cu", DEFAULTED)
+    with_nvcc.manifest(K)
+    with_nvcc.build(env=env)
+    assert with_nvcc.value("k") == 5
+    assert nvcc.host_compiler("g++", str(beside.with_name("nvcc"))) == shutil.which("g++")
+
+
 def test_the_variables_of_nvcc_and_gcc_count_or_are_hidden(with_nvcc):
     with_nvcc.write("k.cu", "#if __has_include(<v.h>)\n#include <v.h>\n#endif\n" + DEFAULTED)
     folder = str(with_nvcc.write("far/v.h", "#define V 4\n").parent)
