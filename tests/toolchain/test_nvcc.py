@@ -67,10 +67,12 @@ def test_a_gap_is_an_error_with_its_fix_but_only_for_an_nvcc_module(with_nvcc, t
         nvcc.locate("13.99")
 
 
-def test_a_build_with_no_nvcc_module_does_not_look_for_it(project):
+def test_a_build_with_no_nvcc_module_does_not_look_for_it(project, monkeypatch):
     project.write("k.cu", storing(1))
     project.manifest(K)
-    assert "toolchain.nvcc" not in project.build(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    looked = []
+    monkeypatch.setattr(nvcc, "candidates", lambda name: looked.append(name) or [])
+    assert (project.build().compiled, looked) == (1, [])
 
 
 def test_another_checkout_gives_the_same_bytes_and_hits(with_nvcc, new_project, tmp_path, wheel):
