@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from batchjit.manifest import words
 
@@ -18,11 +18,14 @@ _HOST_ALONE = (
     r"|-W(?!p,)\S*|-w|-O[0-3gs]?|-g\w*|-pedantic|-pipe|-pthread|-rdynamic"
 )
 _NVCC_ALONE = (
-    r"-O=?[0-3]|--optimize[= ]\d|-g|--debug|-m64|--m64|-c|--compile|-x[= ]cu|-shared|--shared"
+    r"-O=?[0-3]|--optimize[= ]\d|-g|--debug|-m=?64|--m64|--machine[= ]64|-c|--compile|-x[= ]cu"
     r"|(?:-t|--threads|--?cudart|--?compress-mode|-Xlinker|--linker-options|-Xfatbin)[= ].*|-t\d+"
     r"|--?(?:forward-unknown-to-host-\w+|Wno-deprecated-gpu-targets|allow-unsupported-compiler)"
-    r"|-L.+"
+    r"|--?shared|-L.+|(?:-ccbin|--compiler-bindir)[= ].*"
 )
+_FORWARDING = re.compile(r"--?forward-unknown-(?:to-host-compiler|opts)")
+# They look like the host's, but nvcc keeps them, and NVRTC has them too.
+_NEVER_FORWARDED = re.compile(r"-w|-Werror=.*")
 
 
 def items(value: str) -> list[str]:
@@ -73,10 +76,11 @@ def to_the_host_compiler(flag: str) -> str:
     return "-Xcompiler=" + re.sub(r'[\\,"]', r"\\\g<0>", for_the_shell)
 
 
-def sort(options: Iterable[str]) -> tuple[list[str], list[str]]:
+def sort(options: Sequence[str]) -> tuple[list[str], list[str]]:
     """The options that may act on device code, and those that are known not to."""
     acting: list[str] = []
     idle: list[str] = []
+    forwards = any(map(_FORWARDING.fullmatch, options))
     for option in options:
         for flag in for_the_host_compiler(option) or ():
             if _PREPROCESSING.match(flag):
@@ -84,5 +88,7 @@ def sort(options: Iterable[str]) -> tuple[list[str], list[str]]:
             else:
                 (idle if re.fullmatch(_HOST_ALONE, flag) else acting).append(f"-Xcompiler={flag}")
         if for_the_host_compiler(option) is None:
-            (idle if re.fullmatch(_NVCC_ALONE, option) else acting).append(option)
+            for_host = forwards and not _NEVER_FORWARDED.fullmatch(option)
+            known = f"{_NVCC_ALONE}|{_HOST_ALONE}" if for_host else _NVCC_ALONE
+            (idle if re.fullmatch(known, option) else acting).append(option)
     return acting, idle

@@ -125,3 +125,10 @@ def test_a_gnu_dialect_reaches_nvccs_preprocessor_and_its_standard_both_compiler
     )
     with_nvcc.build()
     assert (with_nvcc.value("usual"), with_nvcc.value("gnu")) == (1, 0)
+
+
+def test_nvrtc_leaves_out_what_nvcc_would_hand_to_the_host(planned):
+    idle = ["-forward-unknown-to-host-compiler", "-Wall", "-fPIC", "-ccbin=g++", "-m=64"]
+    plan = planned(f"[modules.k]\narchs = 80\nsources = 'k.cu'\noptions = {[*idle, '-w']}")
+    assert planned.notices == [f"leaving out {' '.join(idle)}: no effect on device code"]
+    assert "-w" in plan.compiles[0].recipe.options
