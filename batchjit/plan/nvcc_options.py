@@ -138,6 +138,11 @@ def is_about_outputs(option: str) -> bool:
     return bool(_IDLE.fullmatch(option)) or any(_is(each, option) for each in patterns)
 
 
+def hides_reads(option: str) -> bool:
+    """Whether it is refused because the cache could not follow what it makes a compiler read."""
+    return any(_is(pattern, option) for pattern, fix in _REFUSED.items() if fix == _UNSEEN)
+
+
 def _is(pattern: str, option: str) -> bool:
     return bool(re.match(rf"(?:{pattern})(?:[= \\]|$)", option))
 

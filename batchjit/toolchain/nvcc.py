@@ -86,7 +86,7 @@ def locate(cuda: str) -> tuple[str, tuple[int, int]]:
     others = []
     for program in dict.fromkeys(map(os.path.realpath, candidates("nvcc"))):
         # Without this file it is a script that leads to another one, or a part of a toolkit.
-        if os.path.exists(f"{program}.profile") and (found := _version(program, stamps([program]))):
+        if os.path.exists(f"{program}.profile") and (found := version_of(program)):
             if cuda in (str(found[0]), "{}.{}".format(*found)):
                 return program, found
             others.append("{} is {}.{}".format(program, *found))
@@ -112,6 +112,10 @@ def candidates(name: str) -> Iterator[str]:
     yield from (f"{root}/bin/{name}" for root in named)
     yield from filter(None, [shutil.which(name)])
     yield from (f"{root}/bin/{name}" for root in [*usual, "/usr/lib/nvidia-cuda-toolkit"])
+
+
+def version_of(program: str) -> tuple[int, int] | None:
+    return _version(program, stamps([program]))
 
 
 @functools.cache

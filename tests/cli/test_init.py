@@ -1,9 +1,12 @@
 """`batchjit init`."""
 
+import json
+import re
 import tomllib
 
 import pytest
 
+from batchjit.manifest import load
 from support import storing
 
 
@@ -73,20 +76,50 @@ def test_init_tries_each_file_and_leaves_no_kernel_behind(project):
     need_nvcc = dict.fromkeys(["host", "guarded", "instance", "newer"], "nvcc")
     assert compilers(project) == {"plain": "nvrtc", **need_nvcc}
     assert "guarded.cu lacks the kernel fill<3>" in (project.root / "batchjit.toml").read_text()
-    # The trials are in the cache, so only the two files that NVRTC refused are left.
-    assert project.build("--arch", "sm_80").compiled == 2
+    # The trials are in the cache, so only the file that NVRTC refused at once is left.
+    assert project.build("--arch", "sm_80").compiled == 1
     kernels = {entry["name"]: list(entry["kernels"]) for entry in project.index()["modules"]}
     assert (kernels["guarded"], kernels["instance"]) == (["fill<3>"], ["fill<5>"])
 
 
+def defined(macro):
+    return f"#ifdef {macro}\n#define V 1\n#else\n#define V 2\n#endif\n"
+
+
+def init_from(project, flags_by_file):
+    entries = [
+        {"directory": ".", "file": name, "command": f"nvcc {flags} -c {name}"}
+        for name, flags in flags_by_file.items()
+    ]
+    project.write("compile_commands.json", json.dumps(entries))
+    return project.run("init", "--from", ".").stderr
+
+
 @pytest.mark.slow
-def test_a_file_that_tests_for_the_host_compiler_stays_with_nvcc(project):
-    project.write("v.h", "#ifdef __GNUC__\n#define V 1\n#else\n#define V 2\n#endif\n")
-    project.write("tests.cu", '#include "v.h"\n' + storing("V"))
-    project.write("plain.cu", "// Also with __GNUC__.\n" + storing(1))
-    project.run("init")
-    assert compilers(project) == {"tests": "nvcc", "plain": "nvrtc"}
-    assert "v.h tests __GNUC__" in (project.root / "batchjit.toml").read_text()
+def test_nvrtc_is_chosen_only_where_its_code_is_nvccs(project):
+    shared = "__global__ void k(long* p) { __shared__ int s[V]; s[*p] = 1; *p = s[p[1]]; }"
+    sources = {
+        "same": defined("__GNUC__") + "#include <cstdint>\n__global__ void k(int64_t*) {}",
+        "math": defined("M_PI") + storing("V"),
+        "flag": defined("__OPTIMIZE__") + shared,
+        "data": defined("__GNUC__") + "__constant__ int unused = V;\n" + storing(1),
+        "later": defined("__GNUC__") + storing("__CUDA_ARCH__ < 900 ? 0 : V"),
+        "extra": "#ifdef __CUDACC_RTC__\n" + storing(1, "more") + "#endif\n" + storing(1),
+        "broken": "#ifndef __CUDACC_RTC__\n#include <gone.h>\n#endif\n" + storing(1),
+    }
+    for name, text in sources.items():
+        project.write(f"{name}.cu", text)
+    flags = {f"{name}.cu": "-O3 -arch=compute_90" for name in sources}
+    flags["later.cu"] = "-arch=sm_80 -gencode arch=compute_90,code=compute_90"
+    said = init_from(project, flags)
+    assert "do without: -O3" in said and "unchecked" not in said
+    assert "do not build with nvcc yet: broken.cu" in said
+    modules = load.load(str(project.root / "batchjit.toml")).modules
+    assert [each.name for each in modules if each.settings.compiler == "nvrtc"] == ["same"]
+    (kept,) = (each for each in modules if "-O3" in each.settings.options)
+    assert (kept.settings.compiler, kept.settings.std) == ("nvcc", "gnu++17")
+    text = (project.root / "batchjit.toml").read_text()
+    assert "later.cu gives other code or data for k on sm_90" in text
 
 
 @pytest.mark.slow
@@ -95,5 +128,10 @@ def test_without_nvcc_a_file_that_may_hide_a_kernel_is_still_given_to_it(project
     project.write("guarded.cu", GUARDED)
     project.write("hidden.cu", storing(1) + guard.format(storing(2, "other")))
     project.write("harmless.cu", guard.format("#include <cstdio>") + storing(1))
-    project.run("init", env={"NVCC_CCBIN": str(project.root / "no-such-compiler")})
-    assert compilers(project) == {"guarded": "nvcc", "hidden": "nvcc", "harmless": "nvrtc"}
+    project.write("v.h", defined("__GNUC__"))
+    project.write("tests.cu", '#include "v.h"\n' + storing("V"))
+    said = project.run("init", env={"NVCC_CCBIN": str(project.root / "no-such-compiler")}).stderr
+    need_nvcc = dict.fromkeys(["guarded", "hidden", "tests"], "nvcc")
+    assert compilers(project) == {"harmless": "nvrtc", **need_nvcc}
+    assert "v.h tests __GNUC__" in (project.root / "batchjit.toml").read_text()
+    assert re.search(r"unchecked.*no-such-compiler is not installed: harmless.cu\n", said)

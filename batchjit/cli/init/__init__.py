@@ -7,7 +7,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from batchjit.cli.init import database, draft, folder, layout, trial
+from batchjit.cli.init import choice, database, draft, folder, layout
+from batchjit.cli.init.toolkit import Toolkit
 from batchjit.errors import ConfigError, printable
 from batchjit.manifest import load
 from batchjit.text import counted, shown
@@ -46,18 +47,20 @@ def run(arguments: argparse.Namespace) -> int:
 
     name = re.sub(r"\W+", "_", root.name, flags=re.ASCII).strip("_")[:100] or "kernels"
     head = f'name = "{name}"\n'
-    cuda = None
-    if arguments.database is None:
-        modules = folder.modules(root)
+    if arguments.database is not None:
+        modules, toolkit = database.read(arguments.database, str(root), _say)
+        root.mkdir(parents=True, exist_ok=True)
+        modules = choice.with_compilers(modules, root, toolkit, _say, written_for_nvcc=True)
+        modules = layout.gathered(modules, root)
+        if cuda := toolkit.cuda:
+            head += f'cuda = "{cuda}"\n' if "." in cuda else f"cuda = {cuda}\n"
+    elif modules := folder.modules(root):
+        toolkit = Toolkit(None)
+        modules = choice.with_compilers(modules, root, toolkit, _say, written_for_nvcc=False)
     else:
-        modules, cuda = database.read(arguments.database, str(root), _say)
-        head += f"cuda = {cuda}\n" if cuda else ""
+        modules = []
 
     if modules:
-        root.mkdir(parents=True, exist_ok=True)
-        modules = trial.with_compilers(modules, root, cuda, _say)
-        if arguments.database is not None:
-            modules = layout.gathered(modules, root)
         text = draft.manifest(head, list(layout.named(modules)), merge=arguments.database is None)
         made = "with " + counted(len(modules), "module")
     else:

@@ -1,115 +1,117 @@
-"""Turn the arguments of one nvcc command into settings."""
+"""Turn one nvcc command into the settings of an nvcc module that means the same.
+
+A flag stays as it is, unless a key of the manifest says the same or a build cannot take it. Even
+the host's flags stay, since they define macros: -O3 gives `__OPTIMIZE__`. Each flag that is left
+out is named.
+"""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
 
-from batchjit.cli.init import paths
-from batchjit.cli.init.draft import Settings
-from batchjit.manifest import words
+from batchjit.cli.init import paths, search_path, targets
+from batchjit.cli.init.draft import NVCC_DIALECT, Settings
+from batchjit.cli.init.entry import Command
+from batchjit.cli.init.notes import Notes
+from batchjit.cli.init.toolkit import Toolkit
 from batchjit.plan import dialect, nvcc_options, tuning
 
 RELOCATABLE = "-rdc=true"
 
-_ARCH = re.compile(r"(-arch|--gpu-architecture|-code|--gpu-code|-gencode|--generate-code)=(.+)")
-_STD = re.compile(r"--?std=(?:c|gnu)\+\+(\d\d)")
-_SWITCHES = {
-    "full": r"-G|--device-debug",
-    "lines": r"-lineinfo|--generate-line-info",
-    "lto": r"-dlto|--dlink-time-opt|-lto",
-    "rdc": r"-dc|--device-c|(?:-rdc|--relocatable-device-code)=true",
-    "no rdc": r"-dw|--device-w|(?:-rdc|--relocatable-device-code)=false",
+# The options that a key stands for. The last for each key holds, and its group is the value.
+_KEYS = {
+    "std": r"--?std=((?:c|gnu)\+\+\d\d)",
+    "compress": r"(?:-Xfatbin=)?--?(?:compress-mode=(\w+)|(no)-compress|compress=(false))",
+    "host": r"(?:-ccbin|--compiler-bindir)=(.+)",
+    "full": r"(-G|--device-debug)",
+    "lines": r"--?(lineinfo|generate-line-info)",
+    "lto": r"--?(d?lto|dlink-time-opt)",
+    "rdc": r"--?(dc|device-c|dw|device-w)|(?:-rdc|--relocatable-device-code)=(true|false)",
 }
-# batchjit sees to these itself, or they concern the host's linker.
+_COMPRESS = {"default": None, "no": "none", "false": "none"}
+# Every command has some of these, so they go without a word.
+_OWN_FILES = re.compile(
+    r"-c|--compile|--?x=cu|-o(?:=.*)?|--output-file=.*|-MM?D|-MP|-M[FTQ].*|--\S*dependenc.*"
+)
+# batchjit sees to these itself, or they concern the host's linker or the packing.
 _NOT_NEEDED = re.compile(
-    r"(?:-ccbin|--compiler-bindir|--?frandom-seed|-MQ|-Xnvlink|-Xarchive|--library(?:-path)?)=.*"
-    r"|-Xptxas=(?:-v|--verbose)|--resource-usage|-res-usage|-l\w+"
+    r"(?:--?frandom-seed|-X(?:linker|archive|fatbin)|--(?:linker|archive)-options|--?cudart"
+    r"|--library(?:-path)?)=.*|-Xptxas=(?:-v|--verbose)|--resource-usage|-res-usage|--?shared"
+    r"|-l(?!dir|ibdevice)\S+|-L.+"
 )
-# CMake has nvcc hand these to the host compiler. The exceptions are nvcc's own.
-_FORWARDED = re.compile(
-    r"-f(?!tz|mad|atbin|template-|device-|orward-|random-).+|-m(?!64|axrreg).+|-pthread|-pedantic"
-    r"|-i(?:quote|dirafter|macros).+"
-    r"|-pipe|-O[gs]|-g(?:\d|gdb\d?)|-W(?!error=(?:all-|cross-|reorder|default-|missing-l|ext-l|dep)"
-    r"|reorder|default-stream|missing-launch|ext-lambda|no-deprecated-(?:gpu|decl)).+"
-)
-_WITH_A_PATH = re.compile(r"(-(?:iquote|idirafter|imacros|isysroot)=?|--sysroot=)(.+)")
+# These may well change device code, but no manifest can say what they do.
+_BEYOND_A_MANIFEST = re.compile(r"(?:-Xnvlink|--nvlink-options)=.*|--?(?:optix-ir|tile\S*)")
+_HOSTS_PATH = re.compile(r"(-(?:iquote|idirafter|imacros|isysroot)=?|--sysroot=|-Wp,-I)([^,]+)")
 _FILE_FOR_PTXAS = re.compile(r"(-Xptxas=(?:--options-file|-optf)=)(.+)")
-_WARNINGS_FAIL = re.compile(r"--?Werror=")
+_WARNINGS_FAIL = re.compile(r"(?:-Xcompiler=)?--?Werror")
+
+_IDLE = "leaving out flags that have no bearing on device code"
+_REFUSED = "warning: leaving out flags that a build cannot take, though they may change device code"
+_HOST = "warning: leaving out -ccbin, so the usual gcc takes its place"
 
 
-def settings_of(
-    arguments: Iterable[str], directory: str, root: str, left_out: dict[str, None]
-) -> Settings:
-    """`arguments` lacks the compiler and the source. The host's flags are added to `left_out`."""
-    lists: dict[str, list[str]] = {"-I": [], "-isystem=": [], "-include=": []}
+def settings_of(command: Command, root: str, toolkit: Toolkit, notes: Notes) -> Settings:
+    # nvcc puts what is in an -Xcompiler before its own, so these are by kind and by `for_host`.
+    lists: dict[tuple[str, bool], list[str]] = {}
+    macros: dict[bool, dict[str, str | None]] = {True: {}, False: {}}
+    keys: dict[str, str] = {}
+    others: list[tuple[str, bool]] = []
+    for option, for_host in nvcc_options.unpacked(command.options):
+        kind, values = nvcc_options.listed(option, "/", split=not for_host)
+        if kind in ("-D", "-U"):
+            macros[for_host] |= {_name(each): each if kind == "-D" else None for each in values}
+        elif kind:
+            lists.setdefault((kind, for_host), []).extend(values)
+        elif not for_host and (key := _key(option)):
+            keys |= key
+        elif for_host or not targets.OPTION.fullmatch(option):
+            others.append((option, for_host))
     # By name: the last definition, or None where the macro is undefined.
-    hosts_macros: dict[str, str | None] = {}
-    own_macros: dict[str, str | None] = {}
-    for_host_first: list[str] = []
-    targets: list[tuple[str, str]] = []
-    on: set[str] = set()
-    std, options = Settings().std, []
+    defined = macros[True] | macros[False]
 
-    def moved(path: str) -> str:
-        return paths.from_root(os.path.join(directory, path), root)
+    def absolute(path: str) -> str:
+        return os.path.join(command.directory, path)
+
+    def folders(kind: str) -> list[str]:
+        return [absolute(e) for for_host in (True, False) for e in lists.get((kind, for_host), ())]
 
     def included(name: str) -> str:
-        # One that is not in the command's folder is found on the include path.
-        return moved(name) if os.path.isfile(os.path.join(directory, name)) else name
+        # One that is not in the command's folder is found on the include path. A build looks in
+        # the manifest's folder first, and must not find another file there.
+        places = [command.directory]
+        if os.path.isfile(os.path.join(root, name)):
+            places += [*folders("-I"), *folders("-isystem=")]
+        found = next(filter(os.path.isfile, (os.path.join(each, name) for each in places)), None)
+        return paths.from_root(found, root) if found else name
 
-    for option, for_host in nvcc_options.unpacked(words.joined(arguments)):
-        kind, values = nvcc_options.listed(option, "/", split=not for_host)
-        switch = next((k for k, each in _SWITCHES.items() if re.fullmatch(each, option)), None)
-        if kind in ("-D", "-U"):
-            macros = hosts_macros if for_host else own_macros
-            macros |= {_name(each): each if kind == "-D" else None for each in values}
-        elif kind == "-include=" and for_host:
-            options.append(dialect.to_the_host_compiler(kind + included(values[0])))
-        elif kind:
-            (for_host_first if for_host and kind == "-I" else lists[kind]).extend(values)
-        elif found := _STD.fullmatch(option):
-            std = f"c++{found[1]}"
-        elif for_host or _FORWARDED.fullmatch(option):
-            found = _WITH_A_PATH.fullmatch(option)
-            flag = found[1] + moved(found[2]) if found else option
-            options.append(dialect.to_the_host_compiler(flag))
-        elif found := _ARCH.fullmatch(option):
-            targets.append((found[1], found[2]))
-        elif switch:
-            on = on - {"rdc"} if switch == "no rdc" else on | {switch}
-        else:
-            options.append(option)
-    # nvcc puts its own after the host's.
-    macros = hosts_macros | own_macros
-
-    searched = (*for_host_first, *lists["-I"], *lists["-isystem="])
-    # GCC ignores an -I that names one of the -isystem folders.
-    own = [each for each in searched if each not in lists["-isystem="]]
-    folders = [os.path.join(directory, each) for each in (*own, *lists["-isystem="])]
-    folders = [each for each in folders if not paths.is_always_searched(each)]
-
-    kept = [f"-U{name}" for name, definition in macros.items() if definition is None]
-    kept += [f"--pre-include={included(name)}" for name in lists["-include="]]
-    for option in options:
-        if nvcc_options.is_about_outputs(option):
-            continue
-        # In `include_dirs`, a system header's warnings are no longer silent.
-        would_fail = len(folders) > len(own) and _WARNINGS_FAIL.match(option)
-        if would_fail or _NOT_NEEDED.fullmatch(option) or not dialect.sort([option])[0]:
-            left_out[option.removeprefix("-Xcompiler=")] = None
-        else:
-            kept.append(_FILE_FOR_PTXAS.sub(lambda m: m[1] + moved(m[2]), option))
-
-    archs = list(dict.fromkeys(_archs(targets)))
+    std = _dialect(keys.get("std", NVCC_DIALECT), others)
+    flags = _kept(others, command.directory, root, notes)
+    strict = any(map(_WARNINGS_FAIL.match, flags))
+    searched = search_path.divided(
+        folders("-I"), folders("-isystem="), root, toolkit, notes, warnings_fail=strict
+    )
+    is_relocatable = keys.get("rdc") in ("dc", "device-c", "true")
+    hosts_headers = (f"-include={included(each)}" for each in lists.get(("-include=", True), ()))
+    options = [
+        *(f"-U{name}" for name, definition in defined.items() if definition is None),
+        *(f"--pre-include={_item(included(e))}" for e in lists.get(("-include=", False), ())),
+        *map(dialect.to_the_host_compiler, hosts_headers),
+        *(f"-isystem={_item(each)}" for each in searched.system),
+        *_host(keys.get("host"), command.directory, root, toolkit, notes),
+        *tuning.net(flags),
+        *[RELOCATABLE] * is_relocatable,
+    ]
+    archs = targets.archs_of(command.options, notes)
+    compress = keys.get("compress", "default")
     return Settings(
         compiler="nvcc",
-        archs=tuple(dict.fromkeys(a.replace("lto_", "sm_") for a in archs)) or Settings().archs,
+        archs=tuple(dict.fromkeys(each.replace("lto_", "sm_") for each in archs)),
         std=std,
-        debug="full" if "full" in on else "lines" if "lines" in on else "off",
-        lto="lto" in on or any(each.startswith("lto_") for each in archs),
-        include_dirs=tuple(dict.fromkeys(paths.include_dir(each, root) for each in folders)),
-        defines=tuple(filter(None, macros.values())),
-        options=(*tuning.net(kept), *[RELOCATABLE] * ("rdc" in on)),
+        debug="full" if "full" in keys else "lines" if "lines" in keys else "off",
+        lto="lto" in keys or any(each.startswith("lto_") for each in archs),
+        compress=_COMPRESS.get(compress, compress),
+        include_dirs=searched.include_dirs,
+        defines=tuple(filter(None, defined.values())),
+        options=tuple(options),
     )
 
 
@@ -117,18 +119,61 @@ def _name(definition: str) -> str:
     return re.split(r"[=(]", definition)[0]
 
 
-def _archs(targets: list[tuple[str, str]]) -> Iterator[str]:
-    has_code = any(flag in ("-code", "--gpu-code") for flag, _ in targets)
-    alone = [value for flag, value in targets if flag in ("-arch", "--gpu-architecture")]
-    for flag, value in targets:
-        if flag not in ("-arch", "--gpu-architecture"):
-            code = re.sub(r"arch=\w+", "", value)
-            # Code for a family stays that, even if `code` does not say so.
-            if re.search(r"arch=compute_\d+f", value):
-                code = re.sub(r"\bsm_\d+\b", r"\g<0>f", code)
-            yield from re.findall(r"(?:sm|compute|lto)_\w+", code)
-    if alone and not has_code:
-        # The last one holds, and a real arch brings its PTX along.
-        yield from (alone[-1], alone[-1].replace("sm_", "compute_"))
-        if special := re.fullmatch(r"sm_(\d+)[af]", alone[-1]):
-            yield f"compute_{special[1]}"
+def _item(path: str) -> str:
+    return path.replace(",", "\\,")
+
+
+def _key(option: str) -> dict[str, str]:
+    found = ((key, re.fullmatch(pattern, option)) for key, pattern in _KEYS.items())
+    return {key: next(filter(None, match.groups())) for key, match in found if match}
+
+
+def _dialect(own: str, others: list[tuple[str, bool]]) -> str:
+    """The host's -std has the last word on the dialect, but nvcc keeps its own standard.
+
+    So where the two standards agree, `std` says it all, and the host's is taken out of `others`.
+    """
+    hosts = [each for each in others if each[1] and re.match(r"--?std=|-ansi", each[0])]
+    last = _key(hosts[-1][0]).get("std", "") if hosts else ""
+    if last[-2:] != own[-2:]:
+        return own
+    others[:] = [each for each in others if each not in hosts]
+    return last
+
+
+def _kept(others: list[tuple[str, bool]], directory: str, root: str, notes: Notes) -> list[str]:
+    def moved(found: re.Match[str]) -> str:
+        return found[1] + paths.from_root(os.path.join(directory, found[2]), root)
+
+    kept = []
+    for flag, for_host in others:
+        # nvcc has none of these itself, so it was told to hand them on.
+        if with_a_path := _HOSTS_PATH.fullmatch(flag):
+            flag, for_host = moved(with_a_path), True
+        option = dialect.to_the_host_compiler(flag) if for_host else flag
+        if _OWN_FILES.fullmatch(flag):
+            continue
+        if nvcc_options.hides_reads(option) or _BEYOND_A_MANIFEST.fullmatch(option):
+            notes.add(_REFUSED, flag)
+        elif nvcc_options.is_about_outputs(option) or _NOT_NEEDED.fullmatch(option):
+            notes.add(_IDLE, flag)
+        else:
+            kept.append(_FILE_FOR_PTXAS.sub(moved, option))
+    return kept
+
+
+def _host(
+    named: str | None, directory: str, root: str, toolkit: Toolkit, notes: Notes
+) -> list[str]:
+    if not named:
+        return []
+    written = named
+    if "/" in named or os.path.isdir(os.path.join(directory, named)):
+        named = os.path.join(directory, named)
+        written = paths.from_root(named, root)
+        # A name alone would be looked for on PATH.
+        written = written if "/" in written else f"./{written}"
+    if problem := toolkit.problem_with_host(named):
+        notes.add(_HOST, problem)
+        return []
+    return [f"-ccbin={written}"]

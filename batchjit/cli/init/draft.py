@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+# What nvcc compiles as without -std. The manifest's own default is the strict one.
+NVCC_DIALECT = "gnu++17"
+
 _WIDTH = 100
 
 
@@ -24,6 +27,7 @@ class Settings(NamedTuple):
     std: str = "c++17"
     debug: str = "off"
     lto: bool = False
+    compress: str | None = None
     include_dirs: tuple[Folder, ...] = ()
     defines: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
@@ -79,6 +83,8 @@ def _shared(every: Sequence[Settings]) -> Settings:
         options = options[:-1]
     return Settings(
         **usual,
+        # A module has no way to ask for the default again.
+        compress=first.compress if all(each.compress for each in every) else None,
         include_dirs=folders,
         defines=tuple(each for each in first.defines if each in defines),
         options=options,
@@ -86,12 +92,13 @@ def _shared(every: Sequence[Settings]) -> Settings:
 
 
 def _changes(base: Settings, own: Settings) -> Iterator[str]:
-    for key, old, new in zip(Settings._fields, base, own, strict=True):
+    for key in Settings._fields:
+        old, new = getattr(base, key), getattr(own, key)
         if key == "options":
             if added := own.options[len(base.options) :]:
                 yield _line(key, added)
         elif key in ("include_dirs", "defines"):
-            if added := tuple(each for each in new if each not in old):  # type: ignore[attr-defined,operator]
+            if added := tuple(each for each in new if each not in old):
                 yield _line(key, added)
         elif new != old:
             yield _line(key, new)

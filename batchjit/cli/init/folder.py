@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from batchjit import headers
-from batchjit.cli.init.draft import Folder, Module, Settings
+from batchjit.cli.init.draft import NVCC_DIALECT, Folder, Module, Settings
 from batchjit.cli.init.includes import Files
 
 _SKIPPED = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
@@ -74,7 +74,7 @@ def modules(root: Path) -> list[Module]:
         Module(
             name=stem if stems.count(stem) == 1 else name.removesuffix(".cu").replace("/", "-"),
             sources=linked[name],
-            settings=Settings(include_dirs=folders),
+            settings=Settings(std=NVCC_DIALECT, include_dirs=folders),
             templates=tuple(
                 dict.fromkeys(map(bytes.decode, _TEMPLATE_KERNEL.findall(files.code(name))))
             ),

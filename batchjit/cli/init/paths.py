@@ -1,7 +1,6 @@
 """Write another build's paths so that the manifest works in any checkout."""
 
 import os
-import re
 import sys
 
 from batchjit.cli.init.draft import Folder
@@ -23,20 +22,28 @@ def from_root(path: str, root: str) -> str:
 
 
 def include_dir(path: str, root: str) -> Folder:
-    real, project = os.path.realpath(path), os.path.realpath(root)
-    for entry in map(os.path.realpath, sys.path):
-        # Python's path may hold the project itself, or a folder around it.
-        is_own = _is_under(entry, project) and not entry.endswith("-packages")
-        if _is_under(real, entry) and not is_own and not _is_under(project, entry):
-            package, _, inner = os.path.relpath(real, entry).partition("/")
-            if package.isidentifier() and not _is_under(project, f"{entry}/{package}"):
-                return Folder(inner or ".", package)
+    # Some environments hold only links to their packages.
+    for resolved in (os.path.realpath, os.path.abspath):
+        folder, project = resolved(path), resolved(root)
+        for entry in map(resolved, sys.path):
+            # Python's path may hold the project itself, or a folder around it.
+            is_own = _is_under(entry, project) and not entry.endswith("-packages")
+            if _is_under(folder, entry) and not is_own and not _is_under(project, entry):
+                package, _, inner = os.path.relpath(folder, entry).partition("/")
+                if package.isidentifier() and not _is_under(project, f"{entry}/{package}"):
+                    return Folder(inner or ".", package)
     return Folder(from_root(path, root))
 
 
-def is_always_searched(path: str) -> bool:
-    """Whether a folder is the system's or a toolkit's. A build uses those of its own compiler."""
-    real = os.path.realpath(path)
-    toolkit = re.sub(r"/cccl$", "", real)
-    is_toolkit = all(os.path.isfile(f"{toolkit}/{n}") for n in ("cuda_runtime.h", "cuda_fp16.hpp"))
-    return is_toolkit or real in ("/usr/include", "/usr/local/include")
+def without_cccl(path: str) -> str:
+    """The real path, or for CUDA 13's folder of CUB and libcu++, that of the one around it."""
+    return os.path.realpath(path).removesuffix("/cccl")
+
+
+def is_a_toolkits(path: str) -> bool:
+    shown_by = (f"{without_cccl(path)}/{name}" for name in ("cuda_runtime.h", "cuda_fp16.hpp"))
+    return all(map(os.path.isfile, shown_by)) and not is_the_systems(path)
+
+
+def is_the_systems(path: str) -> bool:
+    return os.path.realpath(path) in ("/usr/include", "/usr/local/include")
