@@ -6,6 +6,8 @@ import tomllib
 
 import pytest
 
+from batchjit.cli.init import folder
+from batchjit.cli.init.toolkit import Toolkit
 from batchjit.manifest import load
 from support import storing
 
@@ -120,6 +122,37 @@ def test_nvrtc_is_chosen_only_where_its_code_is_nvccs(project):
     assert (kept.settings.compiler, kept.settings.std) == ("nvcc", "gnu++17")
     text = (project.root / "batchjit.toml").read_text()
     assert "later.cu gives other code or data for k on sm_90" in text
+
+
+@pytest.fixture
+def guessed(project):
+    def guess():
+        guess.said, names = [], folder.files_in(project.root)
+        modules = folder.modules(names, project.root, Toolkit(None), guess.said.append)
+        return {each.name: [f.path for f in each.settings.include_dirs] for each in modules}
+
+    return guess
+
+
+def test_each_source_gets_the_header_nearest_to_it(project, guessed):
+    for name in ("one", "two"):
+        project.write(f"{name}/include/config.h", "")
+        project.write(f"{name}/src/{name}.cu", "#include <all.h>\n" + storing(1))
+    project.write("common/all.h", '#include "config.h"\n#include <cuda_fp16.h>\n')
+    project.write("stubs/cuda_fp16.h", "")
+    assert guessed() == {"one": ["one/include", "common"], "two": ["two/include", "common"]}
+    assert "config.h from two/include" in guessed.said[0]
+    assert "cuda_fp16.h from the compiler's own" in guessed.said[0]
+
+
+def test_each_file_gets_a_module_or_is_named(project, guessed):
+    project.write("src/whole.cu", '#include "part.cu"\n' + storing(1))
+    project.write("src/part.cu", storing(2, "part"))
+    project.write("src/host.cu", "int main() {}")
+    project.write("tests/check.cu", '#include "../src/whole.cu"\n')
+    assert list(guessed()) == ["whole", "check"]
+    named = [each.rpartition(": ")[2] for each in guessed.said]
+    assert named == ["src/host.cu", "src/part.cu (in src/whole.cu)"]
 
 
 @pytest.mark.slow

@@ -47,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     name = re.sub(r"\W+", "_", root.name, flags=re.ASCII).strip("_")[:100] or "kernels"
     head = f'name = "{name}"\n'
+    names = folder.files_in(root) if arguments.database is None else []
     if arguments.database is not None:
         modules, toolkit = database.read(arguments.database, str(root), _say)
         root.mkdir(parents=True, exist_ok=True)
@@ -54,8 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
         modules = layout.gathered(modules, root)
         if cuda := toolkit.cuda:
             head += f'cuda = "{cuda}"\n' if "." in cuda else f"cuda = {cuda}\n"
-    elif modules := folder.modules(root):
+    elif any(each.endswith(".cu") for each in names):
         toolkit = Toolkit(None)
+        modules = folder.modules(names, root, toolkit, _say)
         modules = choice.with_compilers(modules, root, toolkit, _say, written_for_nvcc=False)
     else:
         modules = []
