@@ -143,6 +143,7 @@ def test_flags_keep_nvccs_meaning(project, read, flags, expected):
         ("CPATH=../inc nvcc", "the variables", "CPATH"),
         ("nvcc -t 4 -lm -Xptxas -v --keep -MD", "no bearing", "-t=4 -lm -Xptxas=-v --keep"),
         ("nvcc -ldir x -Xcompiler -specs=s --optix-ir", "cannot take", "-ldir=x -specs=s --optix-ir"),
+        ("nvcc -isystem /usr/include", "searches anyway", "/usr/include"),
         ("nvcc -ccbin no-gcc", "-ccbin", "no-gcc is not installed"),
         ("nvcc -gencode arch=compute_80,code=[sm_80,sm_86]", "__CUDA_ARCH__", "arch=compute_80,code=sm_86"),
         ("nvcc", "names no arch", "sm_80 sm_90 compute_90"),

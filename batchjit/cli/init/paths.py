@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 from batchjit.cli.init.draft import Folder
 
@@ -23,7 +24,8 @@ def from_root(path: str, root: str) -> str:
 
 def include_dir(path: str, root: str) -> Folder:
     # Some environments hold only links to their packages.
-    for resolved in (os.path.realpath, os.path.abspath):
+    ways: list[Callable[[str], str]] = [os.path.realpath, os.path.abspath]
+    for resolved in ways:
         folder, project = resolved(path), resolved(root)
         for entry in map(resolved, sys.path):
             # Python's path may hold the project itself, or a folder around it.

@@ -16,6 +16,7 @@ from batchjit.cli.init.notes import Notes
 from batchjit.cli.init.toolkit import Toolkit, hidden_by
 
 _ANOTHER_TOOLKIT = "warning: leaving out the folders of another toolkit, since a build uses its own"
+_SYSTEMS = "leaving out the folders that GCC searches anyway, after all others"
 
 
 class SearchPath(NamedTuple):
@@ -43,6 +44,7 @@ def divided(
     known = {os.path.realpath(each) for each in (*toolkit.folders(), *toolkit.headers.values())}
     notes.add(_ANOTHER_TOOLKIT, *(e for e in toolkits if paths.without_cccl(e) not in known))
     folders = [each for each in given if each not in toolkits and not paths.is_the_systems(each)]
+    notes.add(_SYSTEMS, *filter(paths.is_the_systems, given))
     line = sum(each in own for each in folders)
 
     named = next((e for e in toolkits if paths.without_cccl(e) == os.path.realpath(e)), None)
