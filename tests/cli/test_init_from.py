@@ -115,7 +115,7 @@ def test_each_build_systems_spelling_gives_the_same_settings(project, read, spel
         ("-compress-mode size", {"compress": "size"}),
         ("--no-compress", {"compress": "none"}),
         ("-arch=compute_100f -code=sm_100", {"archs": ("sm_100f",)}),
-        (r"""-DA='$B' -DC="\$D" -DT=p<a> 2> log""", {"defines": ("A=$B", "C=$D", "T=p<a>")}),
+        ("-DA=';' -DT=p<a> 2> log -DB; echo -DC", {"defines": ("A=;", "T=p<a>", "B")}),
         ("-iquote../q", {"options": ("-Xcompiler=-iquoteq",)}),
         ("-Ia -Xcompiler -I../b", {"include_dirs": (Folder("b"), Folder("build/a"))}),
         ("-Ia -Ib -isystem a", {"include_dirs": (Folder("build/b"),), "options": ("-isystem=build/a",)}),
@@ -139,6 +139,7 @@ def test_flags_keep_nvccs_meaning(project, read, flags, expected):
     [
         ("nvcc -MF k.d $MORE -DA=1 junk -O3 `flags -x`", "neither a flag", "$MORE; junk; `flags -x`"),
         ('nvcc -I$TOP/inc "-DA=${A}" -o $out', "only a shell", "-I$TOP/inc -DA=${A}"),
+        ("nvcc -Xcompiler '-DA=1 $MORE'", "only a shell", "-Xcompiler=-DA=1 $MORE"),
         ("NVCC_APPEND_FLAGS=-DA=$A nvcc", "only a shell", "-DA=$A"),
         ("CPATH=../inc nvcc", "the variables", "CPATH"),
         ("nvcc -t 4 -lm -Xptxas -v --keep -MD", "no bearing", "-t=4 -lm -Xptxas=-v --keep"),

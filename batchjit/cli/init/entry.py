@@ -77,8 +77,7 @@ class _Call(NamedTuple):
 
 def command_of(entry: Entry, directory: str, notes: Notes) -> Command | None:
     """None unless nvcc compiles CUDA in it. Raises ValueError."""
-    line = _line(entry)
-    if not (call := _call_of_nvcc(line, directory)):
+    if not (call := _call_of_nvcc(_commands(entry), directory)):
         return None
     given = _with_variables(call.arguments, call.variables)
     options, inputs = _sorted(_with_response_files(given, call.directory))
@@ -91,11 +90,9 @@ def command_of(entry: Entry, directory: str, notes: Notes) -> Command | None:
         for word in inputs
         if os.path.realpath(path := os.path.join(call.directory, word)) != source
     }
+    # Quotes make no difference, since nvcc hands each option to a shell of its own.
     unknown = [
-        option
-        for option in options
-        if any(each in option for each in line.unexpanded)
-        and not nvcc_options.is_about_outputs(option)
+        e for e in options if shell.would_fill_in(e) and not nvcc_options.is_about_outputs(e)
     ]
     notes.add(_STRAY, *(word for word in others if not _INPUT.fullmatch(word)))
     notes.add(_UNEXPANDED, *unknown)
@@ -108,21 +105,21 @@ def command_of(entry: Entry, directory: str, notes: Notes) -> Command | None:
     )
 
 
-def _line(entry: Entry) -> shell.Line:
+def _commands(entry: Entry) -> list[list[str]]:
     if entry.arguments is None and entry.command is None:
         raise ValueError("it has neither `command` nor `arguments`; write the database again")
     if entry.arguments:
         # No shell reads these, but some tools list a whole line of one here.
         parts = itertools.groupby(entry.arguments, lambda word: word == "&&")
-        return shell.Line([list(part) for is_between, part in parts if not is_between], set())
+        return [list(part) for is_between, part in parts if not is_between]
     text = entry.command or ""
     return _split(text if "nvcc" in text else "", "its command", shell.split)
 
 
-def _call_of_nvcc(line: shell.Line, directory: str) -> _Call | None:
+def _call_of_nvcc(commands: list[list[str]], directory: str) -> _Call | None:
     """Before it may stand ccache, variables, or a `cd`."""
     variables = {}
-    for command in line.commands:
+    for command in commands:
         for place, (before, word) in enumerate(itertools.pairwise(["", *command])):
             if word.startswith("-") and before not in ("env", "-E") and word != "-E":
                 break
