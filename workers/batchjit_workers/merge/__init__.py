@@ -22,7 +22,7 @@ pragmas and variables. So each part here proves one thing, and raises `Declined`
     holdings.py      which kernels each variant has
     warnings.py      whose each warning is
 
-`compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py` the
-errors. The parent adds a spot check against a plain compile. It builds a declined group's variants
-one by one, or merges again without those that failed.
+`compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py`
+the errors. The parent adds a spot check against a plain compile. It builds a declined group's
+variants one by one, or merges again without those that failed.
 """
