@@ -7,6 +7,7 @@ import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,7 @@ import batchjit
 from batchjit.loader import _gpus, _index, _library
 from batchjit.output import folder as outputs
 from batchjit.output import index
-from batchjit.toolchain.compatibility import GPUS
+from batchjit.toolchain.compatibility import GPUS, driver_for_ptx, show
 from batchjit_workers.arch import Arch
 from support import Project, storing
 
@@ -216,6 +217,14 @@ def test_the_loaders_copy_of_the_rule_agrees_with_the_builds():
     for *fields, gpu in itertools.product(["sm", "compute", "lto"], GPUS, ["", "a", "f"], GPUS):
         arch = Arch(*fields)
         assert _gpus.fits(str(arch), gpu) == arch.runs_on(gpu), (arch, gpu)
+
+
+def test_the_loaders_copy_of_the_ptx_versions_agrees_with_the_builds():
+    for ptx in itertools.product((7, 8, 9), range(10)):
+        for major, minor in itertools.product((11, 12, 13), range(10)):
+            cuda = SimpleNamespace(cuDriverGetVersion=lambda v=1000 * major + 10 * minor: (0, v))
+            too_new = _gpus.too_new(cuda, {"ptx_version": show(ptx)})
+            assert too_new == (driver_for_ptx(ptx) > (major, minor)), (ptx, major, minor)
 
 
 # Stands in for a machine with two different GPUs, under the real cuda.core. As the driver does, it

@@ -11,6 +11,8 @@ from ._index import LoadError
 
 # NVIDIA promises no binary compatibility to or from these.
 _TEGRA = {53, 62, 72, 87, 88, 101}
+# PTX X.Y came with CUDA (X + 4).Y, but for these: CUDA 12.6 brought no new version.
+_PTX_OUT_OF_STEP = {(8, 6): (12, 7), (8, 7): (12, 8), (8, 8): (12, 9)}
 
 
 def fits(arch: str, gpu: int) -> bool:
@@ -24,9 +26,9 @@ def fits(arch: str, gpu: int) -> bool:
 
 
 def too_new(cuda: Any, image: dict[str, Any]) -> bool:
-    """PTX 8.n needs at least CUDA 12.n, and 9.n needs 13.n."""
     major, minor = map(int, image.get("ptx_version", "0.0").split("."))
-    return bool((major + 4) * 1000 + minor * 10 > cuda.cuDriverGetVersion()[1])
+    major, minor = _PTX_OUT_OF_STEP.get((major, minor), (major + 4, minor))
+    return bool(major * 1000 + minor * 10 > cuda.cuDriverGetVersion()[1])
 
 
 # cuda.core swaps its own module while it is imported, and a second thread would see half of it.

@@ -93,6 +93,7 @@ def last_driver(gpu: int) -> Version | None:
 
 
 def driver_for_ptx(ptx: Version) -> Version:
+    """The loader has a copy."""
     return _PTX_OUT_OF_STEP.get(ptx) or max((ptx[0] + 4, ptx[1]), _OLDEST)
 
 
