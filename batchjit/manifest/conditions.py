@@ -1,11 +1,12 @@
 """`where`: conditions in Python's spelling, which are read as a tree and never run as code."""
 
 import ast
+import contextlib
 import itertools
 import operator
 import re
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 from batchjit.errors import suggest
 from batchjit.manifest.document import Node, Value, text_of
@@ -13,6 +14,7 @@ from batchjit.manifest.document import Node, Value, text_of
 MAX_CHARACTERS = 1000
 MAX_DEPTH = 64
 MAX_BITS = 128
+_MAX_SUGGESTED = 1000
 
 Operand = int | float | str
 Term = Callable[[Mapping[str, Value]], Any]
@@ -58,12 +60,21 @@ class _Undefined(Exception):
     """A condition has no answer for these values."""
 
 
+class _Side(NamedTuple):
+    """One side of a comparison, or one item of the list after `in`."""
+
+    tree: ast.expr
+    term: Term
+
+
 class Condition:
     def __init__(self, node: Node, known: Collection[str]) -> None:
         self.node, self.text, self._known = node, node.string().strip(), known
         self.keys: dict[str, None] = {}
         # A measure of the time that one test takes.
         self.terms = 0
+        # Each constant that is tested for being equal to a key, or to one of several.
+        self._equated: list[tuple[Operand, str, list[str]]] = []
         if len(self.text) > MAX_CHARACTERS:
             node.fail(f"longer than {MAX_CHARACTERS:,} characters; split it into several")
         try:
@@ -86,6 +97,21 @@ class Condition:
             self.node.fail(
                 f"{why}{' for ' + given if given else ''}; correct it, or rule that out with an"
                 " earlier condition"
+            )
+
+    def doubts(self, given: Mapping[str, Collection[str]]) -> Iterator[str]:
+        """A warning for each key that is compared with what is none of its `given` values."""
+        operands = {key: set(map(_operand, given[key])) for key in self.keys if key in given}
+        strays: dict[str, dict[str, None]] = {}
+        for constant, text, keys in self._equated:
+            if all(key in operands and constant not in operands[key] for key in keys):
+                strays.setdefault(keys[0], {})[text] = None
+        for key, texts in strays.items():
+            fix = suggest(next(iter(texts)), itertools.islice(given[key], _MAX_SUGGESTED))
+            listed = " or ".join(f"`{text}`" for text in texts)
+            yield (
+                f"{self.node.where()}: the matrix never gives `{key}` the value {listed}, so only"
+                f" what is compiled on demand can equal that; {fix}"
             )
 
     def _term(self, tree: ast.expr, depth: int) -> Term:
@@ -132,11 +158,10 @@ class Condition:
         self._refuse(tree)
 
     def _comparison(self, tree: ast.Compare, inner: Callable[[ast.expr], Term]) -> Term:
-        def listed(part: ast.expr) -> Term:
+        def items_of(part: ast.expr) -> list[_Side]:
             if not isinstance(part, ast.List | ast.Tuple | ast.Set):
                 self.node.fail("`in` needs a list after it, like [16, 32]")
-            items = list(map(inner, part.elts))
-            return lambda values: [item(values) for item in items]
+            return [_Side(item, inner(item)) for item in part.elts]
 
         for middle in tree.comparators[:-1]:
             if isinstance(middle, ast.BinOp) and isinstance(middle.op, _BITWISE):
@@ -145,11 +170,18 @@ class Condition:
                     " it, unlike in C; join them with `and` or `or`"
                 )
         first, steps = inner(tree.left), []
+        before = _Side(tree.left, first)
         for op, part in zip(tree.ops, tree.comparators, strict=True):
             among = isinstance(op, ast.In | ast.NotIn)
             if type(op) not in _COMPARISONS or (among and part is not tree.comparators[-1]):
                 self._refuse(tree)
-            steps.append((_COMPARISONS[type(op)], listed(part) if among else inner(part)))
+            after = items_of(part) if among else [_Side(part, inner(part))]
+            steps.append((_COMPARISONS[type(op)], _list_of(after) if among else after[0].term))
+            if among or isinstance(op, ast.Eq | ast.NotEq):
+                self._note_equated([before], after)
+                self._note_equated(after, [before])
+            if not among:
+                before = after[0]
 
         def chain(values: Mapping[str, Value]) -> bool:
             left = first(values)
@@ -161,11 +193,25 @@ class Condition:
 
         return chain
 
+    def _note_equated(self, constants: list[_Side], others: list[_Side]) -> None:
+        """If `others` are all bare keys, keep those of `constants` that need no key's value."""
+        names = [each.tree.id for each in others if isinstance(each.tree, ast.Name)]
+        if not names or len(names) < len(others) or any(key not in self._known for key in names):
+            return
+        for tree, term in constants:
+            with contextlib.suppress(KeyError, _Undefined):
+                written = tree.value if isinstance(tree, ast.Constant) else self._text_of(tree)
+                self._equated.append((term({}), str(written), names))
+
     def _refuse(self, tree: ast.expr) -> NoReturn:
         self.node.fail(f"`{self._text_of(tree)}` cannot stand in a condition; use only {_ALLOWED}")
 
     def _text_of(self, tree: ast.expr) -> str | None:
         return ast.get_source_segment(self.text, tree)
+
+
+def _list_of(sides: list[_Side]) -> Term:
+    return lambda values: [term(values) for _, term in sides]
 
 
 def _either(parts: list[Term], *, ends_on: bool) -> Term:

@@ -38,6 +38,8 @@ class Matrix:
                     given[key].update(dict.fromkeys(map(text_of, values)))
             self._axes.append(rows)
         self.keys = list(given)
+        # Each key's values as text, before any is ruled out.
+        self.given: Mapping[str, Collection[str]] = given
         known = dict.fromkeys([*given, *outer_keys])
         self._excluded = _Exclusions(
             [

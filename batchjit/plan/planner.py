@@ -83,6 +83,8 @@ def make(
             notice(f"skipping {module.name}, so `out` will lack it: it is only for {own}")
             continue
         sources = variants.Sources(module, snapshot)
+        for doubt in variants.doubts(module, sources):
+            notice(doubt)
         tally.add(module, sources, targets)
         planner = ModulePlanner(planned, module, targets, toolchain, snapshot, notice)
         planners.append((planner, module, sources))

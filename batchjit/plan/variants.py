@@ -146,6 +146,16 @@ def expand(module: Module, sources: Sources) -> Iterator[Variant]:
         module.node.fail("`exclude` drops every variant; remove a row from it")
 
 
+def doubts(module: Module, sources: Sources) -> Iterator[str]:
+    """Warnings of a `where` that compares a key with a value which it never has."""
+    given = dict(module.matrix.given)
+    for matrix in (module.matrix, *(kernel.matrix for kernel in module.kernels)):
+        for condition in matrix.conditions:
+            if module.each_source and "source" in condition.keys and not sources.vary():
+                given["source"] = dict(stems(module, sources.shared()))
+            yield from condition.doubts({**given, **matrix.given})
+
+
 def stems(module: Module, names: list[str]) -> list[tuple[str, str]]:
     found: dict[str, str] = {}
     for name in names:

@@ -1,5 +1,8 @@
 """`where`."""
 
+import json
+import re
+
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -99,6 +102,48 @@ def test_mistakes(planned, where, said):
     axes = "matrix = { SIZE = [0, 2], rows = [{ E = 'int' }, { E = 'int', X = 1 }] }\n"
     with pytest.raises(batchjit.ConfigError, match=said):
         planned(K + axes + f'where = [\n"{where}"]')
+
+
+AXES = "matrix = { E = ['int', 'Pair<1, 2>'], W = ['8u', '16u'], N = [1, '0x10'], ON = true }\n"
+
+
+@pytest.mark.parametrize(
+    ("where", "said"),
+    [
+        ("E != 'itn'", r"^\S*batchjit.toml:6: modules.k.where: .* `E` the value `itn`.* `int`\?"),
+        ("'Pair<1,2>' != E", r"did you mean `Pair<1, 2>`\?"),
+        ("W != 16", r"`W` the value `16`.* did you mean `16u`\?"),
+        ("N not in [1, -1, 1 << 5]", "`N` the value `-1` or `1 << 5`,"),
+        ("N == 1 or not (0 < N == 2)", "`N` the value `2`"),
+        ("'long' not in (E, W)", "`E` the value `long`"),
+        ("ON != 'yes'", "`ON` the value `yes`"),
+    ],
+)
+def test_a_value_that_the_key_never_has_is_a_warning(planned, where, said):
+    assert built(planned(K + AXES + f'where = "{where}"'))
+    (warning,) = planned.notices
+    assert re.search(said, warning)
+
+
+def test_other_comparisons_draw_no_warning(planned):
+    fine = ["N != 16", "N in ['1', 2 ** 4]", "N < 7", "N % 4 != 3", "ON == 1", "E != W", "1 != 2"]
+    fine += ["'int' in [W, E]", "3 not in [N, N + 1]", "N not in []", "true != 5"]
+    assert built(planned(K + AXES + f"where = {json.dumps(fine)}"))
+    assert planned.notices == []
+
+
+def test_the_warning_covers_tables_of_kernels_and_the_names_of_sources(planned):
+    table = "{ name = 'k<{M}>', matrix.M = [1, 2], where = ['M != 3', 'N != 4', 'M != 2'] }"
+    where = """where = ["source != 'j'", "source == 'k'"]"""
+    planned(K + f"each_source = true\nmatrix.N = 1\nkernels = [{table}]\n{where}")
+    named = [re.search(r"gives `(\w+)` the value `(\w+)`", each) for each in planned.notices]
+    assert [each.groups() for each in named] == [("source", "j"), ("M", "3"), ("N", "4")]
+
+
+def test_the_warning_comes_before_the_error_that_no_variant_is_left(planned):
+    with pytest.raises(batchjit.ConfigError, match="no variant meets"):
+        planned(K + AXES + """where = "E == 'itn'" """)
+    assert "did you mean `int`" in planned.notices[0]
 
 
 def test_a_huge_space_is_refused_unexpanded(planned):
