@@ -4,6 +4,7 @@ import ctypes
 import enum
 import math
 import struct
+import warnings
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from batchjit.loader._arguments import Signature
 from batchjit.loader._arrays import Call
 
-# Where the addresses in these tests lie.
+# Where the addresses in these tests lie. All others are the host's.
 PLACES = {0x1000: 0, 0x2000: 1, 0x3000: "host", 0x4000: None}
 
 
@@ -26,8 +27,8 @@ class Level(enum.IntEnum):
 
 
 class Interfaced:
-    def __init__(self, address=0x1000, typestr="<f4", shape=(2, 3), **more):
-        self.__cuda_array_interface__ = {"data": (address, False), "typestr": typestr} | more
+    def __init__(self, address=0x1000, typestr="<f4", shape=(2, 3), read_only=False, **more):
+        self.__cuda_array_interface__ = {"data": (address, read_only), "typestr": typestr} | more
         self.__cuda_array_interface__["shape"] = shape
 
 
@@ -40,20 +41,51 @@ class Packed:
     def __dlpack_device__(self):
         return self.device
 
-    def __dlpack__(self, stream):
+    def __dlpack__(self, stream, **newer):
         self.streams.append(stream)
-        return self.array.__dlpack__()
+        return self.array.__dlpack__(**newer)
 
 
-def launched(parameters, arguments, stream=None):
+class Both(Interfaced, Packed):
+    def __init__(self, **fields):
+        Interfaced.__init__(self, **fields)
+        Packed.__init__(self, np.zeros((2, 3), "f4"))
+
+
+class ArrayImpl(Both):
+    __module__ = "jaxlib._jax"
+
+    def __init__(self, ready):
+        super().__init__(version=2)
+        self.is_ready = lambda: ready
+
+
+class Tensor:
+    __module__ = "torch"
+    dtype = "torch.float32"
+
+    def __init__(self, is_cuda=True, **answers):
+        self.is_cuda = is_cuda
+        usual = {"data_ptr": 0x1000, "numel": 4, "storage_offset": 0, "element_size": 4}
+        usual |= {"get_device": 0, "is_contiguous": True, "is_neg": False}
+        for name, answer in (usual | answers).items():
+            setattr(self, name, lambda answer=answer: answer)
+
+
+def frozen():
+    return np.frombuffer(bytes(8), "f4")
+
+
+def launched(parameters, arguments, stream=None, pinned=()):
     signature = Signature("`k`", [(kind, size, 0) for kind, size in parameters])
-    call = Call(0, stream, PLACES.__getitem__)
+    places = PLACES | dict.fromkeys(pinned)
+    call = Call(0, stream, lambda address: places.get(address, "host"))
     values = signature.convert(arguments, call)
     return struct.pack("=" + "".join(signature.codes), *values), call.stream
 
 
 def packed(kind, size, value):
-    return launched([(kind, size)], [value])[0]
+    return launched([(kind, size)], [value], stream=1)[0]
 
 
 @pytest.mark.parametrize(
@@ -89,6 +121,9 @@ def packed(kind, size, value):
         ("float const* restrict", Interfaced(strides=(12, 4)), np.uint64(0x1000)),
         ("float*", Interfaced(0x4000, shape=(1, 3), strides=(400, 4)), np.uint64(0x4000)),
         ("float*", Interfaced(0, shape=(0, 3), strides=(8, 8)), np.uint64(0)),
+        ("float*", Tensor(), np.uint64(0x1000)),
+        ("float*", Tensor(data_ptr=0, numel=0), np.uint64(0)),
+        ("float*", Tensor(data_ptr=0x4000, is_cuda=False), np.uint64(0x4000)),
         ("float4*", Interfaced(), np.uint64(0x1000)),
         ("float2*", Interfaced(typestr="<c8"), np.uint64(0x1000)),
         ("ulonglong2*", Interfaced(typestr="<u8"), np.uint64(0x1000)),
@@ -139,6 +174,17 @@ def test_a_value_becomes_the_bytes_of_its_parameters_type(kind, value, expected)
         ("float*", 8, Interfaced(strides=(4, 8)), ValueError, "not contiguous"),
         ("float*", 8, Interfaced(mask=Interfaced()), ValueError, "masked"),
         ("float*", 8, Packed(np.zeros(2, "f4"), (2, 1)), ValueError, "on GPU 1"),
+        ("float*", 8, Packed(np.zeros(2, "f4"), (1, 0)), ValueError, "on the host"),
+        ("float*", 8, Packed(np.zeros(2, "f4"), (10, 0)), ValueError, "on the host"),
+        ("void*", 8, Packed(np.zeros(2, "i4,f4")), ValueError, "DLPack refuses"),
+        ("float*", 8, Interfaced(0), ValueError, "no memory of its own"),
+        ("float*", 8, Tensor(data_ptr=0), ValueError, "no memory of its own"),
+        ("float*", 8, Tensor(data_ptr=24, storage_offset=6), ValueError, "no memory of its own"),
+        ("float*", 8, Tensor(is_neg=True), ValueError, "resolve_neg"),
+        ("float*", 8, Tensor(is_cuda=False, data_ptr=0x3000), ValueError, "on the host"),
+        ("float*", 8, Tensor(get_device=1), ValueError, "on GPU 1"),
+        ("float*", 8, Tensor(is_contiguous=False), ValueError, "not contiguous"),
+        ("int*", 8, Tensor(), TypeError, "got one of float32"),
         ("float*", 8, Packed(np.zeros(2, "u4")), TypeError, "got one of uint32"),
         ("float*", 8, Packed(np.zeros((2, 2), "f4").T), ValueError, "not contiguous"),
     ],
@@ -195,3 +241,54 @@ def test_the_stream_is_the_given_one_or_the_arrays_or_the_default():
     assert launched(two, [Interfaced(stream=5), Interfaced(stream=6)], stream=9)[1] == 9
     with pytest.raises(ValueError, match=r"parameter 2 .* another stream .* give `stream`"):
         launched(two, [Interfaced(stream=5), Interfaced(stream=6)])
+
+
+@pytest.mark.parametrize("kind", ["float const*", None])
+@pytest.mark.parametrize("given", [None, 9])
+def test_an_array_that_may_not_be_written_yet_is_told_the_stream(kind, given):
+    waits = {Both(version=2): True, ArrayImpl(ready=False): True}
+    waits |= {Both(version=3, stream=None): False, ArrayImpl(ready=True): False}
+    for array, must_wait in waits.items():
+        data, _ = launched([(kind, 8), ("float*", 8)], [array, Interfaced(stream=5)], given)
+        assert struct.unpack("=QQ", data) == (0x1000, 0x1000)
+        assert array.streams == [given or 5] * must_wait
+
+
+def test_pinned_memory_is_taken_by_any_protocol_and_checked_like_the_gpus():
+    numbers, pairs = np.zeros(4, "f4"), np.zeros(2, "i4,f4")
+    pinned = [numbers.ctypes.data, pairs.ctypes.data]
+    wrapped = [Packed(numbers, (kind, 0)) for kind in (1, 3)]
+    kinds = [("float*", 8), ("Pair*", 8), ("float*", 8), ("float*", 8)]
+    data, _ = launched(kinds, [numbers, pairs, *wrapped], pinned=pinned)
+    assert struct.unpack("=4Q", data) == (*pinned, pinned[0], pinned[0])
+    # DLPack allows no stream for the host's memory.
+    assert [each.streams for each in wrapped] == [[None], [None]]
+    with pytest.raises(TypeError, match="got one of float32"):
+        launched([("int*", 8)], [numbers], pinned=pinned)
+    with pytest.raises(ValueError, match="not contiguous"):
+        launched([("float*", 8)], [numbers[::2]], pinned=pinned)
+
+
+@pytest.mark.parametrize(
+    "array", [Interfaced(read_only=True), Packed(frozen()), ArrayImpl(ready=True)]
+)
+def test_a_read_only_array_draws_one_warning_for_each_pointer_that_may_write(array):
+    writing = ["float*", "void* restrict", "float volatile*", "float&", "float const**"]
+    writing += ["float (*) [4]", "Box<float const>*"]
+    reading = ["float const*", "float const* restrict", "float const volatile*", "float const&"]
+    reading += ["float* const*", "float const (*) [4]", None]
+    signature = Signature("`k`", [(kind, 8, 0) for kind in ["float*", *writing, *reading]])
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            arguments = [Interfaced(), *[array] * len(writing + reading)]
+            signature.convert(arguments, Call(0, None, PLACES.get))
+    assert [str(each.message).partition(" of `k` got a read-only")[0] for each in heard] == [
+        f"parameter {number} ({kind})" for number, kind in enumerate(writing, 2)
+    ]
+    assert {each.filename for each in heard} == {__file__}
+
+
+def test_a_read_only_array_gives_its_address_through_dlpack():
+    array = frozen()[1:]
+    assert packed("float const*", 8, Packed(array)) == struct.pack("=Q", array.ctypes.data)

@@ -18,6 +18,14 @@ int cuKernelGetAttribute(int* value, int kind, char* kernel, int device) {
 int cuDevicePrimaryCtxRetain(long* context, int device) { *context = device + 1; return 0; }
 int cuCtxPushCurrent(long context) { current = context - 1; return 0; }
 int cuCtxPopCurrent(long* context) { current = -1; return 0; }
+// 128 is pinned, and 256 is pinned but has another address on the GPU.
+int cuPointerGetAttribute(long* value, int kind, long address) {
+  if (address != 128 && address != 256) return 1;
+  if (kind == 2) *(int*)value = 1;
+  else if (kind == 3) *value = 128;
+  else *(char*)value = 0;
+  return 0;
+}
 int cuLaunchKernelEx(unsigned* c, char* kernel, void** values) {
   printf("GPU %d: %s %u,%u,%u %u,%u,%u shared %u stream %u: %ld %g\n", current, kernel, c[0], c[1],
          c[2], c[3], c[4], c[5], c[6], c[8], *(long*)values[0],
@@ -27,7 +35,7 @@ int cuLaunchKernelEx(unsigned* c, char* kernel, void** values) {
 }
 """
 SCRIPT = """
-    import ctypes, sys
+    import ctypes, sys, warnings
     sys.modules["batchjit"] = None
     import numpy, kernels
 
@@ -36,6 +44,9 @@ SCRIPT = """
             return 2, 1
         def __dlpack__(self, stream):
             return numpy.frombuffer((ctypes.c_float * 1).from_address(64), "f4").__dlpack__()
+
+    def on_the_host(address):
+        return numpy.frombuffer((ctypes.c_float * 1).from_address(address), "f4")
 
     def launch(*arguments, **keywords):
         try:
@@ -58,6 +69,15 @@ SCRIPT = """
     launch(1, 1, None, 1, shared_bytes=-1)
     driver.use_device(1)
     launch(1, 1, None, 1e300)
+    for address in (128, 256, 512):
+        launch(1, 1, on_the_host(address), 1)
+
+    warnings.showwarning = lambda text, kind, file, *rest: print(file, str(text)[:56])
+    warnings.simplefilter("always")
+    constant = on_the_host(128)
+    constant.flags.writeable = False
+    launch(1, 1, constant, 2)
+    launch(1, 1, constant, 3)
 """
 
 
@@ -100,4 +120,13 @@ def test_the_emitted_package_gives_each_gpu_its_images_parameters(project):
         "stream takes a CUDA stream or its handle, and got 'main'",
         "shared_bytes takes numbers from 0 to 2**31 - 1, and got -1",
         "GPU 1: k 1,1,1 1,1,1 shared 0 stream 1: 0 1e+300",
+        "GPU 1: k 1,1,1 1,1,1 shared 0 stream 1: 128 1",
+        *[
+            "parameter 1 (float*) of `k` in k got an array on the host; copy it to the GPU,"
+            " or pin it"
+        ]
+        * 2,
+        "<string> parameter 1 (float*) of `k` in k got a read-only array, ",
+        "GPU 1: k 1,1,1 1,1,1 shared 0 stream 1: 128 2",
+        "GPU 1: k 1,1,1 1,1,1 shared 0 stream 1: 128 3",
     ]

@@ -12,10 +12,12 @@ import math
 import numbers
 import re
 import struct
+import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._arrays import ArgumentError, Call, Later, reader_of
+from ._arrays import READERS, ArgumentError, Call, Later
 
 Converter = Callable[[Any, Call], Any]
 
@@ -80,6 +82,8 @@ class Signature:
         chosen = [_converter(kind, size) for kind, size, _ in parameters]
         self.codes = [code for code, _ in chosen]
         self._converters = [converter for _, converter in chosen]
+        # The pointers through which the kernel may write, until one has drawn its warning.
+        self._writing = {n for n, (kind, _, _) in enumerate(parameters) if _may_write(kind)}
 
     def convert(self, arguments: Sequence[Any], call: Call) -> list[Any]:
         """The values to pack. Afterwards `call` has the stream to run on."""
@@ -99,12 +103,26 @@ class Signature:
                     values[position] = value.finish() if isinstance(value, Later) else value
                 except ArgumentError as error:
                     raise self._refusal(position, error) from None
+        if call.read_only:
+            self._warn_of(call.read_only, arguments)
         return values
+
+    def _warn_of(self, read_only: Sequence[Any], arguments: Sequence[Any]) -> None:
+        """No error, since many a kernel only reads through a pointer that is not const."""
+        for position in sorted(self._writing):
+            for array in read_only:
+                if array is arguments[position] and position in self._writing:
+                    text = "got a read-only array, which the kernel must not write to; if it only"
+                    text += " reads, make it a pointer to const, and otherwise pass another array"
+                    warnings.warn(f"{self._place(position)} {text}", stacklevel=_callers_level())
+                    self._writing.discard(position)
+
+    def _place(self, position: int) -> str:
+        return f"parameter {position + 1} ({self._types[position]}) of {self._label}"
 
     def _refusal(self, position: int, error: ArgumentError) -> Exception:
         kind, text = error.args
-        where = f"parameter {position + 1} ({self._types[position]}) of {self._label}"
-        refusal: Exception = kind(f"{where} {text}")
+        refusal: Exception = kind(f"{self._place(position)} {text}")
         return refusal
 
     def _wrong_count(self, given: int) -> TypeError:
@@ -114,6 +132,23 @@ class Signature:
         if given < count:
             text += f"; parameter {given + 1} ({self._types[given]}) is missing"
         return TypeError(text)
+
+
+def _callers_level() -> int:
+    """The `stacklevel` at which a warning of our caller's names the line that called the loader."""
+    frame, level, loader = sys._getframe(1), 1, __name__.rpartition(".")[0] + "._"
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(loader):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def _may_write(kind: str | None) -> bool:
+    kind = _QUALIFIERS.sub("", kind or "")
+    to_rows = re.match(r"([^(]*) \(\*[ a-z]*\) \[", kind)
+    if not to_rows and not kind.endswith(("*", "&")):
+        return False
+    qualifiers = _QUALIFIERS.search(to_rows[1] if to_rows else kind[:-1])
+    return not qualifiers or "const" not in qualifiers[0]
 
 
 def _converter(kind: str | None, size: int) -> tuple[str, Converter]:
@@ -214,7 +249,7 @@ _address = _integer(0, (1 << 64) - 1)
 
 def _pointer(dtypes: tuple[str, ...]) -> Converter:
     def convert(value: Any, call: Call) -> Any:
-        reader = reader_of(type(value))  # type: ignore[arg-type]
+        reader = READERS[type(value)]
         found = reader(value, dtypes, call) if reader else None
         if found is not None:
             return found
@@ -247,7 +282,7 @@ def _unknown(size: int) -> Converter:
     """An array is as exact as a value is: its address has eight bytes."""
 
     def convert(value: Any, call: Call) -> Any:
-        reader = reader_of(type(value))  # type: ignore[arg-type]
+        reader = READERS[type(value)]
         is_struct = getattr(getattr(value, "dtype", None), "names", None)
         by_value = type(value).__module__ == "numpy" and (is_struct or not value.ndim)
         found = reader(value, (), call) if reader and size == 8 and not by_value else None

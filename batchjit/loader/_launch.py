@@ -8,6 +8,7 @@ import functools
 import itertools
 import operator
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -163,8 +164,12 @@ def _locate(cuda: Any, address: int) -> int | str | None:
     status, memory = ask(kinds.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
     if not status and ask(kinds.CU_POINTER_ATTRIBUTE_IS_MANAGED, address)[1]:
         return None
-    if status or memory != cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE:
+    if status:
         return "host"
+    if memory != cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE:
+        # Pinned memory is mapped, and on most systems at the host's own address.
+        status, mapped = ask(kinds.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address)
+        return "host" if status or int(mapped) != address else None
     return int(_checked(ask, kinds.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
 
 
@@ -173,12 +178,21 @@ def _handle(stream: Any) -> int:
         stream = stream.__cuda_stream__()[1]
     elif type(stream).__name__ in ("CUstream", "cudaStream_t"):
         stream = int(stream)
-    else:
+    elif type(stream) is not int:
         # Releases of PyTorch and CuPy from before that protocol.
-        stream = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+        stream = getattr(_as_cuda(stream), "cuda_stream", getattr(stream, "ptr", stream))
     if type(stream) is not int or not 0 <= stream < 1 << 64:
         raise TypeError(f"stream takes a CUDA stream or its handle, and got {stream!r}")
     return stream or DEFAULT_STREAM
+
+
+def _as_cuda(stream: Any) -> Any:
+    """A `torch.Stream` may be of any kind of device, so it has a number in place of a handle."""
+    torch = sys.modules.get("torch")
+    if torch and type(stream) is torch.Stream and stream.device.type == "cuda":
+        names = ("stream_id", "device_index", "device_type")
+        return torch.cuda.Stream(**{name: getattr(stream, name) for name in names})
+    return stream
 
 
 def _count(name: str, value: Any, least: int = 1) -> int:

@@ -162,7 +162,6 @@ def test_each_kind_of_wrong_argument_is_refused_before_anything_runs(module, tor
         (cupy.ones((2, 2), "f4").T, ValueError, "not contiguous"),
         (Only(cupy.ones(8, "f4")[::2], "__cuda_array_interface__"), ValueError, "not contiguous"),
         (torch.ones(4), ValueError, "on the host"),
-        (torch.ones(4).pin_memory(), ValueError, "on the host"),
         (np.ones(4, "f4"), ValueError, "on the host"),
         (0.5, TypeError, "takes an array on the GPU"),
     ]
