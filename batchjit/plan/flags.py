@@ -24,6 +24,7 @@ _CONTROLS = re.compile(r"(-Xptxas=--?apply-controls=)(.*)")
 _RELOCATABLE = re.compile(
     r"-dc|--device-c|-ewp|--extensible-whole-program|(?:-rdc|--relocatable-device-code)[= ]+true"
 )
+_TILE = re.compile(r"--?(?:enable-tile|tile-only)")
 
 
 class Flags(msgspec.Struct, frozen=True):
@@ -73,6 +74,11 @@ def of(
         if idle:
             notice(f"leaving out {' '.join(dict.fromkeys(idle))}: no effect on device code")
         acting = [re.sub(r"^-isystem[= ]+", "-I", option) for option in acting]
+    for option in filter(_TILE.fullmatch, acting):
+        settings.nodes.get("options", module.node).fail(
+            f"`{option}` cannot be given here: the fatbin would lack the tile kernels, since"
+            " batchjit packs no Tile IR; remove it, or write --simt-only to build all the others"
+        )
     # Only here does each option set one macro: files are read in, and nvcc's lists are split.
     acting = [option for option in acting if _macro_set_by(option) not in settings.commanded]
     tuned = tuning.Tuning((*_DEBUG[settings.debug], *acting))

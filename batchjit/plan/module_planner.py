@@ -20,7 +20,7 @@ from batchjit.snapshot import Snapshot
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.arch import Arch
 from batchjit_workers.files import clean_text, digest
-from batchjit_workers.images import prebuilt
+from batchjit_workers.images import entries, prebuilt
 from batchjit_workers.protocol import IMAGE_KINDS, Member
 
 J = TypeVar("J", bound=Job)
@@ -326,6 +326,8 @@ class ModulePlanner:
             kind, data = variants.link_kind(name), self._read(name, binary=True)
             assert kind
             data = clean_text(data) if kind == "ptx" else data
+            if entries.holds_tile_ir(data):
+                self._notice(f"the tile kernels of {name} are left out: batchjit packs no Tile IR")
             prebuilt[name] = Prebuilt(label or name, kind, data, digest(data))
         return prebuilt[name]
 

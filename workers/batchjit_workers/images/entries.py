@@ -10,6 +10,7 @@ from batchjit_workers.arch import Arch
 
 _MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _KINDS = {1: "compute", 2: "sm", 8: "lto"}
+_TILE_IR = 128
 # Kind, size of this header, size of the payload, its size unpadded if it is compressed, the
 # arch's number, flags, and the size once it is unpacked.
 _HEADER = struct.Struct("<H2xIQI8xI8xQ8xQ")
@@ -35,15 +36,29 @@ class Entry(NamedTuple):
 
 def entries(data: bytes) -> Iterator[Entry]:
     """The images of each fatbin in a file, be it a fatbin, a host object or an archive."""
+    for offset in _offsets(data):
+        kind, header, size, packed, number, flags, unpacked = _HEADER.unpack_from(data, offset)
+        suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY else ""
+        if kind in _KINDS:
+            payload = memoryview(data)[offset + header :][: packed or size]
+            yield Entry(Arch(_KINDS[kind], number, suffix), payload, flags, unpacked)
+
+
+def holds_tile_ir(data: bytes) -> bool:
+    try:
+        return any(_HEADER.unpack_from(data, offset)[0] == _TILE_IR for offset in _offsets(data))
+    except struct.error:
+        # The link's own check says what is wrong with it.
+        return False
+
+
+def _offsets(data: bytes) -> Iterator[int]:
     for found in re.finditer(re.escape(_MAGIC), data):
         offset = found.start() + 16
         end = offset + struct.unpack_from("<Q", data, offset - 8)[0]
         while offset < end <= len(data):
-            kind, header, size, packed, number, flags, unpacked = _HEADER.unpack_from(data, offset)
-            suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY else ""
-            if kind in _KINDS:
-                payload = memoryview(data)[offset + header :][: packed or size]
-                yield Entry(Arch(_KINDS[kind], number, suffix), payload, flags, unpacked)
+            yield offset
+            _, header, size, *_ = _HEADER.unpack_from(data, offset)
             offset += max(header + size, 1)
 
 
