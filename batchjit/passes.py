@@ -18,7 +18,7 @@ from batchjit.cache.store import Store
 from batchjit.errors import BuildError
 from batchjit.manifest import load
 from batchjit.options import Options
-from batchjit.output import describe, optional, unlike_nvcc
+from batchjit.output import describe, optional, unassembled, unlike_nvcc
 from batchjit.output.index import Entry
 from batchjit.plan import aliases
 from batchjit.plan.jobs.pack import PackJob
@@ -69,7 +69,9 @@ class Pass(NamedTuple):
         sifted = optional.sift(fatbins, entries, self.batch.results.known)
         return Described(entries, missing, sifted)
 
-    def check(self, built: Described, other_symbols: Iterable[str] | None) -> None:
+    def check(
+        self, built: Described, other_symbols: Iterable[str] | None, *, verifying: bool = False
+    ) -> None:
         """Report what is left out, and all warnings and errors. Raises BuildError for an error.
 
         `other_symbols` are the library's other kernels, or None if any may yet be asked for.
@@ -81,7 +83,8 @@ class Pass(NamedTuple):
         for job, said in unlike_nvcc.warnings(fatbins, batch.results, self.snapshot, other_symbols):
             batch.warn(job, said)
         batch.report_errors(sifted.at_fault)
-        self.progress.check(built.missing + sifted.problems)
+        unloadable = unassembled.problems(fatbins, batch.results.known, are_errors=verifying)
+        self.progress.check([*built.missing, *sifted.problems, *unloadable])
 
 
 class Engine:

@@ -50,6 +50,7 @@ class Pipeline:
             # Only now are the headers known.
             ownership.check_named(options, snapshot)
             if options.dry_run:
+                progress.check(supports.check_assembled(fatbins, results.known, toolchain))
                 return
 
             built = self._pass.describe(fatbins, progress.notice)
@@ -64,7 +65,9 @@ class Pipeline:
             kept = (
                 e for e in self.index.modules if options.module and e.name not in options.module
             )
-            self._pass.check(built, [symbol for entry in kept for symbol in entry.kernels.values()])
+            others = [symbol for entry in kept for symbol in entry.kernels.values()]
+            self._pass.check(built, others, verifying=self._verifying)
+            progress.check(supports.check_assembled(fatbins, results.known, toolchain))
             if self._verifying:
                 progress.check(self._differences_from_plain(built.entries))
 

@@ -1,14 +1,14 @@
 """`supports`: a module must load on the GPUs, and with the driver, that its users have."""
 
 import re
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Collection, Iterator
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from batchjit.events import Diagnostic
 from batchjit.plan import problems
-from batchjit.plan.jobs.base import Job
+from batchjit.plan.jobs.base import Job, Known
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import prebuilt_inputs
 from batchjit.plan.jobs.pack import PackJob
@@ -24,12 +24,7 @@ def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
     distinct: dict[tuple[str, Fatbin], PackJob] = {}
     for job in fatbins:
         if job.module.settings.supports:
-            images = tuple(
-                (arch, _ptx_version(maker, toolchain) if arch.kind == "compute" else None)
-                for arch, maker in zip(job.archs, job.needs, strict=True)
-            )
-            fatbin = Fatbin(images, toolchain.installation.major, job.compress)
-            distinct.setdefault((job.module.name, fatbin), job)
+            distinct.setdefault((job.module.name, _fatbin(job, toolchain)), job)
 
     found: dict[str, Diagnostic] = {}
     for (name, fatbin), job in distinct.items():
@@ -46,6 +41,43 @@ def check(fatbins: list[PackJob], toolchain: Toolchain) -> list[Diagnostic]:
             problem = problems.problem(job, f"module `{name}` {text}", node, severity=severity)
             found.setdefault(problem.message, replace(problem, variant={}))
     return list(found.values())
+
+
+def check_assembled(fatbins: list[PackJob], known: Known, toolchain: Toolchain) -> list[Diagnostic]:
+    """`check` has taken every image to be sound. Of the finished fatbins, more is known."""
+    found = []
+    for job in fatbins:
+        settings = job.module.settings
+        if settings.supports and job in known and (unsound := known[job].contents.unassembled):
+            for arch, gpus in _let_down(_fatbin(job, toolchain), settings.supports, unsound):
+                text = (
+                    f"module `{job.module.name}` would not load on {gpus}: its {arch} image cannot"
+                    f" be assembled ({unsound[arch][0]}); correct the code, or change `archs`"
+                )
+                found.append(problems.problem(job, text, settings.nodes["supports"], arch))
+    return found
+
+
+def _let_down(
+    fatbin: Fatbin, supports: dict[str, Any], unsound: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Each unsound image that `supports` counts on, and for which GPUs."""
+    if gpus := [gpu.number for gpu in supports.get("gpus", ())]:
+        for image in unsound:
+            if taking := [gpu for gpu in gpus if str(fatbin.image_for(gpu)) == image]:
+                yield image, _listed(taking)
+    elif driver := supports.get("cuda_driver"):
+        taken = {str(arch) for _, arch, oldest in fatbin.gpus() if oldest <= driver}
+        if taken.issubset(unsound):
+            yield from ((image, "any GPU") for image in sorted(taken))
+
+
+def _fatbin(job: PackJob, toolchain: Toolchain) -> Fatbin:
+    images = tuple(
+        (arch, _ptx_version(maker, toolchain) if arch.kind == "compute" else None)
+        for arch, maker in zip(job.archs, job.needs, strict=True)
+    )
+    return Fatbin(images, toolchain.installation.major, job.compress)
 
 
 def _ptx_version(maker: Job, toolchain: Toolchain) -> Version:

@@ -108,6 +108,8 @@ class Contents(Message, frozen=True):
     ptx_version: str | None = None
     # Of a fatbin: the archs whose cubin or PTX cannot be loaded before it is linked.
     unlinked: tuple[str, ...] = ()
+    # And by arch, what the assembler has against a PTX image.
+    unassembled: dict[str, tuple[str, ...]] = {}
     # Why a group could not be merged. Then there is no image.
     declined: Diagnostic | None = None
     # Whether that reason is taken to hold for every group and arch of the source.
@@ -300,6 +302,9 @@ class Pack(Request, frozen=True):
     ptxas_options: str = ""
     # Whether undefined symbols are meant.
     relocatable: bool = False
+    # The archs whose PTX must be shown to assemble. A merged group is declined if it does not.
+    assemble: tuple[str, ...] = ()
+    is_merged: bool = False
 
 
 class CheckOptions(Request, frozen=True):

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, key_of
+from batchjit.plan.jobs.link import prebuilt_inputs
 from batchjit.text import MIB
 from batchjit_workers.arch import Arch
 from batchjit_workers.protocol import Pack, View
 
 _ESTIMATE = Estimate(0.001, 64 * MIB)
+_ASSEMBLING = Estimate(0.05, 256 * MIB)
 
 
 # `replace` leads back to all the jobs, and only the garbage collector can free such a circle.
@@ -36,17 +38,38 @@ class PackJob(Job, eq=False, kw_only=True, gc=True):
     # For a group that needs a spot check: plans the plain compile of its last variant, once.
     witness: Callable[[], Job] | None = None
 
+    def _to_assemble(self) -> tuple[str, ...]:
+        """The archs of the PTX that nothing has assembled on the way to a cubin."""
+        makers = dict(zip(self.archs, self.needs, strict=True))
+        return tuple(
+            str(arch)
+            for arch, maker in makers.items()
+            if arch.kind == "compute"
+            and not self.relocatable
+            and not _same_code(maker, makers.get(Arch("sm", arch.number, arch.suffix)))
+        )
+
     def key(self, known: Known) -> str:
         images = [known[job].digest for job in self.needs]
         settings = self.compress, self.ptxas_options, self.relocatable
-        return key_of(self.kind, self.identity(), self.archs, settings, images)
+        # Under the key without these lie fatbins whose PTX nobody has looked at.
+        checks = (archs, bool(self.variants)) if (archs := self._to_assemble()) else ()
+        return key_of(self.kind, self.identity(), self.archs, settings, images, *checks)
 
     def request(self, finished: Finished, view: View) -> Pack:
         images = zip(map(str, self.archs), map(finished.data, self.needs), strict=True)
-        return Pack(tuple(images), self.compress, self.ptxas_options, self.relocatable)
+        settings = self.compress, self.ptxas_options, self.relocatable
+        return Pack(tuple(images), *settings, self._to_assemble(), is_merged=bool(self.variants))
 
     def estimate(self) -> Estimate:
-        return _ESTIMATE
+        return _ASSEMBLING if self._to_assemble() else _ESTIMATE
+
+
+def _same_code(ptx: Job, cubin: Job | None) -> bool:
+    """Whether both compile the module's one source, or both link the same inputs."""
+    if cubin is None or (ptx.kind, ptx.needs) != (cubin.kind, cubin.needs):
+        return False
+    return prebuilt_inputs(ptx) == prebuilt_inputs(cubin)
 
 
 class Replacement(NamedTuple):

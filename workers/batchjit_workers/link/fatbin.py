@@ -6,8 +6,17 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
 from batchjit_workers.images import elf
 from batchjit_workers.images.symbols import demangle
-from batchjit_workers.link import linker
-from batchjit_workers.protocol import Contents, Diagnostic, Errors, Image, Pack, Reply, fault
+from batchjit_workers.link import assembly, linker
+from batchjit_workers.protocol import (
+    Contents,
+    Diagnostic,
+    Errors,
+    Image,
+    NotMerged,
+    Pack,
+    Reply,
+    fault,
+)
 
 _ADD = {"sm": "nvFatbinAddCubin", "compute": "nvFatbinAddPTX", "lto": "nvFatbinAddLTOIR"}
 
@@ -31,6 +40,17 @@ def pack(library: ctypes.CDLL, request: Pack) -> Reply:
             return Reply(Errors(), (Diagnostic("error", message),))
         if missing or (arch.startswith("sm") and elf.Elf(image).kind == elf.RELOCATABLE):
             unlinked.append(arch)
+    verdicts = {
+        arch: assembly.verdict(image, arch, request.ptxas_options)
+        for arch, image in request.images
+        if arch in request.assemble
+    }
+    unassembled = {arch: each.objections for arch, each in verdicts.items() if each.objections}
+    if unassembled and request.is_merged:
+        # One variant's fault would keep all from loading, and only their own images tell whose.
+        arch, objections = next(iter(unassembled.items()))
+        why = Diagnostic("remark", f"its {arch} image cannot be assembled: {objections[0]}")
+        return Reply(NotMerged(why, declines_all=False, suspects=()))
     # Without -compress-all, cubins stay uncompressed. The default mode differs between releases.
     options = [b"-compress-all", f"-compress-mode={request.compress}".encode()]
     if request.compress == "none":
@@ -52,5 +72,12 @@ def pack(library: ctypes.CDLL, request: Pack) -> Reply:
     if status:
         library.nvFatbinGetErrorString.restype = c_char_p
         return fault(f"nvFatbin failed: {library.nvFatbinGetErrorString(status).decode()}")
-    found = Contents(unlinked=tuple(unlinked))
-    return Reply(Image(buffer.raw, found), seconds=time.perf_counter() - started)
+    doubts = (
+        f"the {arch} image is unchecked: {v.doubt}" for arch, v in verdicts.items() if v.doubt
+    )
+    return Reply(
+        Image(buffer.raw, Contents(unlinked=tuple(unlinked), unassembled=unassembled)),
+        tuple(Diagnostic("warning", each) for each in doubts),
+        volatile=any(each.volatile for each in verdicts.values()),
+        seconds=time.perf_counter() - started,
+    )

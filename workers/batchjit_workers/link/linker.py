@@ -38,7 +38,7 @@ _EXTERN = re.compile(
 )
 
 
-def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tuple[bytes, str]:
+def run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tuple[bytes, str]:
     """The image, which is empty on failure, and the log."""
     output = "ptx" if arch.startswith("compute") else "cubin"
     # Under LTO, ptxas only warns of an undefined variable, and then makes one up.
@@ -62,7 +62,8 @@ def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tupl
     # A duplicate symbol shows only on standard error, and the link "succeeds".
     parts = [linker.output("InfoLog"), linker.output("ErrorLog"), os.pread(2, 1 << 20, 0)]
     linker.close()
-    log = b"\n".join(parts).replace(b"\0", b"").decode(errors="replace")
+    # There 12.6 puts a mark before each error.
+    log = b"\n".join(parts).replace(b"\0", b"").replace(b"@E@", b"").decode(errors="replace")
     if _UNDEFINED.search(log) or any(each.severity == "error" for each in logs.diagnostics(log)):
         return b"", log
     return image, f"{log}\n{problem}"
@@ -70,7 +71,7 @@ def _run(inputs: Sequence[LinkInput], arch: str, options: Sequence[str]) -> tupl
 
 def ltoir_as_ptx(data: bytes) -> bytes:
     arch = prebuilt.ltoir_arch(data)._replace(kind="compute")
-    return _run([LinkInput("input", "ltoir", data)], str(arch), ())[0]
+    return run([LinkInput("input", "ltoir", data)], str(arch), ())[0]
 
 
 def ltoir_contents(data: bytes, wanted: Container[str] | None) -> Contents:
@@ -107,7 +108,7 @@ def _ready(request: Link) -> bytes:
 
 
 def _link(request: Link) -> tuple[bytes, str]:
-    image, log = _run(request.inputs, request.arch, request.options)
+    image, log = run(request.inputs, request.arch, request.options)
     # Linking to PTX leaves an undefined symbol for the driver to find missing.
     if request.arch.startswith("compute") and (missing := undefined_in(image, request.arch)):
         return b"", "".join(f"error: Undefined reference to '{each}'\n" for each in missing)
@@ -118,8 +119,15 @@ def undefined_in(ptx: bytes, arch: str) -> list[str]:
     """The symbols that keep PTX from loading. Only the linker knows which the driver has."""
     if not _EXTERN.search(ptx):
         return []
-    log = _run([LinkInput("image", "ptx", ptx)], arch.replace("compute", "sm"), ())[1]
+    log = run([LinkInput("image", "ptx", ptx)], arch.replace("compute", "sm"), ())[1]
     return list(dict.fromkeys(_UNDEFINED.findall(log)))
+
+
+def knows_version_of(ptx: bytes, arch: str) -> bool:
+    """Whether PTX of this version and target can be assembled for the arch, if it holds nothing."""
+    version, target = directive(ptx, "version"), directive(ptx, "target")
+    stub = f".version {version}\n.target {target}\n.address_size 64\n".encode()
+    return bool(run([LinkInput("stub", "ptx", stub)], arch, ())[0])
 
 
 def _explain(diagnostic: Diagnostic, request: Link) -> Diagnostic:
@@ -142,7 +150,7 @@ def _explain(diagnostic: Diagnostic, request: Link) -> Diagnostic:
 def _definers(request: Link, symbol: str) -> str:
     """Two inputs that define a symbol. LTO-IR cannot be read, so this links them in pairs."""
     for pair in itertools.islice(itertools.combinations(request.inputs, 2), _MAX_PAIRS):
-        if symbol in _DUPLICATE.findall(_run(pair, request.arch, request.options)[1]):
+        if symbol in _DUPLICATE.findall(run(pair, request.arch, request.options)[1]):
             return ", ".join(each.name for each in pair)
     return "two of " + ", ".join(each.name for each in request.inputs)
 
@@ -162,15 +170,13 @@ def check(request: CheckLink) -> Reply:
     doubts: list[str] = []
     for each in request.link.inputs:
         problem = prebuilt.problem(each, arch, request.alone, version)
-        if not problem and each.kind == "ptx" and arch.startswith("sm"):
-            wanted = directive(each.data, "version")
-            target = directive(each.data, "target")
-            stub = f".version {wanted}\n.target {target}\n.address_size 64\n".encode()
-            if not _run([LinkInput(each.name, "ptx", stub)], arch, ())[0]:
-                problem = (
-                    f"is PTX {wanted}, which is newer than nvJitLink {version[0]}.{version[1]}"
-                    " reads; upgrade nvJitLink, or make the PTX with an older compiler"
-                )
+        is_assembled = each.kind == "ptx" and arch.startswith("sm")
+        if not problem and is_assembled and not knows_version_of(each.data, arch):
+            problem = (
+                f"is PTX {directive(each.data, 'version')}, which is newer than nvJitLink"
+                f" {version[0]}.{version[1]} reads; upgrade nvJitLink, or make the PTX with an"
+                " older compiler"
+            )
         if problem:
             problems.append(f"{each.name} {problem}")
         elif each.kind in ("fatbin", "object") and _adds_nothing(each, arch):
@@ -193,5 +199,5 @@ def _adds_nothing(each: LinkInput, arch: str) -> bool:
 
     Code that has only weak device functions looks the same, so this can only raise a doubt.
     """
-    image = _run([each, each], arch, ())[0]
+    image = run([each, each], arch, ())[0]
     return bool(image) and not contents.of_cubin(image, {}, ()).kernels
