@@ -239,5 +239,6 @@ def test_three_shards_and_a_last_build_give_the_bytes_of_one(project, new_projec
 def test_a_large_group_is_cut_evenly(project):
     project.manifest(f"[modules.k]\nsources = 'k.cu'\nmatrix.NT = {[*range(64)]}")
     shares = [project.build("--dry-run", "--shard", f"{n}/2").events("plan") for n in (1, 2)]
+    shares = [[event for event in share if event["kind"] == "compile"] for share in shares]
     assert [len(share) for share in shares] == [32, 32]
     assert len({event["id"] for share in shares for event in share}) == 64

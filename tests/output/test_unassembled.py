@@ -99,6 +99,15 @@ def test_supports_fails_where_it_counts_on_that_image(project):
         assert not (project.out / "index.json").exists()
 
 
+def test_another_checkout_takes_the_verdict_from_the_remote_cache(project, new_project, tmp_path):
+    project.write("k.cu", HOPPER)
+    project.manifest(module("k", "compute_90"))
+    project.build("--remote-cache", tmp_path / "remote")
+    run = new_project("second", project.root).build("--remote-cache", tmp_path / "remote")
+    assert {each["status"] for each in run.events("job")} == {"cached"}
+    assert "wgmma" in told(run)["k"]["message"]
+
+
 def test_a_group_is_built_apart_so_that_only_the_variant_at_fault_is_lost(project):
     project.write("k.cu", f"__global__ void k() {{ if constexpr (N == 2) {FENCE} }}")
     project.manifest(module("k", "compute_90", merge=2) + "matrix.N = [1, 2, 3, 4]", HEAD)

@@ -102,8 +102,6 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     """A new kind gives `kind`, `key`, `request` and `estimate`."""
 
     kind: ClassVar[events.JobKind]
-    # Whether running it takes less time than asking another machine for its result.
-    trivial: ClassVar[bool] = False
 
     id: int
     # The identity of the compiler that runs it, which is part of its key.
@@ -138,6 +136,11 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
     def estimate(self) -> Estimate:
         """A guess from the plan alone, for use until the job has been measured."""
         raise NotImplementedError
+
+    @property
+    def trivial(self) -> bool:
+        """Whether running it takes less time than asking another machine for its result."""
+        return False
 
     def served(self) -> tuple[dict[str, str], ...]:
         return self.variants or (self.variant,)

@@ -18,7 +18,6 @@ class PackJob(Job, eq=False, kw_only=True, gc=True):
     """`needs` gives the image of each of `archs`."""
 
     kind = "fatbin"
-    trivial = True
     archs: tuple[Arch, ...]
     compress: str
     # For the driver's compile of a PTX image.
@@ -37,6 +36,10 @@ class PackJob(Job, eq=False, kw_only=True, gc=True):
     replace: "Callable[[set[int]], Replacement] | None" = None
     # For a group that needs a spot check: plans the plain compile of its last variant, once.
     witness: Callable[[], Job] | None = None
+
+    @property
+    def trivial(self) -> bool:
+        return not self._to_assemble()
 
     def _to_assemble(self) -> tuple[str, ...]:
         """The archs of the PTX that nothing has assembled on the way to a cubin."""
