@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from batchjit.demand import child
+from batchjit.demand import process as service_process
 from demand.helpers import STORE, Watched, run, start, stored
 from support import ENDLESS, HALF, storing, wait_for
 
@@ -146,7 +146,7 @@ def test_threads_that_miss_together_get_one_module_each(project):
 
 def test_idle_compilers_are_let_go_and_come_back(project, monkeypatch):
     project.manifest(STORE)
-    monkeypatch.setattr(child, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(service_process, "IDLE_SECONDS", 0.5)
     monkeypatch.setenv("TMPDIR", str(project.scratch))
     servers = []
     watched = Watched(project, on_event=lambda event: servers.extend(project.processes().values()))
