@@ -137,10 +137,9 @@ class PchStore:
             self.prune(self.size_cap)
         except OSError as error:
             self.discard(temporary)
-            # Not found: `cache clear` ran in between, or the PCH went with its fork server.
-            if not isinstance(error, FileNotFoundError):
-                cache_dir = os.path.dirname(self._folder)
-                self._warn(f"cannot write to the cache in {cache_dir}: {error.strerror}")
+            # It is no fault of the cache if the PCH went with its fork server.
+            if cause := store.lasting_cause(error, self._folder):
+                self._warn(f"cannot write to the cache in {os.path.dirname(self._folder)}: {cause}")
 
 
 def _start_file(path: str, image: str | None) -> None:

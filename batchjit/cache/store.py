@@ -11,6 +11,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -58,6 +59,20 @@ def decode(payload: bytes | None, decoder: msgspec.msgpack.Decoder[T]) -> T | No
         return None if payload is None else decoder.decode(payload)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
+
+
+def lasting_cause(error: OSError, folder: str) -> str | None:
+    """Why a write into a folder failed. None if only a file went missing, as by `cache clear`."""
+    for each in (Path(folder), *Path(folder).parents):
+        if os.path.islink(each) and not os.path.exists(each):
+            return f"{each} is a link to {os.readlink(each)}, which is missing; make that folder"
+    if not isinstance(error, FileNotFoundError):
+        return error.strerror
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as again:
+        return again.strerror
+    return None
 
 
 class Store:
@@ -130,9 +145,8 @@ class Store:
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
-            # Not found: `cache clear` ran in between, which is no fault of the cache.
-            if not isinstance(error, FileNotFoundError):
-                self._warn(f"cannot write to the cache in {self.folder}: {error.strerror}")
+            if cause := lasting_cause(error, os.path.dirname(path)):
+                self._warn(f"cannot write to the cache in {self.folder}: {cause}")
             return
         with self._counting:
             self._uncounted += len(payload) + _CHECKSUM_BYTES

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from batchjit.cache.pchs import PchStore
 from batchjit.cache.store import Store
 from batchjit.toolchain import installation as toolchain
 from support import HALF, relocated_toolchain, storing, wait_for
@@ -131,6 +132,17 @@ def test_an_unwritable_or_full_cache_is_only_a_warning(built):
     run = built.build(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (60_000,) * 2))
     assert "cannot write to the cache" in run.stderr
     assert not list(built.cache.rglob("*.tmp"))
+
+
+@pytest.mark.parametrize("link", ["home", "home/cache"])
+def test_a_link_that_leads_nowhere_is_named(tmp_path, link):
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    (tmp_path / link).symlink_to("gone")
+    folder, said = f"{tmp_path}/home/cache", []
+    Store(folder, 1 << 20, said.append).put("blob", "0" * 64, b"")
+    PchStore(folder, 1 << 20, said.append).put_note("seen", "key", 1)
+    cause = f"{tmp_path / link} is a link to gone, which is missing; make that folder"
+    assert said == [f"cannot write to the cache in {folder}: {cause}"] * 2
 
 
 def test_the_least_recently_used_entries_go_first(tmp_path):
