@@ -45,8 +45,10 @@ class Recorded:
             manifest.recorded.fail(f"{name} cannot be read; name a file that BATCHJIT_RECORD wrote")
         for number, text in enumerate((data or b"").split(b"\n"), 1):
             place = f"{shown(path)}:{number}"
+            if _is_cut_short(text):
+                notice(f"{place}: passed over, since it was only partly written; remove it")
             # One program may use several libraries, which then share the file.
-            if text.strip() and (line := _decoded(place, text)).library == manifest.name:
+            elif text.strip() and (line := _decoded(place, text)).library == manifest.name:
                 if line.module in self._lines:
                     self._lines[line.module].append((place, line))
                 else:
@@ -71,6 +73,18 @@ class Recorded:
 def _order(line: _Line) -> tuple[list[tuple[str, int, str]], str]:
     texts = as_texts(line.variant)
     return sorted((key, len(text), text) for key, text in texts.items()), line.kernel
+
+
+def _is_cut_short(text: bytes) -> bool:
+    """Whether it is only the start of a line, as a full disk or a crash leaves one."""
+    # After a power cut, what had not reached the disk reads as zeros.
+    if b"\0" in text and text.startswith((b"{", b"\0")):
+        return True
+    try:
+        msgspec.json.decode(text)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        return text.startswith(b"{") and "truncated" in str(error)
+    return False
 
 
 def _decoded(place: str, text: bytes) -> _Line:
