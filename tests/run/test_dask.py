@@ -176,6 +176,23 @@ def test_a_header_that_changes_during_the_wait_starts_the_build_over(project, cl
 
 
 @pytest.mark.slow
+def test_the_only_worker_can_be_replaced_in_mid_job(project, cluster):
+    light(project, 20)
+    with cluster:
+        (first,) = cluster.add_workers("one")
+        with project.start("build", "--json", "--dask", cluster.address) as process:
+            try:
+                until(process, '"one:0"')
+                first.kill()
+                until(process, "waiting for a Dask worker")
+                cluster.add_workers("two")
+                assert process.wait(120) == 0
+            finally:
+                process.kill()
+    assert [project.value("k", NT=n) for n in range(20)] == [*range(100, 120)]
+
+
+@pytest.mark.slow
 def test_a_node_keeps_only_the_files_of_its_last_build(project, cluster):
     with cluster:
         cluster.add_workers("one")

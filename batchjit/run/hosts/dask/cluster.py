@@ -1,9 +1,11 @@
 """Run jobs on a Dask cluster. Each Dask worker is a host, with a lane for each of its threads.
 
-The scheduler picks the host, because it knows where the PCHs are. Dask need not obey:
-if the host is lost, Dask runs the job elsewhere, where it compiles without the PCH.
+The scheduler picks the host, because it knows where the PCHs are. If the host is lost, the job is
+sent to another, where it compiles without the PCH. That cannot be left to Dask, which never gives
+a task that waits for a lost worker to one that joins later.
 """
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -42,6 +44,8 @@ _POLL_SECONDS = 0.5
 _EMPTY_SECONDS = 600
 # How long the scheduler may leave every poll unanswered.
 _SILENT_SECONDS = 60
+# A job that has lost this many nodes may well be what kills them.
+_NODE_LIVES = 3
 _OTHER_BATCHJIT = "it has another batchjit, or none; install the same one and restart the worker"
 
 
@@ -88,6 +92,8 @@ class Node(Host):
     def __init__(self, cluster: "Cluster", address: str, name: str, cores: int, room: Room) -> None:
         super().__init__(name, cores, room)
         self.address = address
+        # The jobs that are with it now, those of lost nodes included.
+        self.submitted = 0
         self._spent_pchs: list[str] = []
         self._cluster = cluster
 
@@ -134,6 +140,8 @@ class Cluster:
         self._met: set[str] = set()
         self._refusals: dict[str, str] = {}
         self._submitted = 0
+        # The jobs that have lost their node, and wait for any other.
+        self._stranded = 0
         self._demand = Demand(client, self._name[6:])
         self._answered = time.monotonic()
 
@@ -161,7 +169,7 @@ class Cluster:
         """Show the backlog, and list the workers. None if the scheduler may yet answer again."""
         try:
             with anyio.fail_after(_SILENT_SECONDS):
-                self._demand.show(sum(travels(job) for job in self._scheduler.queued()))
+                self._demand.show(self._stranded + sum(map(travels, self._scheduler.queued())))
                 answer = await self._client.scheduler.identity(n_workers=-1)
         except Exception as error:
             closed = self._client.status == "closed"
@@ -178,6 +186,8 @@ class Cluster:
         for address in self._nodes.keys() - workers.keys():
             self._drop(address)
         self._met &= workers.keys()
+        # A worker's successor may have its address.
+        self._refusals = {each: why for each, why in self._refusals.items() if each in workers}
         async with anyio.create_task_group() as group:
             for address in workers.keys() - self._met:
                 self._met.add(address)
@@ -202,7 +212,9 @@ class Cluster:
     async def _join(self, address: str, name: str, cores: int) -> None:
         ours, bundle = self._toolchain.versions()["nvrtc"], self.bundle
         try:
-            greeting = await self._call(address, node.greet, ours, list(bundle.contents))
+            # No other worker is looked after until this one has answered.
+            with anyio.fail_after(_SILENT_SECONDS):
+                greeting = await self._call(address, node.greet, ours, list(bundle.contents))
             if greeting.identity[0] != node.CODE:
                 raise ConfigError(_OTHER_BATCHJIT)
             if greeting.identity[1] != self._toolchain.identity():
@@ -242,38 +254,62 @@ class Cluster:
             request = msgspec.structs.replace(
                 request, text=b"", view=View(request.view.root, aliases)
             )
-        message = msgspec.msgpack.encode(request)
-        while True:
+        message, lives = msgspec.msgpack.encode(request), _NODE_LIVES
+        while lives:
+            host = await self._present(host)
             outcome, value = await self._submit(host, message, source, timeout, spent)
             if outcome == "reply":
                 return msgspec.msgpack.decode(value, type=Reply)
-            if outcome not in ("unknown", "cut off"):
+            if outcome == "lost":
+                lives -= 1
+            elif outcome not in ("unknown", "cut off"):
                 raise TimeoutError if outcome == "timeout" else WorkerDied(value)
             if value in self._nodes:  # Its lease ran out, so it is greeted again.
                 self._drop(value)
                 self._met.discard(value)
             await anyio.sleep(_POLL_SECONDS)
+        raise WorkerDied(f"was lost with {_NODE_LIVES} Dask workers in turn; see their logs")
+
+    async def _present(self, host: Node) -> Node:
+        """The host, or else the least busy node. `keep_looking` ends a wait that is too long."""
+        self._stranded += 1
+        try:
+            while not self._nodes:
+                await anyio.sleep(_POLL_SECONDS)
+        finally:
+            self._stranded -= 1
+        return self._nodes.get(host.address) or min(
+            self._nodes.values(), key=lambda each: each.submitted / each.cores
+        )
 
     async def _submit(self, host: Node, *arguments: object) -> tuple[str, Any]:
-        """As `node.run`, or "cut off" from the scheduler. The polls decide if that is for good."""
+        """As `node.run`, "lost" with the host, or "cut off" from the scheduler, maybe for good."""
         if self._client.status != "running":
             return "cut off", None
         self._submitted += 1
-        present = host.address in self._nodes or not self._nodes
         future = self._client.submit(
             node.run,
             *(self._name, *arguments),
             key=f"batchjit-{self._name[6:]}{self._submitted:08x}",
-            workers=[host.address] if present else list(self._nodes),
+            workers=[host.address],
             allow_other_workers=True,
         )
+        # Never cancelled, since Dask fetches several results in one step. The release ends it.
+        result = asyncio.ensure_future(future)
+        result.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        host.submitted += 1
         try:
-            outcome, value = await future
+            while not result.done():
+                if self._nodes.get(host.address) is not host:
+                    return "lost", None
+                await asyncio.wait([result], timeout=_POLL_SECONDS)
+            outcome, value = result.result()
         except Exception as error:
             broken = isinstance(error, OSError) and future.status != "error"
             if broken or getattr(error, "reason", None) == "scheduler-connection-lost":
                 return "cut off", None
             raise WorkerDied(f"was lost on the cluster: {error!r}") from None
         finally:
+            host.submitted -= 1
             future.release()
         return outcome, value
