@@ -22,7 +22,7 @@ from batchjit.text import MIB
 T = TypeVar("T")
 
 FORMAT = "batchjit-v1"
-# An empty file, at which the processes that compile on demand take turns.
+# The file at which the processes that compile on demand take turns.
 TURNS = f"{FORMAT}/turns"
 
 _SHELF = re.compile(r"[0-9a-f]{2}")

@@ -111,7 +111,7 @@ class Batch:
     ) -> contextlib.AbstractContextManager[list[Job]]:
         find = functools.partial(self.results.resolve, plan.jobs, wanted)
         if self._turns:
-            return self._turns.waited_for(plan, self._options.cache_dir, find, self._control.check)
+            return self._turns.waited_for(plan, self._options, find, self._control.check)
         return contextlib.nullcontext(find())
 
     def _tell_of_hits(self, jobs: Iterable[Job]) -> None:
