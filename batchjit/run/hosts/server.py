@@ -17,6 +17,7 @@ import msgspec
 
 import batchjit_workers
 from batchjit.errors import BatchjitError, ConfigError
+from batchjit.run.hosts import interpreter
 from batchjit.text import absolute
 from batchjit_workers import protocol
 from batchjit_workers.libc import memory_file
@@ -106,12 +107,13 @@ class ForkServer:
             raise
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
+        python = interpreter.find()
         os.mkdir(f"{self.scratch}/empty")
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             # If a standard stream is closed here, the socket may have got its number.
             passed = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 3)
-        environment = os.environ | {"TMPDIR": self.scratch}
+        environment = os.environ | {"TMPDIR": self.scratch, interpreter.MARK: python}
         tunables = [_MALLOC, *filter(None, [os.environ.get("GLIBC_TUNABLES")])]
         environment["GLIBC_TUNABLES"] = ":".join(tunables)
         # The server must import what this process would, however its path was set up.
@@ -119,7 +121,7 @@ class ForkServer:
         # The first entry is only the script's folder, or the current one.
         paths = [*sys.path[not sys.flags.safe_path :], home]
         environment["PYTHONPATH"] = ":".join(filter(None, map(absolute, filter(None, paths))))
-        command = [sys.executable, "-P", "-m", "batchjit_workers.process.server", str(passed)]
+        command = [python, "-P", "-m", "batchjit_workers.process.server", str(passed)]
         self._log = memory_file()
         try:
             return subprocess.Popen(
