@@ -16,7 +16,7 @@ from batchjit.errors import BuildError
 from batchjit.manifest.load import Origin
 from batchjit.options import Options
 
-# A service may be killed, or end for idleness just as a request arrives.
+# A service may be killed or stopped, or end for idleness just as a request arrives.
 _TRIES = 3
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
 _MAJOR, _MINOR = 75, 76
@@ -57,25 +57,25 @@ class Client:
         return made
 
     def ask(self, verb: Any, **fields: Any) -> Any:
-        request, lost = Request(verb, self._origin, self._options, **fields), None
+        request = Request(verb, self._origin, self._options, **fields)
         for _ in range(_TRIES):
-            service = self._service(lost)
+            service = self._service()
             answer = service.ask(request, self._hear)
             if answer and answer.error:
                 raise answer.error
             if answer:
                 return answer.value
-            lost = service
+            service.give_up()
         raise BuildError(
             f"the process that compiles ended {_TRIES} times without an answer; see standard"
             " error, and run `batchjit doctor`"
         )
 
-    def _service(self, lost: ServiceProcess | None) -> ServiceProcess:
+    def _service(self) -> ServiceProcess:
         process = os.getpid()
         with self._locks.setdefault(process, threading.Lock()):
             held = self._services.get(process)
-            if held is None or held is lost or not held.is_alive():
+            if held is None or not held.is_alive():
                 held = self._services[process] = ServiceProcess()
             return held
 

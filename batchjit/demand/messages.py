@@ -1,9 +1,11 @@
 """What a program and its service say to each other. Both run the same batchjit."""
 
+import contextlib
 import pickle
 import select
 import socket
 import struct
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -42,32 +44,88 @@ class Request(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """The last message about a request. Events come before it."""
+    """The last message about a request. Before it come events, and None as a sign of life."""
 
     value: Any = None
     error: BaseException | None = None
 
 
-def send(connection: socket.socket, message: object) -> None:
-    body = pickle.dumps(message)
-    # A program may have asked to die of SIGPIPE.
-    connection.sendall(_SIZE.pack(len(body)) + body, socket.MSG_NOSIGNAL)
+# Whether to go on waiting, given the seconds for which nothing has moved.
+Patience = Callable[[float], bool]
 
 
-def receive(connection: socket.socket, is_alive: Callable[[], bool]) -> Any:
-    """Raises EOFError if the other side has gone."""
+def send(connection: socket.socket, message: object, patience: Patience) -> None:
+    """Raises EOFError if the patience ends."""
+    rest = _framed(message)
+    while rest:
+        _wait(connection, select.POLLOUT, patience)
+        _send_some(connection, rest)
+
+
+def receive(connection: socket.socket, patience: Patience) -> Any:
+    """Raises EOFError if the other side has gone, or the patience ends."""
 
     def read(size: int) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            if waiting.poll(TICK_SECONDS * 1000):
-                data += (chunk := connection.recv(min(size - len(data), 1 << 20)))
-                if not chunk:
-                    raise EOFError
-            elif not is_alive():
+            _wait(connection, select.POLLIN, patience)
+            data += (chunk := connection.recv(min(size - len(data), 1 << 20)))
+            if not chunk:
                 raise EOFError
         return data
 
-    waiting = select.poll()
-    waiting.register(connection, select.POLLIN)
     return pickle.loads(read(_SIZE.unpack(read(_SIZE.size))[0]))
+
+
+class Outbox:
+    """Sends without waiting: a paused program reads nothing, and others may wait for its work."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._unsent = connection, bytearray()
+        self._lock = threading.Lock()
+
+    def put(self, message: object) -> None:
+        with self._lock:
+            self._unsent += _framed(message)
+            self._send()
+
+    def show_life(self) -> None:
+        with self._lock:
+            self._unsent = self._unsent or _framed(None)
+            self._send()
+
+    def drain(self) -> None:
+        """Wait until all is sent, or the connection has ended."""
+        while self._unsent:
+            _wait(self._connection, select.POLLOUT, lambda seconds: True)
+            with self._lock:
+                self._send()
+
+    def _send(self) -> None:
+        try:
+            _send_some(self._connection, self._unsent)
+        except OSError:
+            # The main thread sees that the program has hung up, and stops the work.
+            self._unsent.clear()
+
+
+def _framed(message: object) -> bytearray:
+    body = pickle.dumps(message)
+    return bytearray(_SIZE.pack(len(body)) + body)
+
+
+def _send_some(connection: socket.socket, data: bytearray) -> None:
+    """Send what fits now, and take it off `data`."""
+    with contextlib.suppress(BlockingIOError):
+        # A program may have asked to die of SIGPIPE.
+        del data[: connection.send(data, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)]
+
+
+def _wait(connection: socket.socket, event: int, patience: Patience) -> None:
+    poll, seconds = select.poll(), 0.0
+    poll.register(connection, event)
+    while not poll.poll(TICK_SECONDS * 1000):
+        # Not by the clock, which runs on while both sides are paused.
+        seconds += TICK_SECONDS
+        if not patience(seconds):
+            raise EOFError

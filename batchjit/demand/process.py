@@ -1,10 +1,12 @@
 """The program's handle on a service. It imports little, so that the service starts early."""
 
+import atexit
 import contextlib
 import os
 import signal
 import socket
 import sys
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +14,15 @@ from typing import Any
 from batchjit.demand import messages
 from batchjit.demand.messages import Answer, Request
 from batchjit.errors import explained
+from batchjit.run.hosts import interpreter
 from batchjit.text import absolute
 
 # After this long without a request, the service ends, and its compilers and PCHs with it.
 IDLE_SECONDS = 60.0
+# A service at work shows life at each tick. After this long without that, it is given up.
+SILENT_SECONDS = 60.0
+# How long a service gets to clean up before it is killed.
+_PARTING_SECONDS = 5.0
 
 
 class ServiceProcess:
@@ -23,56 +30,153 @@ class ServiceProcess:
 
     def __init__(self) -> None:
         try:
-            self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                self._pid = _spawn(theirs.fileno())
+            self._child = _Child()
         except OSError as error:
             raise explained(error) from None
-        weakref.finalize(self, _end, self._control, self._pid, os.getpid())
+        self._has_spoken = False
+        self._requests: set[socket.socket] = set()
+        weakref.finalize(self, self._child.close).atexit = False
+        _services.add(self)
 
     def is_alive(self) -> bool:
-        try:
-            return not os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:  # The program has reaped it.
-            return False
+        """One that was stopped is not."""
+        return not self._child.is_dismissed and self._child.is_running()
 
     def ask(self, request: Request, hear: Callable[[Any], None]) -> Answer | None:
-        """None if the service has gone. Leaving early, as on Ctrl-C, cancels the request."""
+        """None if the service is lost. Leaving early, as on Ctrl-C, cancels the request."""
         ours, theirs = socket.socketpair()
         with ours:
             # Not the default timeout, which the program may have set.
             ours.settimeout(None)
+            self._requests.add(ours)
             try:
                 with theirs, contextlib.suppress(ConnectionError):
-                    socket.send_fds(self._control, [b"?"], [theirs.fileno()], socket.MSG_NOSIGNAL)
-                with contextlib.suppress(ConnectionError):
-                    messages.send(ours, request)
+                    control = self._child.control
+                    socket.send_fds(control, [b"?"], [theirs.fileno()], socket.MSG_NOSIGNAL)
+                with contextlib.suppress(EOFError, ConnectionError):
+                    messages.send(ours, request, self._is_worth_a_wait)
                 while True:
                     try:
-                        message = messages.receive(ours, self.is_alive)
+                        message = messages.receive(ours, self._is_worth_a_wait)
                     except (EOFError, ConnectionError):
                         return None
+                    self._has_spoken = True
                     if isinstance(message, Answer):
                         return message
-                    hear(message)
+                    if message is not None:
+                        hear(message)
             finally:
+                self._requests.discard(ours)
                 with contextlib.suppress(OSError):
                     ours.shutdown(socket.SHUT_RDWR)
 
+    def give_up(self) -> None:
+        """End a service that is lost. Raises ConfigError if what was started never was one."""
+        was_dismissed, ran_on = self._child.is_dismissed, self._child.is_running()
+        status = self._child.end()
+        # One that a signal stopped or killed may have been a service that was still starting.
+        has_quit = status and status.si_code == os.CLD_EXITED
+        has_hung = ran_on and self._child.killed
+        if (has_quit or has_hung) and not self._has_spoken and not was_dismissed:
+            raise interpreter.unfit(self._child.python, "did not run it (see standard error)")
 
-def _spawn(control: int) -> int:
+    def end_if_idle(self) -> None:
+        if not self._requests:
+            self._child.end()
+
+    def _is_worth_a_wait(self, silent_seconds: float) -> bool:
+        return silent_seconds < SILENT_SECONDS and self._child.is_running()
+
+
+_services: "weakref.WeakSet[ServiceProcess]" = weakref.WeakSet()
+
+
+@atexit.register
+def _end_services() -> None:
+    """One that works for a daemon thread is left to see for itself that the program has gone."""
+    for service in list(_services):
+        service.end_if_idle()
+
+
+class _Child:
+    """The process itself. It is reaped only by `close`, so until then no other gets its id."""
+
+    def __init__(self) -> None:
+        self.python, self._owner = interpreter.find(), os.getpid()
+        self.is_dismissed = self.killed = False
+        # How the names of its temporary folders start.
+        self._prefix = f"batchjit-sources-{os.urandom(6).hex()}-"
+        self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            try:
+                self._pid = _spawn(self.python, theirs.fileno(), self._prefix)
+            except OSError:
+                self.control.close()
+                raise
+
+    def is_running(self) -> bool:
+        try:
+            return not self._status(os.WEXITED | os.WSTOPPED)
+        except ChildProcessError:  # The program has reaped it.
+            return False
+
+    def end(self) -> "os.waitid_result | None":
+        """Returns in a bounded time, with how the process ended if that is known."""
+        if os.getpid() != self._owner:
+            return None
+        self.is_dismissed, status = True, None
+        with contextlib.suppress(OSError):
+            self.control.shutdown(socket.SHUT_RDWR)
+            _wait_until(lambda: not self.is_running())
+            if not self._status(os.WEXITED):
+                self.killed = True
+                # The group, since a launcher may stand between.
+                os.killpg(self._pid, signal.SIGKILL)
+                _wait_until(lambda: self._status(os.WEXITED))
+            status = self._status(os.WEXITED)
+        if not status or status.si_code != os.CLD_EXITED:
+            _remove_temporary(self._prefix)
+        return status
+
+    def close(self) -> None:
+        with self.control, contextlib.suppress(ChildProcessError):
+            if self.end():
+                os.waitpid(self._pid, os.WNOHANG)
+
+    def _status(self, states: int) -> "os.waitid_result | None":
+        return os.waitid(os.P_PID, self._pid, states | os.WNOHANG | os.WNOWAIT)
+
+
+def _wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _PARTING_SECONDS
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def _remove_temporary(prefix: str) -> None:
+    """What a service that was killed has left."""
+    # Python imports nothing more once it is shutting down.
+    with contextlib.suppress(ImportError, OSError):
+        import shutil
+        import tempfile
+
+        for entry in os.scandir(tempfile.gettempdir()):
+            if entry.name.startswith(prefix):
+                shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _spawn(python: str, control: int, prefix: str) -> int:
     # The service must import what this process would. The script's own folder goes last, where
     # it can give a package's headers but cannot hide a module.
     first = int(not sys.flags.safe_path)
     paths = filter(None, map(absolute, [*sys.path[first:], *sys.path[:first]]))
-    environment = os.environ | {"PYTHONPATH": ":".join(paths)}
+    environment = os.environ | {"PYTHONPATH": ":".join(paths), interpreter.MARK: python}
     # make's job slots are not for a program that it merely started.
     environment.pop("MAKEFLAGS", None)
-    command = [sys.executable, "-P", "-m", "batchjit.demand.service"]
     # Popen waits for a pipe to close, which another thread's fork could hold open for ever.
     return os.posix_spawn(
-        sys.executable,
-        [*command, str(os.getpid()), str(IDLE_SECONDS)],
+        python,
+        [python, "-P", "-m", "batchjit.demand.service", str(IDLE_SECONDS), prefix],
         environment,
         file_actions=[
             (os.POSIX_SPAWN_DUP2, control, 0),
@@ -83,10 +187,3 @@ def _spawn(control: int) -> int:
         setsigmask=(),
         setsigdef=[signal.SIGCHLD],
     )
-
-
-def _end(control: socket.socket, pid: int, owner: int) -> None:
-    with control, contextlib.suppress(OSError):
-        if os.getpid() == owner:
-            control.shutdown(socket.SHUT_RDWR)
-            os.waitpid(pid, 0)

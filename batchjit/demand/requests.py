@@ -27,7 +27,9 @@ _MAX_ERRORS = 10
 class Responder:
     """Its methods may be called from many threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
+        """`prefix` starts the names of its temporary folders."""
+        self._prefix = prefix
         self._lock = threading.Lock()
         self._engine = Engine(lasting=True, on_demand=True)
         # By checksum: the sources of a package, which may not be unpacked where it lies.
@@ -71,7 +73,7 @@ class Responder:
                         f"{archive} is missing, or is not the one that the package was imported"
                         " with; call its reload(), or install it again"
                     )
-                folder = tempfile.TemporaryDirectory(prefix="batchjit-", ignore_cleanup_errors=True)
+                folder = tempfile.TemporaryDirectory(prefix=self._prefix, ignore_cleanup_errors=True)
                 place = self._cleanup.enter_context(folder)
                 self._unpacked[checksum] = sources.unpack(data, place)
             origin, built_with = self._unpacked[checksum]

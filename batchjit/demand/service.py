@@ -7,46 +7,52 @@ import contextlib
 import functools
 import os
 import select
+import signal
 import socket
 import sys
-import threading
 import time
 import traceback
+from typing import NamedTuple
 
 from batchjit.demand import messages
-from batchjit.demand.messages import Answer
+from batchjit.demand.messages import Answer, Outbox
 from batchjit.demand.requests import Responder
 from batchjit.errors import BatchjitError, BuildError, explained
 from batchjit.loader import LoadError
 from batchjit.run.control import Background, Control
+from batchjit.run.hosts import interpreter
 
 
-def _serve(responder: Responder, connection: socket.socket, control: Control) -> None:
-    def tell(message: object) -> None:
-        # The main thread sees that the program has hung up, and stops the work.
-        with sending, contextlib.suppress(OSError):
-            messages.send(connection, message)
+class _Running(NamedTuple):
+    work: Background
+    outbox: Outbox
 
-    sending = threading.Lock()
+
+def _serve(
+    responder: Responder, connection: socket.socket, outbox: Outbox, control: Control
+) -> None:
     try:
-        answer = Answer(responder.answer(messages.receive(connection, lambda: True), tell, control))
+        request = messages.receive(connection, lambda seconds: True)
+        answer = Answer(responder.answer(request, outbox.put, control))
     except Exception as raised:
         error = explained(raised)
         if not isinstance(error, BatchjitError | LoadError) and type(error) is not LookupError:
             error = BuildError("".join(traceback.format_exception(error)))
         answer = Answer(error=error)
-    tell(answer)
+    outbox.put(answer)
+    outbox.drain()
 
 
-def _run(listening: socket.socket, responder: Responder, program: int, idle_seconds: float) -> None:
-    running: dict[socket.socket, Background] = {}
-    poll, last_busy = select.poll(), time.monotonic()
+def _run(listening: socket.socket, responder: Responder, idle_seconds: float) -> None:
+    running: dict[socket.socket, _Running] = {}
+    poll, last_busy, parent = select.poll(), time.monotonic(), os.getppid()
     poll.register(listening, select.POLLIN)
     try:
         # A fork of the program may keep the socket open after the program has died.
-        while os.getppid() == program and time.monotonic() - last_busy < idle_seconds:
+        while os.getppid() == parent and time.monotonic() - last_busy < idle_seconds:
             ready = dict(poll.poll(messages.TICK_SECONDS * 1000))
-            for connection, work in list(running.items()):
+            for connection, (work, outbox) in list(running.items()):
+                outbox.show_life()
                 if connection.fileno() in ready:
                     poll.unregister(connection)
                     work.control.stop()
@@ -61,27 +67,42 @@ def _run(listening: socket.socket, responder: Responder, program: int, idle_seco
                 for connection in (socket.socket(fileno=each) for each in descriptors):
                     connection.setblocking(True)
                     poll.register(connection, select.POLLRDHUP)
-                    running[connection] = Background(
-                        functools.partial(_serve, responder, connection)
-                    )
+                    outbox = Outbox(connection)
+                    outbox.show_life()
+                    work = Background(functools.partial(_serve, responder, connection, outbox))
+                    running[connection] = _Running(work, outbox)
             if running:
                 last_busy = time.monotonic()
     finally:
         for connection in (listening, *running):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-        for work in running.values():
+        for work, _ in running.values():
             work.abandon()
 
 
 def main() -> None:
+    del os.environ[interpreter.MARK]
     # What the program left inheritable, such as a pipe that someone waits on, is not ours to hold.
     for name in os.listdir("/proc/self/fd"):
         if int(name) > 2:
             with contextlib.suppress(OSError):
                 os.close(int(name))
-    with contextlib.closing(Responder()) as responder:
-        _run(socket.socket(fileno=0), responder, int(sys.argv[1]), float(sys.argv[2]))
+    listening, signals = socket.socket(fileno=0), []
+
+    def stop(number: int, frame: object) -> None:
+        signals.append(number)
+        listening.shutdown(socket.SHUT_RDWR)
+
+    # A service manager sends these to each process of a program.
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, stop)
+    with contextlib.closing(Responder(sys.argv[2])) as responder:
+        _run(listening, responder, float(sys.argv[1]))
+    if signals:
+        # The program tells from this that the service was ended, and did not fail.
+        signal.signal(signals[0], signal.SIG_DFL)
+        signal.raise_signal(signals[0])
     os._exit(0)
 
 
