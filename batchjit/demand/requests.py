@@ -1,16 +1,12 @@
 """Answer a program's requests, each from the files as they are at that moment."""
 
-import contextlib
-import tempfile
-import threading
-
 import msgspec
 
 from batchjit import events
 from batchjit.demand import modules
 from batchjit.demand.messages import Inputs, Request
+from batchjit.demand.packages import Packages
 from batchjit.errors import BuildError, ConfigError, suggest
-from batchjit.loader import LoadError
 from batchjit.manifest import load
 from batchjit.passes import Engine, Pass
 from batchjit.plan import aliases
@@ -18,10 +14,11 @@ from batchjit.run.control import Control
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
-from batchjit_workers.files import digest, read_file
 from batchjit_workers.protocol import View
 
 _MAX_ERRORS = 10
+# How often a package's sources are unpacked for one request.
+_MOST_COPIES = 3
 
 
 class Responder:
@@ -29,19 +26,37 @@ class Responder:
 
     def __init__(self, prefix: str) -> None:
         """`prefix` starts the names of its temporary folders."""
-        self._prefix = prefix
-        self._lock = threading.Lock()
         self._engine = Engine(lasting=True, on_demand=True)
-        # By checksum: the sources of a package, which may not be unpacked where it lies.
-        self._unpacked: dict[str, tuple[load.Origin, dict[str, object]]] = {}
-        self._cleanup = contextlib.ExitStack()
+        self._packages = Packages(prefix)
 
     def close(self) -> None:
         self._engine.close()
-        self._cleanup.close()
+        self._packages.close()
 
     def answer(self, request: Request, tell: events.Listener, control: Control) -> object:
-        request = self._opened(request)
+        if not isinstance(request.origin, str):
+            return self._answer(request, tell, control)
+        assert isinstance(request.made_from, str)
+        for _ in range(_MOST_COPIES):
+            copy = self._packages.whole_copy(request.origin, request.made_from)
+            options = msgspec.structs.replace(request.options, **copy.options)
+            opened = request._replace(origin=copy.origin, options=options)
+            # Neither an answer nor an error counts if a file went missing meanwhile.
+            try:
+                value = self._answer(opened, tell, control)
+            except Exception:
+                if copy.is_whole():
+                    raise
+            else:
+                if copy.is_whole():
+                    return value
+            control.check()
+        raise BuildError(
+            f"something keeps removing the package's sources from {copy.folder}; set TMPDIR to a"
+            " folder that is left alone"
+        )
+
+    def _answer(self, request: Request, tell: events.Listener, control: Control) -> object:
         if request.verb == "make":
             return self._make(request, tell, control)
         manifest = _manifest(request)
@@ -56,29 +71,6 @@ class Responder:
         snapshot = Snapshot(aliases.view_of(manifest, found), manifest.out)
         assert isinstance(request.made_from, Inputs)
         return not modules.changed(request.made_from, snapshot)
-
-    def _opened(self, request: Request) -> Request:
-        """The request, with a package's manifest in place of its archive."""
-        archive, checksum = request.origin, request.made_from
-        if not isinstance(archive, str):
-            return request
-        assert isinstance(checksum, str)
-        with self._lock:
-            if checksum not in self._unpacked:
-                from batchjit.output import sources
-
-                data = read_file(archive)
-                if data is None or digest(data) != checksum:
-                    raise LoadError(
-                        f"{archive} is missing, or is not the one that the package was imported"
-                        " with; call its reload(), or install it again"
-                    )
-                folder = tempfile.TemporaryDirectory(prefix=self._prefix, ignore_cleanup_errors=True)
-                place = self._cleanup.enter_context(folder)
-                self._unpacked[checksum] = sources.unpack(data, place)
-            origin, built_with = self._unpacked[checksum]
-        options = msgspec.structs.replace(request.options, **built_with)
-        return request._replace(origin=origin, options=options)
 
     def _make(self, request: Request, tell: events.Listener, control: Control) -> object:
         errors: list[events.Diagnostic] = []

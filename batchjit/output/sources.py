@@ -27,6 +27,8 @@ class Unpacked(NamedTuple):
     origin: load.Origin
     # The options of the build that decide what a compile gives.
     options: dict[str, Any]
+    # All that was written.
+    paths: list[str]
 
 
 def pack(manifest: load.Manifest, options: Options, snapshot: Snapshot) -> bytes:
@@ -88,7 +90,8 @@ def unpack(data: bytes, folder: str) -> Unpacked:
                 f"the package's sources have format {head['format']}, from a newer batchjit;"
                 " upgrade batchjit"
             )
-        archive.extractall(folder)
+        paths = [archive.extract(each, folder) for each in archive.infolist()]
     root = os.path.normpath(f"{folder}/{_FILES}/{head['root']}")
     os.makedirs(root, exist_ok=True)
-    return Unpacked(load.Origin(f"{root}/{load.IN_MEMORY}", head["manifest"]), head["options"])
+    origin = load.Origin(f"{root}/{load.IN_MEMORY}", head["manifest"])
+    return Unpacked(origin, head["options"], [root, *paths])

@@ -73,6 +73,20 @@ def test_a_service_cleans_up_on_sigterm(package):
 
 
 @pytest.mark.slow
+def test_sources_that_are_cleaned_away_are_unpacked_again(package):
+    code = """
+        import pathlib, shutil
+        temporary = pathlib.Path(os.environ["TMPDIR"])
+        kernels.module("k", N=3)
+        next(temporary.glob("**/v.h")).unlink()
+        print(b"104;" in kernels.module("k", N=4).data)
+        shutil.rmtree(temporary)
+        print(b"105;" in kernels.module("k", N=5).data)
+    """
+    assert run(package, PROGRAM + code) == ["True", "True"]
+
+
+@pytest.mark.slow
 def test_a_service_that_is_stopped_in_mid_request_is_replaced(project):
     project.manifest(STORE)
     stopped = []
