@@ -26,7 +26,9 @@ FORMAT = "batchjit-v1"
 TURNS = f"{FORMAT}/turns"
 
 _SHELF = re.compile(r"[0-9a-f]{2}")
-_ENTRY = re.compile(r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history)" + eviction.TEMPORARY)
+_ENTRY = re.compile(
+    r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history|fatbin)" + eviction.TEMPORARY
+)
 _CHECKSUM_BYTES = 32
 _LEDGER_STEP = 16 * MIB
 _LEDGER_LINES = 1000
@@ -114,6 +116,10 @@ class Store:
         finally:
             os.close(descriptor)
         return unseal(kind, key, data)
+
+    def path(self, kind: str, key: str) -> str | None:
+        """For a file that the loader writes, with no checksum, and that the store only evicts."""
+        return self.folder and f"{self.folder}/{entry_name(kind, key)}"
 
     def load(self, kind: str, key: str, decoder: msgspec.msgpack.Decoder[T]) -> T | None:
         return decode(self.get(kind, key), decoder)

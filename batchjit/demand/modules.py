@@ -72,6 +72,7 @@ class Delivery:
             is_unlisted = bool(request.kernel) or not choices.knows(distinct[key])
             # `Compiler.make` in the loader says what these are for.
             more = {
+                "cache_file": batch.results.store.path("fatbin", entry.sha256),
                 "library": self._pass.manifest.name,
                 "sources": made_from,
                 "unlisted": is_unlisted and not request.gpu,

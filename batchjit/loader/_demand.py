@@ -8,6 +8,7 @@ A miss goes from `Library.module` through `_find_or_compile`, `_compile_and_reme
     sources          what it was made from, which later compiles must find unchanged
     unlisted         whether the manifest lacks it, so that it is recorded; only if made on demand
     refused          why it must not be used, or None; only if made on demand
+    cache_file       where its fatbin may be written, or None; only if made on demand
     instantiation    the one kernel that it was made for, or None
 
 An *origin* is as much of an entry as says which module, and which sources, a request is about.
@@ -100,7 +101,8 @@ class _CompilingFallback(Fallback):
                 record(entry["library"], name, entry["variant"], kernel)
             if entry["refused"]:
                 raise LookupError(entry["refused"])
-            modules.append(Module(entry | {"instantiation": kernel}, Fatbin(data), self))
+            fatbin = Fatbin(data, cache_file=entry.get("cache_file"))
+            modules.append(Module(entry | {"instantiation": kernel}, fatbin, self))
         return modules
 
 

@@ -3,12 +3,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ._gpus import current_device, driver, fits, gpus_of, too_new
 from ._index import LoadError, nearest, shown, squeezed
@@ -26,28 +28,48 @@ class Parameter(NamedTuple):
 class Fatbin:
     """A file's bytes and the driver's copy of them, which merged variants share."""
 
-    def __init__(self, data: bytes, path: Path | None = None) -> None:
+    def __init__(
+        self, data: bytes, path: Path | None = None, cache_file: str | None = None
+    ) -> None:
+        """What was compiled on demand has no `path`, and gets a file only when one is asked for."""
         self.data, self.lock = data, threading.Lock()
         self.code: Any = None
-        self._path = path
+        self._path, self._cache_file = path, cache_file
+        self._nameless: IO[bytes] | None = None
 
     def path(self) -> Path:
-        """What was compiled on demand gets a file only when one is asked for."""
-        if self._path is None:
-            import atexit
+        """Not a named temporary file: among forks, no process knows that it is the last user."""
+        if self._path:
+            return self._path
+        if self._cache_file:
+            with contextlib.suppress(OSError):
+                return _written(Path(self._cache_file), self.data)
+        if not self._nameless:
             import tempfile
 
-            descriptor, name = tempfile.mkstemp(".fatbin", "batchjit-")
-            atexit.register(_remove, name, os.getpid())
-            with open(descriptor, "wb") as file:
-                file.write(self.data)
-            self._path = Path(name)
-        return self._path
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, file.close)
+            file.write(self.data)
+            file.flush()
+            self._nameless = file
+        return Path(f"/proc/{os.getpid()}/fd/{self._nameless.fileno()}")
 
 
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        Path(path).unlink(missing_ok=True)
+def _written(path: Path, data: bytes) -> Path:
+    """Write a file of the cache's, or mark it as used. It may have been evicted since last time."""
+    with contextlib.suppress(OSError):
+        if path.read_bytes() == data:
+            os.utime(path)
+            return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Under such a name, the cache removes it if this process is killed.
+    temporary = path.with_name(f"{path.name}.{os.urandom(6).hex()}.tmp")
+    try:
+        temporary.write_bytes(data)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    return path
 
 
 class Fallback:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from batchjit.cache.store import Store
 from batchjit.demand import process as service_process
 from demand.helpers import STORE, Watched, run, start, stored
 from support import ENDLESS, HALF, storing, wait_for
@@ -125,7 +126,6 @@ def test_a_fork_neither_ends_its_parents_compilers_nor_keeps_them_alive(project)
             sys.exit()
         os.waitpid(child, 0)
         print(path.exists(), library.module("k", N=4).variant)
-        path.unlink()
         if not os.fork():
             sys.stdin.read()
         os._exit(0)
@@ -133,6 +133,27 @@ def test_a_fork_neither_ends_its_parents_compilers_nor_keeps_them_alive(project)
     with start(project, code, stdin=subprocess.PIPE) as process:
         assert process.stdout.readline() == "True {'N': '4'}\n"
         wait_for(lambda: is_clean(project))
+
+
+@pytest.mark.parametrize("no_cache", [False, True])
+def test_a_modules_path_outlives_the_parent_and_litters_nothing(project, no_cache):
+    project.manifest(STORE)
+    code = f"""
+        import os, subprocess, sys, batchjit
+        module = batchjit.jit(no_cache={no_cache}).module("k", N=3)
+        module.path
+        if not os.fork():
+            input()
+            print(subprocess.check_output(["cat", module.path]) == module.data)
+            os._exit(0)
+    """
+    with start(project, code, stdin=subprocess.PIPE) as process:
+        process.wait()
+        # What an eviction does.
+        Store(str(project.cache), 0, pytest.fail).clear()
+        assert not list(project.cache.rglob("*.fatbin"))
+        assert process.communicate("\n") == ("True\n", "")
+    assert is_clean(project)
 
 
 def test_threads_that_miss_together_get_one_module_each(project):
