@@ -105,10 +105,9 @@ class Pipeline:
             return None
         from batchjit.output import sources
 
-        archive, only = (
-            sources.pack(self._pass.manifest, self._pass.options, self._pass.snapshot),
-            self._pass.options.module,
-        )
+        manifest, options, _, snapshot, batch, progress, _ = self._pass
+        checked, only = earlier.jit if earlier else None, options.module
+        archive = sources.pack(manifest, options, snapshot, batch.results, progress.notice, checked)
         keeps = only and earlier and any(entry.name not in only for entry in earlier.modules)
         if keeps and earlier and earlier.jit != digest(archive):
             self._pass.progress.notice(

@@ -13,10 +13,10 @@ class Copy:
     """One unpacking of an archive."""
 
     def __init__(self, data: bytes, folder: str) -> None:
-        from batchjit.output import sources
+        from batchjit.output import archive
 
         self.folder = folder
-        self.origin, self.options, self._paths = sources.unpack(data, folder)
+        self.origin, self.options, self._paths = archive.unpack(data, folder)
 
     def is_whole(self) -> bool:
         """Cleaners of temporary folders remove single files too, and a compile may not miss one."""

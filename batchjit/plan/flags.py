@@ -66,9 +66,7 @@ def of(
     nvcc = None
     if settings.compiler == "nvcc":
         node = settings.nodes.get("options", module.node)
-        options = nvcc_options.with_variables(settings.options)
-        given = _expanded(options, node, snapshot, dialect.in_a_file)
-        acting, nvcc = nvcc_options.read(list(given), node, view.root, toolchain)
+        acting, nvcc = nvcc_options.read(given(module, snapshot), node, view.root, toolchain)
     else:
         acting, idle = dialect.sort(written("options"))
         if idle:
@@ -122,6 +120,16 @@ def _standard(std: str, compiler: str) -> list[str]:
     strict = std.replace("gnu", "c")
     for_gcc = [f"-Xcompiler=-std={std}"] if compiler == "nvcc" and std != strict else []
     return [f"-std={strict}", *for_gcc]
+
+
+def given(module: Module, snapshot: Snapshot) -> list[str]:
+    """A module's `options`, with nvcc's variables, and with each file of options read in."""
+    settings = module.settings
+    node = settings.nodes.get("options", module.node)
+    if settings.compiler != "nvcc":
+        return list(_expanded(settings.options, node, snapshot, shlex.split))
+    options = nvcc_options.with_variables(settings.options)
+    return list(_expanded(options, node, snapshot, dialect.in_a_file))
 
 
 def _macro_set_by(option: str) -> str | None:

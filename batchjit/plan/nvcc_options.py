@@ -57,6 +57,16 @@ def with_variables(options: Iterable[str]) -> tuple[str, ...]:
     return (*first, *options, *last)
 
 
+def for_another_machine(options: Iterable[str], root: str) -> list[str]:
+    """With what the variables add here, but for this machine's host compiler and folders."""
+    first, last = (
+        [each for each in _from_variable(name) if not _HOST_COMPILER.fullmatch(each)]
+        for name in _VARIABLES
+    )
+    own = [each for each in _folders_of_variables(root) if not re.match(r"-(I|isystem=)/", each)]
+    return [*first, *options, *last, *own]
+
+
 def _from_variable(name: str) -> tuple[str, ...]:
     try:
         return words.joined(shlex.split(os.environ.get(name, "")))

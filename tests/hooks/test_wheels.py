@@ -11,6 +11,8 @@ import zipfile
 
 import pytest
 
+from batchjit.hooks.package import Package
+from batchjit.hooks.sdist import files as sdist_files
 from support import CONFIGS, storing
 
 EXAMPLES = {"hatchling": "vectorops", "setuptools": "smoothing"}
@@ -170,6 +172,18 @@ def test_the_sdist_has_what_any_arch_or_profile_reads_and_no_outputs(project, ba
     names = contents(next((project.root / "dist").iterdir())).keys()
     own = {"pyproject.toml", "PKG-INFO", "setup.cfg"}
     assert {name for name in names if ".egg-info" not in name} - own == needed.keys()
+
+
+def test_the_sdist_has_files_of_options_and_warns_of_what_a_link_hides(project):
+    small(project, "modules.k = { code = '#include <lib.h>', options = ['-optf=flags'] }")
+    project.write("flags", "-Xcompiler -Iinc")
+    project.write("vendor/include/lib.h", '#include "../config.h"')
+    project.write("vendor/config.h", "")
+    (project.root / "inc").symlink_to("vendor/include")
+    said = []
+    names = sdist_files(Package(project.root), said.append)
+    assert names == ["flags", "inc/lib.h", "pyproject.toml"]
+    assert "cannot carry inc/../config.h, which has `..` after a symbolic link" in said[0]
 
 
 @pytest.mark.slow
