@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import venv
 import zipfile
 
@@ -119,6 +120,14 @@ def test_an_editable_install_builds_in_place(new_project, tmp_path, backend):
     code = READ.format(package=EXAMPLES[backend])
     printed = python(project, "-I", "-c", code, program=bare_python(tmp_path / "env", wheel))
     assert f"{SYMBOLS[backend]} {project.root}/src/" in printed
+
+
+@each_backend
+def test_an_example_tells_uv_of_all_its_sources(backend):
+    root = CONFIGS / f"{backend}_package"
+    keys = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["uv"]["cache-keys"]
+    watched = {path for key in keys if "file" in key for path in root.glob(key["file"])}
+    assert {root / name for name in sdist_files(Package(root), pytest.fail)} <= watched
 
 
 def small(project, manifest, out="made"):
