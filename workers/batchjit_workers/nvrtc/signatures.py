@@ -102,7 +102,7 @@ class Probed(Program):
         self._request, self._text, self._expressions = request, text, expressions
         self._options: Sequence[str] = ()
         creating = request.prefix and request.prefix.create
-        guess = _prefixed if request.expand else _guess
+        guess = _prefixed if request.expand and request.members else _guess
         self._start(_Probe() if creating else guess(request))
 
     def _start(self, probe: _Probe) -> None:
