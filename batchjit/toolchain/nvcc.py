@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -126,6 +125,9 @@ def _version(program: str, _stamps: str) -> tuple[int, int] | None:
 
 def _output(*command: str) -> str:
     """What a program prints, or nothing if it fails."""
+    # Most builds have no nvcc module, and this takes a tenth of one that has nothing to do.
+    import subprocess
+
     try:
         return subprocess.check_output(
             command,
