@@ -79,7 +79,7 @@ class _Comparison:
         for number, arch in enumerate(job.archs):
             a, b = job.needs[number], other.needs[number]
             same_bytes = self._results.known[a].digest == known[b].digest
-            found = list(images.in_index(entry, plain_entry, number))
+            found = list(images.in_index(entry, plain_entry))
             if not found and arch.kind != "lto" and (job.variants or not same_bytes):
                 sides = (
                     Side(entry, number, self._opened(a, self._results)),

@@ -23,13 +23,9 @@ class Side(NamedTuple):
         return self.image.describe(symbol)
 
 
-def in_index(ours: Entry, theirs: Entry, number: int) -> Iterator[str]:
+def in_index(ours: Entry, theirs: Entry) -> Iterator[str]:
     for name in sorted(ours.kernels.keys() ^ theirs.kernels.keys()):
         yield f"`{name}` is {'extra' if name in ours.kernels else 'missing'}"
-    mine, plain = (each.images[number].resources or {} for each in (ours, theirs))
-    for name in sorted(mine.keys() & plain.keys()):
-        if mine[name].static_shared_bytes > plain[name].static_shared_bytes:
-            yield f"`{name}` takes more shared memory"
 
 
 def in_code(ours: Side, theirs: Side) -> Iterator[str]:

@@ -39,8 +39,8 @@ SILENT_CHANGES = {
     "swap": (
         "#include <vector_types.h>\n#include <cuda/std/utility>\n",
         "__device__ void swap(float2& a, float2& b) { a.x = N; }\n"
-        "__device__ int f(int* p) { cuda::std::pair<float2, int> a{}, b{}; a.swap(b); return a.first.x; }\n"
-        + storing("f(out)"),
+        "__device__ int swapped(int* p) { cuda::std::pair<float2, int> a{}, b{}; a.swap(b); return a.first.x; }\n"
+        + storing("swapped(out)"),
         "k.cu:2: a template could call `swap`",
     ),
     "built_in": ("", "__device__ int min(char a, short b) { return N; }\n" + storing("min(1, 2)"), "`min` too"),
@@ -84,6 +84,8 @@ SILENT_CHANGES = {
     ),
     "defined_by_an_option": ("", "#ifdef FAST\n#define V 1\n#else\n#define V 2\n#endif\n" + storing("V"), "an option names FAST", "matrix.FAST = [false, true]\noptions = '-DFAST=1'"),
     "long_instance": (f"struct {'Long' * 300} {{}};\n", f"template <class T> __global__ void t(T*) {{}}\n#if N == 1\ntemplate __global__ void t({'Long' * 300}*);\n#endif\n" + storing("N"), "too long"),
+    "deep": ("", storing("(" * 1200 + "N" + ")" * 1200), "nested too deep"),
+    "tested_above": ("#define MOST INT_MAX\n", "#if MOST > N\n#define V 1\n#else\n#define V 2\n#endif\n#include <limits.h>\n" + storing("V"), "this header defines INT_MAX"),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
@@ -96,6 +98,8 @@ ORDINARY = {
         "namespace lib {\ntemplate <int I> __global__ void t(int* p) { *p = f() + I * N; }\n" + storing("f() + N") + "__global__ void plain() {}\n}\n",
         MATRIX + "\nkernels = 'lib::t<2>'",
     ),
+    "own_variables": ("", "__device__ int total = N;\n" + storing("0; static int calls; *out = total + ++calls") + "template <class T> __global__ void read(T* out) { *out = total; }\n", MATRIX + "\nkernels = ['&total', 'read<int>']"),
+    "padded": ("inline __device__ int sum(int v) { static __shared__ int s[32]; s[threadIdx.x] = v; __syncthreads(); return s[5]; }\n", storing("0; __shared__ volatile char t[N * 3]; t[*out] = 1; *out = sum(*out)")),
     "c_for_some": ("namespace lib {}\n", 'namespace lib {\n#if N == 1\nextern "C" __global__ void k(int*);\n#endif\n__global__ void k(int* p) { *p = N; }\n}\n'),
     "listed_and_instantiated": ("", "template <int I> __global__ void t(int* p) { *p = I; }\ntemplate __global__ void t<1>(int*);\n", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
     "helpers": (

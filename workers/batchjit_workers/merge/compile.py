@@ -60,7 +60,7 @@ def compile_merged(request: Compile, compile_one: CompileOne) -> Reply:
     attempts, files = Attempts(request, compile_one), Files(request)
     merging = _Merging(request, attempts, files)
     try:
-        reply = merging.in_namespaces() if merging.varying else merging.in_one()
+        reply = merging.run()
     except NoVerdict as undecided:
         return undecided.reply
     except Declined as why:
@@ -87,6 +87,12 @@ class _Merging:
         # The macros whose values differ between the variants.
         self.varying = [name for name, value in request.macros if trap.stays_trapped(name, value)]
         self._program: Program | None = None
+
+    def run(self) -> Reply:
+        try:
+            return self.in_namespaces() if self.varying else self.in_one()
+        except RecursionError:
+            raise Declined("its brackets are nested too deep to check") from None
 
     def in_one(self) -> Reply:
         """Variants that differ only in their listed kernels need no rewriting."""
@@ -221,6 +227,7 @@ class _Merging:
         check_read_once(split, shared.texts)
         shared.check_blind_to(differing, nvidia.built_in_header() if differing else "")
         shared.check_no_names_shown()
+        shared.check_blind_to_places()
         types = OwnTypes(declared, shared, self._files, split)
         types.check_anonymous_namespaces()
         return _Doubts(

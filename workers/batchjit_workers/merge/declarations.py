@@ -76,6 +76,8 @@ class Declarations:
         self.qualified: set[str] = set()
         # The functions that were `extern "C"`, and now have a C++ symbol, each with its variant.
         self.were_c: set[tuple[int, str]] = set()
+        # What a using-declaration names in a function.
+        self.used_locally: set[str] = set()
         # Those that stand before template arguments.
         self.given_arguments: set[str] = set()
         # The homes in which it has an anonymous namespace.
@@ -116,6 +118,8 @@ class Declarations:
         self._nested: list[tuple[str, tuple[Token, ...], Home]] = []
         # The body of each of its namespaces, named or not.
         self._bodies: list[tuple[Token, ...]] = []
+        # The outermost statements that name one of those.
+        self._qualified: list[tuple[Token, ...]] = []
         if (position := listing.unknown_pragma(text)) is not None:
             reason = "this pragma could reach the next variant; move it to a shared header"
             raise self._declined(reason, position)
@@ -135,8 +139,11 @@ class Declarations:
             # `using namespace a;` makes the names in `a` visible as if they were outermost.
             brought_out = any(name in each.split("::") for _, each in self._used)
             self._scope(body, "outermost" if brought_out else "named")
+        self.used_locally.update(each.text for each in self._local_usings)
         self.late |= overloads.late(self._functions, self._calls)
-        if hiding := overloads.hiding(self._functions, self._bodies, self._local_usings):
+        if hiding := overloads.hiding(
+            self._functions, self._bodies, self._qualified, self._local_usings
+        ):
             reason = f"this `{hiding.text}` hides the source's outer one; rename one"
             raise self._declined(reason, hiding.offset)
 
@@ -199,9 +206,9 @@ class Declarations:
                 self.converts |= word == "enum" or has_bases
             elif before in (".", "->", "::"):
                 self.qualified.add(word)
-            elif after in "(<" and token.offset > self._first_template:
+            elif after[0] in "(<" and token.offset > self._first_template:
                 self._calls.setdefault(word, []).append(token.offset)
-                self.given_arguments.update([word] if after == "<" else ())
+                self.given_arguments.update([word] if after[0] == "<" else ())
             # A conversion function, such as `operator int`.
             self.converts |= word == "operator" and bool(WORD.fullmatch(after))
 
@@ -244,6 +251,8 @@ class Declarations:
             elif words[0] == "namespace" and last.text == "{":
                 # ["a", "b"] for `namespace a::b {`.
                 path, is_inline = words[1:-1:2], first.text == "inline"
+                if {*words[2:-1:2]} - {"::"} or not all(map(WORD.fullmatch, path)):
+                    raise self._declined(_UNCLEAR, first.offset)
                 if any(variant_in(each) is not None for each in path):
                     raise self._declined(_MACRO_BRACE, first.offset)
                 self._bodies.append(last.inner)
@@ -257,6 +266,8 @@ class Declarations:
                 else:
                     self._scope(last.inner, scope)
             elif scope == "outermost":
+                if not self.namespaces.isdisjoint(words):
+                    self._qualified.append(tuple(statement))
                 self._declaration(statement, is_c=is_c or in_c)
             elif self.defines_types:
                 self._function_in_a_namespace(statement)

@@ -19,7 +19,7 @@ from batchjit_workers.cpp.text import masked
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import Files
-from batchjit_workers.merge.split import mentioned
+from batchjit_workers.merge.split import PLACES, mentioned
 
 # The language calls these without naming them.
 _IMPLICIT = ("begin", "end", "get")
@@ -87,6 +87,12 @@ class Shared:
         return any(
             re.search(users if file in self.users else toolkits, self.texts[file]) for file in files
         )
+
+    def check_blind_to_places(self) -> None:
+        """Copying a header into the own text changes the one, and rewriting a line the other."""
+        for file, text in {**self.users, "": self._macros_above}.items():
+            if name := mentioned(PLACES, text):
+                raise Declined(f"{name} may count differently when merged", file, locate_by=name)
 
     def check_no_names_shown(self) -> None:
         """In a template, these spell out its arguments with their namespaces.

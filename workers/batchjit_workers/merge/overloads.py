@@ -30,19 +30,25 @@ def late(functions: Functions, calls: Mapping[str, list[int]]) -> set[str]:
 
 
 def hiding(
-    functions: Functions, namespaces: Iterable[tuple[Token, ...]], local_usings: Iterable[Token]
+    functions: Functions,
+    namespaces: list[tuple[Token, ...]],
+    qualified: list[tuple[Token, ...]],
+    local_usings: Iterable[Token],
 ) -> Token | None:
-    """A use of a name that a namespace, or a using-declaration in a function, hides.
+    """A use of a name that a namespace, or a using-declaration in a function, may hide.
 
-    int f(float4);
-    namespace a { template <class T> int f(T); int g() { return f(float4()); } }
+        int f(float4);
+        namespace a { template <class T> int f(T); int g() { return f(float4()); } }
+
+    A namespace can be reopened or inline, so a use in any of their bodies counts. So does one in a
+    `qualified` statement, which may define one of their members: `int a::g() { ... }`.
     """
+    hidden = set[str]()
     for body in filter(None, namespaces):
         inside = range(body[0].offset, body[-1].offset + 1)
         outer = {name.text for name, _ in functions if name.offset not in inside}
-        hidden = outer.intersection(each.text for each in body)
-        for token in unqualified_words(body) if hidden else ():
-            if token.text in hidden:
-                return token
+        hidden |= outer.intersection(each.text for each in body)
+    uses = (each for body in namespaces + qualified for each in unqualified_words(body))
+    found = next((each for each in uses if each.text in hidden), None) if hidden else None
     names = {name.text for name, _ in functions}
-    return next((each for each in local_usings if each.text in names), None)
+    return found or next((each for each in local_usings if each.text in names), None)

@@ -65,14 +65,19 @@ class OwnTypes:
 
         Alone, a type that converts to a number leads to the built-in one again.
         """
-        return [
+        if not self._converts:
+            return []
+        in_namespaces = (
             name
-            for name, mentions in (self._mentions.by_name.items() if self._converts else ())
-            if len(mentions) > 1
-            and any(each.is_declaration and each.namespace for each in mentions)
+            for name, mentions in self._mentions.by_name.items()
+            if any(each.is_declaration and each.namespace for each in mentions)
+            and self._is_used(name, mentions)
             and WORD.fullmatch(name)
-            and name not in self._declared.names
-        ]
+        )
+        return sorted({*in_namespaces, *self._declared.used_locally} - self._declared.names.keys())
+
+    def _is_used(self, name: str, mentions: list[Mention]) -> bool:
+        return len(mentions) > 1 or any(name in each for each in self._declared.words.values())
 
     def reachable(self) -> list[tuple[Home, str]]:
         """The functions in the variant's homes that some call might not see anyway."""
@@ -97,7 +102,7 @@ class OwnTypes:
         here = [each for each in declarations if each.namespace in (home, None)]
         if not here:
             # A header's `lib::__hadd` hides the toolkit's global one.
-            may_hide = bool(declarations) and len(mentions) > 1
+            may_hide = bool(declarations) and self._is_used(name, mentions)
             return may_hide and not home and name in self._toolkits_calls
         if not self._converts and all(map(self._takes_only_built_ins, here)):
             return False

@@ -26,6 +26,7 @@ _OVERLOADED = re.compile(
     r"\b(?:l*abs|l*div|f?m(?:ax|in)|pow|fm(?:od|a)|atan2|hypot|copysign|fdim|rem\w+|next\w+"
     r"|ldexp|scalb\w+|is[a-z]+|signbit|fpclassify)\s*\("
 )
+PLACES = ("__INCLUDE_LEVEL__", "__builtin_COLUMN")
 _ONCE = re.compile(r"ragma\W+once\b")
 # Where this comes out of a macro, it must be rewritten like the variant's own.
 _C_IN_A_MACRO = re.compile(r'^[ \t]*#[ \t]*define\b.*\bextern\s*"C"', re.MULTILINE)
@@ -64,6 +65,7 @@ class Split:
         self.include_guards: set[str] = set()
         # The text of each header that was copied, by its name.
         self.copied: dict[str, str] = {}
+        self.defines = files.given.defines
         self._source, self._files = name, files
         # The macros that may differ between variants, or between the shared and the own text.
         self._tainted = set(varying)
@@ -172,7 +174,7 @@ class Split:
             if piece.word in ("if", "elif"):
                 self._expands |= not self._varying.issuperset({*piece.words()} - {"defined"})
             self._expands |= piece.word in ("", "pragma")
-            if "__INCLUDE_LEVEL__" in piece.code:
+            if any(each in piece.code for each in PLACES):
                 raise Declined(
                     "this counts differently when merged; use __LINE__", file, piece.line
                 )
