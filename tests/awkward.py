@@ -272,6 +272,8 @@ HARMLESS = {
     "inner_directive": ("", "namespace app@ { namespace in@ { constexpr int X = N; } using namespace in@; constexpr int Y = X; }\n#define V@ app@::Y\n"),
     "macro_called_t": ("__device__ const int t@[4] = {1, 5, 7, 9};\n", "__device__ int f@(int i) { return t@[i]; }\n#define T float\n#define empty 1\n#define V@ (f@(*out) + N)\n"),
     "static_in_c": ("", 'extern "C" __device__ int f@() { static int n; return n += N; }\n#define V@ f@()\n'),
+    "loop": ("inline __device__ float ramp@(float x, int n) { for (int i = 0; i < n; ++i) x += 0.1f * i; return x; }\n", "#define V@ __float_as_int(ramp@(*out, N + 5))\n"),
+    "loop_beside_an_operator": ("struct P@ {};\ninline __device__ int operator+(P@, P@) { return 1; }\ninline __device__ int sum@(int* p, int n) { int s = 0; while (n--) s += p[n]; return s; }\n", "#define V@ (sum@(out, *out) + N)\n"),
     "power": ("", "#define V@ (int(pow(double(*out), double(out[1]))) + N)\n"),
 }  # fmt: skip
 # Headers that are read twice, around a change of what they test.

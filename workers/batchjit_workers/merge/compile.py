@@ -109,9 +109,18 @@ class _Merging:
         return self._checked(run, lowered, said, Declarations())
 
     def in_namespaces(self) -> Reply:
-        request = self._request
         self._files.check_search()
-        split = Split(request.name, self._source, self._variant_macros(), self._files)
+        given = self._request.name, self._source, self._variant_macros(), self._files
+        shared = Split(*given, copies_loops=False)
+        # More rules apply to own text, so a header that breaks one is shared after all.
+        with contextlib.suppress(Declined):
+            copied = Split(*given, copies_loops=True)
+            if copied.has_copied_loops:
+                return self._with_split(copied)
+        return self._with_split(shared)
+
+    def _with_split(self, split: Split) -> Reply:
+        request = self._request
         self._check_pch_is_shared_text(split)
         merged = self._program = Program(split, request.members, self.varying)
         for name in sorted(merged.sometimes_defined):

@@ -13,6 +13,7 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from batchjit_workers.cpp.text import WORD, Piece, line_at, masked, odd_spelling, pieces
+from batchjit_workers.merge import loops
 from batchjit_workers.merge.declined import DECLINE_PREFIX, Declined
 from batchjit_workers.merge.files import INCLUDE, Files, Header
 
@@ -56,7 +57,11 @@ class _Block(NamedTuple):
 
 
 class Split:
-    def __init__(self, name: str, text: str, varying: Iterable[str], files: Files) -> None:
+    def __init__(
+        self, name: str, text: str, varying: Iterable[str], files: Files, *, copies_loops: bool
+    ) -> None:
+        """`copies_loops` makes a small header own text if `loops.py` says so."""
+        self._copies_loops, self.has_copied_loops = copies_loops, False
         self.moved: list[Moved] = []
         self.own: list[Own] = []
         # The user's headers that are shared, in order.
@@ -88,9 +93,13 @@ class Split:
         self._take_head(every[:count])
         self._take(name, every[count:])
 
-    def _mentions(self, header: Header) -> bool:
+    def _is_each_variants(self, header: Header) -> bool:
         names = {name for name, _, _ in self._files.closure(header.name, set())}
-        texts = (self._files.text(name) or "" for name in names)
+        texts = [self._files.text(name) or "" for name in names]
+        is_small = sum(map(len, texts)) < loops.MOST_BYTES
+        if self._copies_loops and is_small and any(map(loops.has_a_loop_on_a_parameter, texts)):
+            self.has_copied_loops = True
+            return True
         return any(mentioned(self._tainted, text) or _has_c_macro(text) for text in texts)
 
     def shared_texts(self) -> list[str]:
@@ -127,7 +136,7 @@ class Split:
                 piece.word not in (*_IN_THE_HEAD, *_OPENS, *_TURNS, "endif")
                 or not piece.text.endswith("\n")
                 or (piece.word == "include" and not include)
-                or (self._mentions(header) if header else False)
+                or (self._is_each_variants(header) if header else False)
                 or _has_c_macro(piece.text)
                 or (not include and self._tainted.intersection(piece.words()))
             ):
@@ -209,7 +218,7 @@ class Split:
             movable
             and not self._expands
             and self._files.find(include, self._source) == header
-            and not self._mentions(header)
+            and not self._is_each_variants(header)
         ):
             self._copy(header, file, piece.line)
             return
