@@ -1,5 +1,6 @@
 """batchjit and its peers, each set up to build a workload in a folder of its own."""
 
+import collections
 import dataclasses
 import json
 import os
@@ -10,6 +11,8 @@ import sys
 
 import measure
 from batchjit.plan.aliases import STAND_INS_FOLDER
+from batchjit_workers.images.elf import Elf
+from batchjit_workers.images.entries import entries
 
 CORES = len(os.sched_getaffinity(0))
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -51,14 +54,26 @@ class Batchjit(Builder):
     def build(self, *flags, events=True, **options):
         command = self.command("build", *flags, *["--json"] * events)
         figures, stdout = measure.run(command, self.folder, self.env, **options)
-        fatbins = (self.folder / "build/kernels").glob("*.fatbin")
-        figures["fatbin_kib"] = sum(path.stat().st_size for path in fatbins) / 1024
+        figures["fatbin_kib"] = sum(path.stat().st_size for path in self.fatbins()) / 1024
         if events:
             *log, summary = map(json.loads, stdout.splitlines())
             inside = sum(event.get("compiler_seconds", 0) for event in log)
             figures |= {"floor_seconds": inside / CORES, "compiled": summary["compiled"]}
             figures |= {"pchs": summary["pch"]["created"], "pch_uses": summary["pch"]["used"]}
         return figures
+
+    def fatbins(self):
+        return list((self.folder / "build/kernels").glob("*.fatbin"))
+
+    def machine_code(self):
+        """Each kernel's instructions, and how many kernels have them."""
+        images = [entry.image() for path in self.fatbins() for entry in entries(path.read_bytes())]
+        return collections.Counter(
+            cubin.read(section)
+            for cubin in map(Elf, images)
+            for section in cubin.sections
+            if section.startswith(".text.") and "EmptyKernel" not in section
+        )
 
     def outputs(self):
         return {path.name: path.read_bytes() for path in (self.folder / "build/kernels").iterdir()}

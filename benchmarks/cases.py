@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import math
+import operator
 import shutil
 import subprocess
 import sys
@@ -13,8 +15,6 @@ import libraries
 import measure
 import public
 import workloads
-from batchjit_workers.images.elf import Elf
-from batchjit_workers.images.entries import entries
 from builders import CORES, Batchjit, Ccache, Merged, Nvcc, Pool, PoolWithPch
 from workloads import Workload
 
@@ -55,6 +55,9 @@ def against_peers(bench, workload, version=None, stride=1, also=()):
                 runs.append(entrants[name].cold())
     for name, runs in samples.items():
         yield name, measure.median(runs)
+    ours = [each.machine_code() for each in entrants.values() if isinstance(each, Batchjit)]
+    same = functools.reduce(operator.and_, ours)
+    yield "machine code, in our builds", {"kernels": ours[-1].total(), "same": same.total()}
 
 
 def deepgemm(bench):
@@ -112,15 +115,8 @@ def same_code(bench):
     for name, (workload, env) in cases.items():
         builder = bench.make(Merged, workload, env)
         figures, _ = measure.run(builder.command("verify"), builder.folder, env)
-        files = [data for name, data in builder.outputs().items() if name.endswith(".fatbin")]
-        cubins = [Elf(entry.image()) for data in files for entry in entries(data)]
-        code = [
-            cubin.read(section)
-            for cubin in cubins
-            for section in cubin.sections
-            if section.startswith(".text.") and "EmptyKernel" not in section
-        ]
-        counts = {"files": len(files), "kernels": len(code), "distinct": len(set(code))}
+        code, files = builder.machine_code(), len(builder.fatbins())
+        counts = {"files": files, "kernels": code.total(), "distinct": len(code)}
         yield name, measure.median([figures | counts])
 
 
