@@ -47,6 +47,16 @@ def test_it_moves_on_to_the_first_group_that_is_merged(project, unguarded):
     assert [project.value("hidden", N=n) for n in range(1, 7)] == [1] * 6
 
 
+def test_a_kernel_may_have_the_name_of_an_instruction(project):
+    kernels = [
+        storing("*out < 5 ? max(out[1], N) : out[2] + N", name)
+        for name in ("add", "ret", "st", "bra")
+    ]
+    project.write("k.cu", "".join(kernels))
+    project.manifest("[modules.k]\nsources = 'k.cu'\nmatrix.N = [1, 2]", HEAD)
+    assert (project.build().events("notice"), project.index()["format"]) == ([], 2)
+
+
 def test_variants_that_differ_only_in_their_kernels_need_none(planned):
     module = "[modules.k]\nsources = 'k.cu'\nmatrix.N = [1, 2, 3, 4]\nmerge = 2\narchs = '80 90'\n"
     witnesses = [job for job in planned(module).compiles if job.is_witness]

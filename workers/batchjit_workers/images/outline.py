@@ -11,6 +11,10 @@ from batchjit_workers.protocol import Outline
 
 _VARIABLE = re.compile(r"([\w$]+)\s*[;=\[]")
 _NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*")
+# A statement starts with its instruction, which a kernel such as `add` may be named after.
+_NAME_IN_CODE = re.compile(
+    rf"(?P<instruction>[;{{}}:]\s*(?:@!?%?\w+\s+)?[a-z]\w*(?=[.\s;]))|{_NAME.pattern}"
+)
 # A __shared__ variable stands inside the kernel if only one uses it, and else above them all.
 _SHARED_IN_A_KERNEL = re.compile(r"^[ \t]+(\.shared \.align .*;)", re.MULTILINE)
 _TEXT = re.compile(r"\.b8 (?P<symbol>[\w$]+)\[(?P<size>\d+)\] = \{(?P<bytes>[\d, ]+)\}")
@@ -65,6 +69,8 @@ class Ptx:
 
         def numbered(found: re.Match[str]) -> str:
             name = found[0]
+            if found.lastgroup == "instruction":
+                return name
             if name in self._parts:
                 is_drivers = self._parts[name].startswith(".extern .func")
                 return name if is_drivers else f"<{number(name)}>"
@@ -72,9 +78,10 @@ class Ptx:
 
         for name in number.met:
             part = re.sub(r"^\.(?:visible|weak) ", "", self._parts[name])
-            is_function = ptx.FUNCTION.match(part)
-            part = part if is_function else _TEXT.sub(self._text_as_alone, part)
-            (reach.code if is_function else reach.data).append(_NAME.sub(numbered, part).split())
+            if ptx.FUNCTION.match(part):
+                reach.code.append(_NAME_IN_CODE.sub(numbered, part).split())
+            else:
+                reach.data.append(_NAME.sub(numbered, _TEXT.sub(self._text_as_alone, part)).split())
         return reach
 
     def _text_as_alone(self, text: re.Match[str]) -> str:
