@@ -133,8 +133,8 @@ def test_cutlass_builds_over_several_tiles_with_a_pch(new_project):
     paths = [toolchain_env(name)["PYTHONPATH"] for name in ("13.0", "cutlass")]
     gemms = new_project("gemms", CONFIGS / "cutlass")
     run = gemms.build("-j", "1", env={"PYTHONPATH": ":".join(paths)})
-    # Two merged groups of two.
-    assert (run.compiled, run.pch["created"], run.pch["used"]) == (4, 1, 2)
+    # Two merged groups of two, and the spot check.
+    assert (run.compiled, run.pch["created"], run.pch["used"]) == (4, 1, 3)
     assert len({entry["sha256"] for entry in gemms.index()["modules"]}) == 2
 
 

@@ -93,6 +93,7 @@ SILENT_CHANGES = {
 
 ORDINARY = {
     **{name: (header.replace("@", ""), stores(own)) for name, (header, own) in HARMLESS.items()},
+    "name_as_a_reason": ("#define NEVER() assert(0 && __PRETTY_FUNCTION__)\n", storing("N")),
     "kernels_in_a_home": (
         "namespace lib { inline __device__ int f() { return 1; } }\n",
         "namespace lib {\ntemplate <int I> __global__ void t(int* p) { *p = f() + I * N; }\n" + storing("f() + N") + "__global__ void plain() {}\n}\n",

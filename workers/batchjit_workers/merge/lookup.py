@@ -27,7 +27,7 @@ _IMPLICIT = ("begin", "end", "get")
 _COMPUTED_TEST = re.compile(r"#\s*define\b.*\bdefined\b|\bdefined\s*[,)]")
 # How far to read back for the call that an argument belongs to.
 _CALL_LENGTH = 2000
-_HARMLESS_CALL = re.compile(r"(?:assert\w*|printf)\s*\((?:(?:[^;()]|\([^;()]*\))*,)?\s*\Z")
+_HARMLESS_CALL = re.compile(r"(?:assert\w*|printf)\s*\((?:(?:[^;()]|\([^;()]*\))*(?:,|&&))?\s*\Z")
 _SHOWS_NAMES = re.compile("__PRETTY_FUNCTION__|__builtin_FUNCTION|source_location")
 
 
