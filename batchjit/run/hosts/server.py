@@ -99,16 +99,18 @@ class ForkServer:
         self.close()
         # Whatever cleaned the scratch folder away may have taken $TMPDIR too.
         os.makedirs(tempfile.gettempdir(), 0o700, exist_ok=True)
-        self.scratch = os.path.realpath(tempfile.mkdtemp(prefix="batchjit-"))
+        self.scratch = f"{os.path.realpath(tempfile.gettempdir())}/batchjit-{os.urandom(6).hex()}"
+        # The server comes first, so that there is always someone to remove the folder.
+        self._process = self._spawn()
         try:
-            self._process = self._spawn()
+            os.mkdir(self.scratch, 0o700)
+            os.mkdir(f"{self.scratch}/empty")
         except BaseException:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            self.discard(self.generation)
             raise
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         python = interpreter.find()
-        os.mkdir(f"{self.scratch}/empty")
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             # If a standard stream is closed here, the socket may have got its number.
@@ -130,7 +132,7 @@ class ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
                 pass_fds=[passed],
-                cwd=self.scratch,
+                cwd="/",
                 env=environment,
                 # Ctrl-C goes to the parent alone, which then ends the workers in order.
                 start_new_session=True,

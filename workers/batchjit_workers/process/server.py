@@ -87,6 +87,8 @@ class Server:
                 if limited and not heap_bytes:
                     # A plain compile gets all the address space that it would have without PCHs.
                     self._compilers.heap.resize(0)
+                with contextlib.suppress(OSError):
+                    os.chdir(os.environ["TMPDIR"])
                 worker.capture_standard_error()
                 self._compilers.serve(connection)
         finally:
