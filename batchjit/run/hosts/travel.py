@@ -12,4 +12,4 @@ def travels(job: Job) -> bool:
         return not job.nvcc and job.recipe.folder is None
     if isinstance(job, LinkJob):
         return not job.files
-    return not job.trivial
+    return not job.trivial and all(map(travels, job.needs))
