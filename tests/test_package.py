@@ -35,7 +35,7 @@ def test_the_parent_takes_little_from_the_workers():
         for name in imported_by("batchjit")
         if name.startswith("batchjit_workers.")
     }
-    assert shared == {"protocol", "arch", "files", "libc", "trap", "images", "cpp"}
+    assert shared == {"protocol", "arch", "files", "libc", "trap", "images", "cpp", "variables"}
 
 
 @pytest.mark.slow

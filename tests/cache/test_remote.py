@@ -146,7 +146,8 @@ def test_a_build_with_nothing_to_do_asks_once_and_still_refills_the_store(projec
         assert server.files == full
         # Each build asks for another entry, so one that expires alone is found too.
         del server.files[max(name for name in full if name.endswith(".result"))]
-        assert sorted(requests() > 1 for _ in range(3)) == [False, False, True]
+        entries = [name for name in full if name.endswith(".result")]
+        assert sum(requests() > 1 for _ in entries) == 1
         assert server.files == full
 
 

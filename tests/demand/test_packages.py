@@ -199,9 +199,10 @@ def test_each_gpu_gets_an_image_that_fits_it(project):
     """
     assert run(project, code, env={"LD_LIBRARY_PATH": str(project.root)}) == [
         "sm_120 sm_86",
-        "sm_86 sm_86",
+        # On each GPU, one compile asks whether the instantiation uses a variable.
+        "sm_86 sm_86 sm_86",
         "special is only for sm_120a, and not for sm_86; if its code runs there, add to its `archs`",
-        "sm_120 sm_120 sm_120a",
+        "sm_120 sm_120 sm_120 sm_120a",
         *("1 0", "1 1", "0 1", "0 1"),
     ]
 

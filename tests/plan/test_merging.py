@@ -72,7 +72,8 @@ def test_the_bytes_are_the_same_however_they_were_made(project):
     project.manifest(FIVE.replace("5]", "5, 6, 7, 8]") + "merge = 2", HEAD)
     assert project.build("-j", "1").pch == {
         "created": 1,
-        "used": 4,
+        # Four groups, and the spot check.
+        "used": 5,
         "resized": 0,
         "heap_bytes": 1 << 30,
     }

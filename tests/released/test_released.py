@@ -96,7 +96,8 @@ def test_its_cache_hits_and_its_folder_is_built_into(release, upgraded):
     shutil.rmtree(upgraded.out)
     run = upgraded.build()
     # Two of 70e9859's compiles went through a PCH, under rules that could change the code.
-    expected = {"70e9859": (2, 0, 6), "e8e97c3": (0, 0, 16)}[release.name]
+    # Four of e8e97c3's were merged under such rules.
+    expected = {"70e9859": (2, 0, 6), "e8e97c3": (4, 0, 12)}[release.name]
     assert (run.compiled, run.summary["linked"], run.summary["cached"]) == expected
     for entry in entries(release):
         data = (upgraded.out / entry["file"]).read_bytes()

@@ -130,7 +130,7 @@ TWO_MODULES = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("merge", "used"), [("false", 8), ("2", 4)])
+@pytest.mark.parametrize(("merge", "used"), [("false", 8), ("2", 4 + 2)])
 def test_modules_with_other_matrix_keys_share_a_pch(project, merge, used):
     lacks = "#ifdef {}\n#error it is the other module's\n#endif\n"
     project.write("a.cu", HALF + storing("sizeof(ELEM) * 10 + NT") + lacks.format("PER_THREAD"))
