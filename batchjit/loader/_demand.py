@@ -21,10 +21,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
-from ._index import LeftOut, LoadError, as_texts, identity, shown
+from ._index import LoadError, as_texts, identity, shown
 from ._library import Library
 from ._module import Fallback, Fatbin, Module
 from ._record import record
+from ._variants import LeftOut, complete
 
 SOURCES = "jit-sources.zip"
 
@@ -174,7 +175,7 @@ class PackageLibrary(CompilingLibrary):
         self._start_compiling(compiler)
 
     def _any_entry(self) -> dict[str, Any]:
-        for entries in self._entries.values():
+        for entries in self._index.entries.values():
             return entries[0]
         raise LookupError(f"{self._path} lists no module; build it for an arch that one has")
 
@@ -190,15 +191,19 @@ class PackageLibrary(CompilingLibrary):
         found: dict[int, Module | None] = {}
         lacking: dict[int, dict[str, str]] = {}
         for place, each in enumerate(wanted):
+            # A module is missing as a whole if the build was for none of its archs.
+            if name not in self._index.entries:
+                lacking[place] = each
+                continue
             try:
-                found[place] = self._built(name, each)
+                if module := self._built(name, each):
+                    found[place] = module
+                else:
+                    lacking[place] = complete(name, self._index.of(name), each)
             except LeftOut:
                 all_are_left_out = place == len(wanted) - 1 and not found and not lacking
                 if raise_if_all_fail and all_are_left_out:
                     raise
-            except LookupError:
-                # A module is missing as a whole if the build was for none of its archs.
-                lacking[place] = self._completed(name, each) if name in self._entries else each
         origin = self._any_entry() | {"name": name}
         made = self._compile_and_remember(
             origin, list(lacking.values()), raise_if_all_fail=raise_if_all_fail and not found

@@ -12,19 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ._index import (
-    LeftOut,
-    LoadError,
-    as_texts,
-    complete,
-    entries_of,
-    file_of,
-    identity,
-    read_index,
-    select,
-)
+from ._index import LoadError, as_texts, file_of, identity, read_index
 from ._module import Fallback, Fatbin, Module
 from ._record import record
+from ._variants import Index, complete
 
 _STAGED = ".batchjit-staged-*"
 _PUBLISH_SECONDS = 5
@@ -41,7 +32,7 @@ class Library:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         place = Path(os.path.abspath(path))
         self._path = place if place.is_file() or place.suffix == ".json" else place / "index.json"
-        self._entries = read_index(self._path)
+        self._index = Index(read_index(self._path))
         self._start(Fallback())
 
     def _start(self, fallback: Fallback) -> None:
@@ -57,11 +48,11 @@ class Library:
 
     def modules(self) -> list[str]:
         """The names of the modules that were built."""
-        return list(self._entries)
+        return list(self._index.entries)
 
     def variants(self, name: str, /) -> list[dict[str, str]]:
         """The variants of a module that were built. A module without a matrix has one: `{}`."""
-        return [dict(entry["variant"]) for entry in entries_of(self._entries, name)]
+        return [dict(entry["variant"]) for entry in self._index.of(name).entries]
 
     def module(self, name: str, /, **variant: object) -> Module:
         """One variant of a module, read and checked on first use. Keys that fit one select it."""
@@ -72,11 +63,12 @@ class Library:
     def reload(self) -> bool:
         """Read the index again, and say whether anything changed. Modules in hand stay the same."""
         with self._lock():
-            earlier, self._entries = self._entries, read_index(self._path)
-            now = {identity(entry): entry for each in self._entries.values() for entry in each}
+            earlier, entries = self._index.entries, read_index(self._path)
+            self._index = Index(entries)
+            now = {identity(entry): entry for each in entries.values() for entry in each}
             # A module may come from a build in between, even if the two indexes are equal.
             dropped = self._keep(lambda entry: self._is_current(entry, now.get(identity(entry))))
-            if dropped or earlier != self._entries:
+            if dropped or earlier != entries:
                 self._by_request = {}
                 return True
             return False
@@ -94,33 +86,25 @@ class Library:
         return len(kept) < len(held)
 
     def _module(self, name: str, wanted: dict[str, str]) -> Module:
-        try:
-            return self._built(name, wanted)
-        except LeftOut:
-            raise
-        except LookupError as absent:
-            with contextlib.suppress(LookupError):
-                variant = self._completed(name, wanted)
-                record(self._entries[name][0]["library"], name, variant)
-            raise absent
+        built = self._index.of(name)
+        if module := self._built(name, wanted):
+            return module
+        with contextlib.suppress(LookupError):
+            record(built.entries[0]["library"], name, complete(name, built, wanted))
+        raise built.refusal(wanted)
 
-    def _completed(self, name: str, wanted: dict[str, str]) -> dict[str, str]:
-        built = entries_of(self._entries, name)
-        listed = [entry for entry in built if not entry.get("recorded")] or built
-        gone = [variant for variant, _ in built[0].get("left_out", ())]
-        return complete(name, [entry["variant"] for entry in listed] + gone, wanted)
-
-    def _built(self, name: str, wanted: dict[str, str]) -> Module:
+    def _built(self, name: str, wanted: dict[str, str]) -> Module | None:
         with self._lock():
-            try:
-                entry = select(self._entries, name, wanted)
-            except LookupError as absent:
+            built = self._index.of(name)
+            entry = built.find(wanted)
+            if not entry:
                 try:
-                    entry = select(self._entries, name, self._completed(name, wanted))
-                except LeftOut as gone:
-                    raise gone from None
+                    whole = complete(name, built, wanted)
                 except LookupError:
-                    raise absent from None
+                    return None
+                entry = built.find(whole)
+            if not entry:
+                return None
             if identity(entry) not in self._by_variant:
                 self._by_variant[identity(entry)] = self._open(entry)
             return self._by_variant[identity(entry)]
@@ -142,7 +126,10 @@ class Library:
             except OSError as error:
                 problem = f"cannot be read ({error.strerror})"
             publishing = any(path.parent.glob(_STAGED)) and time.monotonic() < deadline
-            newest = select(read_index(self._path), entry["name"], entry["variant"])
+            built = Index(read_index(self._path)).of(entry["name"])
+            newest = built.find(entry["variant"])
+            if not newest:
+                raise built.refusal(entry["variant"])
             if newest == entry:
                 if not publishing:
                     raise LoadError(f"{path} {problem}; build or install it again")

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 # They import each other by relative names, which hold in both places.
-_PARTS = ("arguments", "arrays", "demand", "gpus", "index", "launch", "library", "module", "record")
+_PARTS = (
+    *("arguments", "arrays", "demand", "gpus", "index", "launch", "library", "module", "record"),
+    "variants",
+)
 _COPIES = {"_loader.py": "__init__.py"} | {f"_{part}.py": f"_{part}.py" for part in _PARTS}
 NAMES = ["__init__.py", *_COPIES]
 
