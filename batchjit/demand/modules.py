@@ -31,13 +31,12 @@ def changed(inputs: Inputs, snapshot: Snapshot) -> list[str]:
     return snapshot.differences(inputs.states) + globs
 
 
-def choices_of(
+def variants_of(
     manifest: Manifest, module: Module, snapshot: Snapshot, progress: Progress
-) -> Choices:
+) -> list[Variant]:
     sources = variants.Sources(module, snapshot)
     Tally().add(module, sources, [])
-    # With a snapshot of its own: this very program may be adding to that file.
-    return Recorded(manifest, Snapshot(snapshot.view), progress.notice).choices(module, sources)
+    return Recorded(manifest, snapshot, progress.notice).every(module, sources)
 
 
 class Delivery:
@@ -52,16 +51,22 @@ class Delivery:
                 f"{names[0]} has changed since this {module.name} was made, so more code would"
                 " not belong with it; call reload(), and ask for the module again"
             )
-        self._choices = choices_of(
-            current.manifest, self._module, current.snapshot, current.progress
-        )
+        Tally().add_unexpanded(self._module)
+        self._choices = Choices(self._module, variants.Sources(self._module, current.snapshot))
+        # With a snapshot of its own: this very program may be adding to that file.
+        own = Snapshot(current.snapshot.view)
+        self._recorded = Recorded(current.manifest, own, current.progress.notice)
 
     def run(self) -> list[tuple[dict[str, Any], bytes] | None]:
         """For each variant asked for: its entry and its fatbin, or None if it is left out."""
         request, choices, batch = self._request, self._choices, self._pass.batch
         asked = [choices.variant(each) for each in request.variants]
         distinct = {frozenset(each.texts.items()): each for each in asked}
-        plan = self._plan(list(distinct.values()))
+        known = {
+            key: self._recorded.version_of(each, self._module, choices)
+            for key, each in distinct.items()
+        }
+        plan = self._plan([known[key] or each for key, each in distinct.items()])
         self._pass.check_folders()
         kept = self._checked(batch.run(plan, present=lambda job: None))
 
@@ -69,7 +74,7 @@ class Delivery:
         made_from, made = request.made_from or self._inputs(), {}
         for job, entry in kept:
             key = frozenset(entry.variant.items())
-            is_unlisted = bool(request.kernel) or not choices.knows(distinct[key])
+            is_unlisted = bool(request.kernel) or not known[key]
             # `Compiler.make` in the loader says what these are for.
             more = {
                 "cache_file": batch.results.store.path("fatbin", entry.sha256),

@@ -65,8 +65,8 @@ class Responder:
         if request.verb == "variants":
             module = _module(request, manifest)
             snapshot = Snapshot(View(manifest.root, {}))
-            choices = modules.choices_of(manifest, module, snapshot, Progress(tell))
-            return [each.texts for each in choices.every()]
+            every = modules.variants_of(manifest, module, snapshot, Progress(tell))
+            return [each.texts for each in every]
         found = installation.find(request.options.cuda or manifest.cuda)
         snapshot = Snapshot(aliases.view_of(manifest, found), manifest.out)
         assert isinstance(request.made_from, Inputs)

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from batchjit.manifest.conditions import Condition
 
 Values = dict[str, Value]
-# For each key, the values that it may take. A row stands for all their combinations.
-Row = dict[str, list[Value]]
+# For each key, the values that it may take, by their text. A row stands for all their combinations.
+Row = dict[str, dict[str, Value]]
 
 _MAX_CONDITIONS = 100
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -35,9 +35,10 @@ class Matrix:
                 given[key] = {}
             for row in rows:
                 for key, values in row.items():
-                    given[key].update(dict.fromkeys(map(text_of, values)))
+                    given[key].update(dict.fromkeys(values))
             self._axes.append(rows)
         self.keys = list(given)
+        self._keys_by_axis = [{key for row in axis for key in row} for axis in self._axes]
         # Each key's values as text, before any is ruled out.
         self.given: Mapping[str, Collection[str]] = given
         known = dict.fromkeys([*given, *outer_keys])
@@ -59,19 +60,30 @@ class Matrix:
             sum(math.prod(map(len, row.values())) for row in axis) for axis in self._axes
         )
 
-    def expand(self, outer: Values) -> Iterator[Values]:
-        """Each combination that is not ruled out, joined to the outer values."""
+    def has_just(self, keys: Collection[str]) -> bool:
+        """Whether a combination has these of the matrix's keys and no other."""
+        return all(
+            any(row.keys() == own.intersection(keys) for row in axis)
+            for axis, own in zip(self._axes, self._keys_by_axis, strict=True)
+        )
+
+    def values_of(self, key: str) -> dict[str, Value]:
+        """By their text, before any is ruled out."""
+        rows = (row for axis in self._axes for row in axis)
+        return {text: value for row in rows for text, value in row.get(key, {}).items()}
+
+    def expand(self, outer: Values, only: Mapping[str, str] | None = None) -> Iterator[Values]:
+        """Each combination that is not ruled out, joined to the outer values.
+
+        With `only`, just those whose keys have these texts. The others are never made.
+        """
         # With `each_source`, the key `source` gets its value later, and `unmet` is asked then.
         late = self._outer_keys.intersection(["source"]).difference(outer)
         conditions = [each for each in self.conditions if late.isdisjoint(each.keys)]
-        axes = [
-            [
-                dict(zip(row, values, strict=True))
-                for row in axis
-                for values in itertools.product(*row.values())
-            ]
-            for axis in self._axes
-        ]
+        axes = []
+        for axis, own in zip(self._axes, self._keys_by_axis, strict=True):
+            fixed = {key: text for key, text in (only or {}).items() if key in own}
+            axes.append([part for row in axis for part in _combinations(row, fixed)])
         for parts in itertools.product(*axes):
             values = dict(outer)
             for part in parts:
@@ -88,6 +100,12 @@ class Matrix:
         Raises ConfigError if a condition has no answer for them.
         """
         return next((each.text for each in self.conditions if not each.holds(values)), None)
+
+
+def _combinations(row: Row, fixed: Mapping[str, str]) -> Iterator[Values]:
+    if all(text in row.get(key, ()) for key, text in fixed.items()):
+        choices = ([own[fixed[key]]] if key in fixed else own.values() for key, own in row.items())
+        yield from (dict(zip(row, each, strict=True)) for each in itertools.product(*choices))
 
 
 def _conditions(node: Node, known: Collection[str]) -> list["Condition"]:
@@ -130,7 +148,7 @@ def _bits(ascending: list[int]) -> int:
 
 
 def _dropped(key: str, node: Node, given: Collection[str] | None) -> set[str]:
-    texts = {text_of(value) for value in _values(node)}
+    texts = set(_values(node))
     if given is not None and (unknown := [text for text in texts if text not in given]):
         text = min(unknown)
         node.fail(f"the matrix never gives `{key}` the value `{text}`; {suggest(text, given)}")
@@ -143,10 +161,13 @@ def _nonempty(node: Node, table: dict[str, Node]) -> dict[str, Node]:
     return table
 
 
-def _values(node: Node) -> list[Value]:
+def _values(node: Node) -> dict[str, Value]:
     if node.value == []:
         node.fail("this list is empty; give it a value, or remove it")
-    return [item.scalar() for item in node.items()]
+    found: dict[str, Value] = {}
+    for value in (item.scalar() for item in node.items()):
+        found.setdefault(text_of(value), value)
+    return found
 
 
 def _axis(name: str, node: Node) -> list[Row]:

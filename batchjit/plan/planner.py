@@ -88,7 +88,7 @@ def make(
         tally.add(module, sources, targets)
         planner = ModulePlanner(planned, module, targets, toolchain, snapshot, notice)
         planners.append((planner, module, sources))
-    every_of = _expander(manifest, snapshot, notice)
+    every_of = Recorded(manifest, snapshot, notice).every
     expanded = [
         (planner, module, every_of(module, sources)) for planner, module, sources in planners
     ]
@@ -124,15 +124,6 @@ def defining(module: Module, texts: tuple[str, ...], notice: Callable[[str], Non
     for name in sorted(module.macros.intersection(macros)):
         notice(f"-D {name} does not replace the values that the matrix of {module.name} gives")
     return msgspec.structs.replace(module, settings=module.settings.defining(macros))
-
-
-def _expander(
-    manifest: Manifest, snapshot: Snapshot, notice: Callable[[str], None]
-) -> Callable[[Module, variants.Sources], list[variants.Variant]]:
-    if not manifest.recorded:
-        return lambda module, sources: list(variants.expand(module, sources))
-    recorded = Recorded(manifest, snapshot, notice)
-    return lambda module, sources: recorded.choices(module, sources).every()
 
 
 def archs_of(module: Module, options: Options, toolchain: Toolchain) -> list[Arch]:

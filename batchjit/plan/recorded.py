@@ -1,5 +1,6 @@
 """`recorded`: the variants and kernels in a file that BATCHJIT_RECORD wrote."""
 
+import functools
 import os
 from collections.abc import Callable
 
@@ -12,9 +13,11 @@ from batchjit.manifest.document import MAX_BYTES
 from batchjit.manifest.load import Manifest, Module
 from batchjit.plan import variants
 from batchjit.plan.unlisted import Choices
-from batchjit.plan.variants import Sources
+from batchjit.plan.variants import Sources, Variant
 from batchjit.snapshot import Snapshot
 from batchjit.text import show_size, shown
+
+_Key = frozenset[tuple[str, str]]
 
 
 class _Versioned(msgspec.Struct):
@@ -43,31 +46,56 @@ class Recorded:
         data = snapshot.content(name)
         if data is None and os.path.exists(path):
             manifest.recorded.fail(f"{name} cannot be read; name a file that BATCHJIT_RECORD wrote")
-        for number, text in enumerate((data or b"").split(b"\n"), 1):
+        for number, line in _lines(shown(path), data or b""):
             place = f"{shown(path)}:{number}"
-            if _is_cut_short(text):
+            if not line:
                 notice(f"{place}: passed over, since it was only partly written; remove it")
             # One program may use several libraries, which then share the file.
-            elif text.strip() and (line := _decoded(place, text)).library == manifest.name:
-                if line.module in self._lines:
-                    self._lines[line.module].append((place, line))
-                else:
-                    notice(f"{place}: passed over, since there is no module `{line.module}`")
+            elif line.library == manifest.name and line.module in self._lines:
+                self._lines[line.module].append((place, line))
+            elif line.library == manifest.name:
+                notice(f"{place}: passed over, since there is no module `{line.module}`")
 
-    def choices(self, module: Module, sources: Sources) -> Choices:
+    def every(self, module: Module, sources: Sources) -> list[Variant]:
         """The matrix's variants and then the recorded ones, whatever the order of the lines."""
-        choices = Choices(module, sources, list(variants.expand(module, sources)))
-        for place, line in sorted(self._lines[module.name], key=lambda each: _order(each[1])):
+        found = {frozenset(each.texts.items()): each for each in variants.expand(module, sources)}
+        self._add(found, self._lines[module.name], Choices(module, sources))
+        return list(found.values())
+
+    def version_of(self, variant: Variant, module: Module, choices: Choices) -> Variant | None:
+        """The variant with its recorded kernels. None if neither the matrix nor a line has it."""
+        key = frozenset(variant.texts.items())
+        found = {} if variant.unlisted else {key: variant}
+        lines = [each for each in self._lines[module.name] if each[1].variant.items() <= key]
+        self._add(found, lines, choices)
+        return found.get(key)
+
+    def _add(
+        self, found: dict[_Key, Variant], lines: list[tuple[str, _Line]], choices: Choices
+    ) -> None:
+        for place, line in sorted(lines, key=lambda each: _order(each[1])):
             try:
                 variant = choices.variant(as_texts(line.variant))
+                key = frozenset(variant.texts.items())
+                variant = found.get(key, variant)
                 if line.kernel:
                     choices.check_kernel(variant, line.kernel)
                     variant = variant._replace(kernels=(*variant.kernels, line.kernel))
-                choices.add(variant)
+                found[key] = variant
             except LookupError as error:
                 # The manifest has moved on since the line was written.
                 self._notice(f"{place}: passed over, since {error}")
-        return choices
+
+
+# `jit` reads the file for each request.
+@functools.lru_cache(maxsize=1)
+def _lines(file: str, data: bytes) -> list[tuple[int, _Line | None]]:
+    """Each with its number. None stands for one that is cut short."""
+    return [
+        (number, None if _is_cut_short(text) else _decoded(f"{file}:{number}", text))
+        for number, text in enumerate(data.split(b"\n"), 1)
+        if text.strip()
+    ]
 
 
 def _order(line: _Line) -> tuple[list[tuple[str, int, str]], str]:
@@ -93,7 +121,9 @@ def _decoded(place: str, text: bytes) -> _Line:
             raise ConfigError(
                 f"{place} has format {found}, from a newer batchjit; upgrade batchjit"
             )
-        return msgspec.json.decode(text, type=_Line)
+        line = msgspec.json.decode(text, type=_Line)
+        line.variant = dict(as_texts(line.variant))
+        return line
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise ConfigError(
             f"{place}: not a line that BATCHJIT_RECORD wrote ({error}); correct or remove it"

@@ -37,6 +37,12 @@ class Tally:
                 own = _one_combination(module, sources.of(values), targets)
                 self._count(module, {what: own[what] - shared[what] for what in own})
 
+    def add_unexpanded(self, module: Module) -> None:
+        """Refuse a matrix that would take too long to expand, without trying."""
+        matrix = module.matrix
+        what, each = ("steps of `where`", _steps(matrix)) if matrix.conditions else ("images", 1)
+        self._count(module, {what: matrix.size() * each})
+
     def _count(self, module: Module, more: dict[str, int]) -> None:
         self._counts.update(more)
         for what, limit in LIMITS.items():

@@ -4,11 +4,13 @@ They may come from anywhere, so each is checked here. A refusal is a LookupError
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 
 from batchjit.errors import ConfigError, suggest
-from batchjit.loader._index import complete, shown, squeezed
+from batchjit.loader._index import shown, squeezed
+from batchjit.loader._variants import complete
 from batchjit.manifest.document import text_of
 from batchjit.manifest.load import Kernel, Module
 from batchjit.manifest.matrix import Matrix, Values
@@ -37,37 +39,29 @@ _ARGUMENT = f"(?:[^,<>]|{_in_angle_brackets(depth=8)})+?"
 
 
 class Choices:
-    """A module's listed variants, and the others that it allows."""
+    """A module's listed variants, and the others that it allows. It is the loader's `Listed`.
 
-    def __init__(self, module: Module, sources: Sources, listed: list[Variant]) -> None:
+    It expands only as much of the matrix as a request leaves open.
+    """
+
+    def __init__(self, module: Module, sources: Sources) -> None:
         self._module, self._sources = module, sources
-        self._texts = [each.texts for each in listed]
-        self._keys = dict.fromkeys(key for each in self._texts for key in each)
-        self._values = {(k, text_of(v)): v for each in listed for k, v in each.values.items()}
-        self._variants = {frozenset(each.texts.items()): each for each in listed}
+        self.keys = ["source"] * module.each_source + module.matrix.keys
+        self._values_of = functools.cache(module.matrix.values_of)
 
-    def every(self) -> list[Variant]:
-        return list(self._variants.values())
+    def fitting(self, wanted: dict[str, str]) -> Iterator[dict[str, str]]:
+        return (each.texts for each in variants.expand(self._module, self._sources, wanted))
 
-    def knows(self, variant: Variant) -> bool:
-        return frozenset(variant.texts.items()) in self._variants
-
-    def add(self, variant: Variant) -> None:
-        self._variants[frozenset(variant.texts.items())] = variant
+    def has_just(self, keys: frozenset[str]) -> bool:
+        lacks_source = self._module.each_source and "source" not in keys
+        return not lacks_source and self._module.matrix.has_just(keys)
 
     def variant(self, wanted: dict[str, str]) -> Variant:
         module = self._module
-        if known := self._variants.get(frozenset(wanted.items())):
-            return known
-        # Most requests give every key, and need no search through the matrix.
-        whole = wanted.keys() == self._keys.keys()
-        texts = (
-            {k: wanted[k] for k in self._keys}
-            if whole
-            else complete(module.name, self._texts, wanted)
-        )
-        if known := self._variants.get(frozenset(texts.items())):
-            return known
+        texts = complete(module.name, self, wanted)
+        for listed in variants.expand(module, self._sources, texts):
+            if listed.texts == texts:
+                return listed
         with _refusing(f"{module.name}({shown(texts)[:_LONGEST]})"):
             values = {key: self._value(key, text) for key, text in texts.items()}
             _check_allowed(module.matrix, values)
@@ -97,8 +91,9 @@ class Choices:
                 raise refusals[0]
 
     def _value(self, key: str, text: str) -> str | bool:
-        if (key, text) in self._values:
-            return self._values[key, text]
+        listed = self._values_of(key)
+        if text in listed or (key == "source" and self._module.each_source):
+            return listed.get(text, text)
         if any(f"{{{key}}}" in node.value for node in self._module.sources):
             if not _PART_OF_A_NAME.fullmatch(text):
                 raise LookupError(f"{key} names a file, so use only letters, digits, `_` and `-`")
@@ -108,8 +103,7 @@ class Choices:
                 " or arithmetic; list any other"
             )
         # `false` is no macro at all, so `#ifdef` tells it from 0.
-        listed = {each: value for (own, each), value in self._values.items() if own == key}
-        truths = [value for each, value in listed.items() if each in _TRUTHS]
+        truths = [listed[each] for each in _TRUTHS if each in listed]
         if text not in _TRUTHS and len(truths) == len(listed):
             raise LookupError(f"{key} is true or false in the matrix; give one, or list {text} too")
         if text in _TRUTHS and not truths:

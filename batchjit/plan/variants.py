@@ -123,16 +123,23 @@ class Sources:
         return f"`{name}` does not exist; {fix}"
 
 
-def expand(module: Module, sources: Sources) -> Iterator[Variant]:
+def expand(
+    module: Module, sources: Sources, only: dict[str, str] | None = None
+) -> Iterator[Variant]:
+    """With `only`, just the variants that have these values, of which there may be none."""
     seen: set[tuple[tuple[str, str], ...]] = set()
     matrix = module.matrix
     names: list[str] = []
     vary = sources.vary()
-    for values in matrix.expand({}):
+    for values in matrix.expand({}, only):
         names = sources.of(values) if vary or not names else names
         choices = [(values, names)]
         if module.each_source:
-            choices = [({"source": stem, **values}, [name]) for stem, name in stems(module, names)]
+            choices = [
+                ({"source": stem, **values}, [name])
+                for stem, name in stems(module, names)
+                if (only or {}).get("source", stem) == stem
+            ]
         for chosen, own in choices:
             texts = {key: text_of(value) for key, value in chosen.items()}
             identity = tuple(sorted(texts.items()))
@@ -140,10 +147,11 @@ def expand(module: Module, sources: Sources) -> Iterator[Variant]:
             if identity not in seen and not ruled_out:
                 seen.add(identity)
                 yield Variant(chosen, texts, own)
-    if not seen and matrix.conditions:
+    if seen or only:
+        return
+    if matrix.conditions:
         module.node.child("where").fail("no variant meets all of these; loosen a condition")
-    if not seen:
-        module.node.fail("`exclude` drops every variant; remove a row from it")
+    module.node.fail("`exclude` drops every variant; remove a row from it")
 
 
 def doubts(module: Module, sources: Sources) -> Iterator[str]:

@@ -82,7 +82,7 @@ def test_a_matrix_is_the_product_of_its_axes_less_the_excluded(axes):
     dropped = axes[first][-1]
     text = "".join(f"matrix.{key} = {values}\n" for key, values in axes.items())
     top = load.document.parse("m.toml", f"{text}exclude = [{{ {first} = {dropped} }}]".encode())
-    rows = [row for row in itertools.product(*axes.values()) if row[0] != dropped]
+    rows = dict.fromkeys(row for row in itertools.product(*axes.values()) if row[0] != dropped)
     expected = [dict(zip(axes, map(str, row), strict=True)) for row in rows]
     assert list(load.Matrix(top.table()).expand({})) == expected
 

@@ -29,7 +29,7 @@ def choices(tmp_path):
     origin = load.origin({"name": "test", "modules": {"m": MODULE}}, tmp_path)
     (module,) = load.load(origin.path, table=origin.table).modules
     sources = variants.Sources(module, Snapshot(View(str(tmp_path), {})))
-    return Choices(module, sources, list(variants.expand(module, sources)))
+    return Choices(module, sources)
 
 
 def test_keys_that_are_left_out_take_the_one_value_that_fits(choices):
@@ -102,3 +102,18 @@ def test_an_instantiation_must_be_plain_and_meet_its_tables_conditions(choices):
     for name in ("k<int>\n#error <>", "k<int>; k<int>", "f(), k<int>", "k<int> + 1"):
         with pytest.raises(LookupError, match="write a template and its arguments"):
             choices.check_kernel(variant, name)
+
+
+def test_a_request_tests_only_the_combinations_that_it_leaves_open(tmp_path, monkeypatch):
+    space = {key: range(50) for key in "ABC"} | {"T": ["float"]}
+    module = {"code": "//", "matrix": space, "where": ["A == B", "B == C"]}
+    (module,) = load.load(
+        "m", table={"name": "t", "modules": {"m": load.document.copied("m", module)}}
+    ).modules
+    choices = Choices(module, variants.Sources(module, Snapshot(View(str(tmp_path), {}))))
+    tested = []
+    monkeypatch.setattr(module.matrix, "excludes", tested.append)
+    assert not choices.variant({"A": "7", "B": "7", "C": "7", "T": "float"}).unlisted
+    assert choices.variant(dict.fromkeys("ABC", "99") | {"T": "int"}).unlisted
+    assert choices.variant({"A": "7", "B": "7"}).texts == dict.fromkeys("ABC", "7") | {"T": "float"}
+    assert len(tested) == 1 + 1 + 51
