@@ -82,6 +82,10 @@ class Delivery:
                 "sources": made_from,
                 "unlisted": is_unlisted and not request.gpu,
                 "refused": self._refusal(job, entry),
+                "image_data": {
+                    str(arch): batch.results.data(image)
+                    for arch, image in zip(job.archs, job.needs, strict=True)
+                },
             }
             fields = msgspec.json.decode(msgspec.json.encode(entry))
             made[key] = fields | more, batch.results.data(job)

@@ -17,7 +17,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._arrays import READERS, ArgumentError, Call, Later
+from ._arrays import MAP_BYTES, READERS, TENSOR_MAPS, ArgumentError, Call, Later
+from ._usual import Usual, checker
 
 Converter = Callable[[Any, Call], Any]
 
@@ -80,10 +81,18 @@ class Signature:
         self._label = label
         self._types = [kind or f"{size} bytes" for kind, size, _ in parameters]
         chosen = [_converter(kind, size) for kind, size, _ in parameters]
-        self.codes = [code for code, _ in chosen]
-        self._converters = [converter for _, converter in chosen]
+        self.codes = [code for code, _, _ in chosen]
+        self._converters = [converter for _, converter, _ in chosen]
+        self._usual = [usual for _, _, usual in chosen]
         # The pointers through which the kernel may write, until one has drawn its warning.
         self._writing = {n for n, (kind, _, _) in enumerate(parameters) if _may_write(kind)}
+
+    def usual_checker(self, torch: Any, device: int) -> Any:
+        """See `_usual.py`. None unless every type is known, and a tensor will give the stream."""
+        usual = [each for each in self._usual if each]
+        if len(usual) < len(self._usual) or all(each.dtypes is None for each in usual):
+            return None
+        return checker(usual, self._converters, torch, device)
 
     def convert(self, arguments: Sequence[Any], call: Call) -> list[Any]:
         """The values to pack. Afterwards `call` has the stream to run on."""
@@ -151,23 +160,27 @@ def _may_write(kind: str | None) -> bool:
     return not qualifiers or "const" not in qualifiers[0]
 
 
-def _converter(kind: str | None, size: int) -> tuple[str, Converter]:
+def _converter(kind: str | None, size: int) -> tuple[str, Converter, Usual | None]:
     if kind is None:
-        return f"{size}s", _unknown(size)
+        return f"{size}s", _unknown(size), None
     kind = _QUALIFIERS.sub("", kind)
     if size == 8 and (kind.endswith(("*", "&")) or re.match(r"[^<(]*\(\*", kind)):
-        return "Q", _pointer(_dtypes_of(_QUALIFIERS.sub("", kind[:-1])))
+        dtypes = _dtypes_of(_QUALIFIERS.sub("", kind[:-1]))
+        return "Q", _pointer(dtypes), Usual(dtypes)
     dtype = _DTYPES.get(kind, "")
     code = _CODES.get(dtype)
     if not code or struct.calcsize(f"={code}") != size:
-        return f"{size}s", functools.partial(_sized, size)
+        return f"{size}s", functools.partial(_sized, size), Usual()
     if dtype == "bool":
-        return code, _integer(0, 1)
+        return code, _integer(0, 1), Usual()
     if dtype in _TOO_LARGE:
-        real = _real(_TOO_LARGE[dtype])
-        return code, (lambda v, call: _bfloat16(real(v, call))) if dtype == "bfloat16" else real
+        real, most = _real(_TOO_LARGE[dtype]), math.nextafter(_TOO_LARGE[dtype], 0)
+        if dtype == "bfloat16":
+            return code, lambda value, call: _bfloat16(real(value, call)), Usual()
+        return code, real, Usual(None, float, -most, most)
     low = 0 if code.isupper() else -(1 << 8 * size - 1)
-    return code, _integer(low, low + (1 << 8 * size) - 1)
+    high = low + (1 << 8 * size) - 1
+    return code, _integer(low, high), Usual(None, int, low, high)
 
 
 def _dtypes_of(element: str) -> tuple[str, ...]:
@@ -265,7 +278,11 @@ def _pointer(dtypes: tuple[str, ...]) -> Converter:
 
 
 def _sized(size: int, value: Any, call: Call, why: str = "") -> bytes:
-    wanted = f"{why}takes a ctypes or NumPy value of exactly {size} bytes"
+    read = TENSOR_MAPS[type(value)]
+    if read and size == MAP_BYTES:
+        return bytes(read(value))
+    kinds = "a tensor map, or " * (size == MAP_BYTES) + "a ctypes or NumPy value"
+    wanted = f"{why}takes {kinds} of exactly {size} bytes"
     try:
         view = memoryview(value)
     except (TypeError, ValueError, BufferError):

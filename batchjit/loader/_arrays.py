@@ -26,7 +26,9 @@ _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 _INTERFACE_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 # No tensor is this large, so a higher address is more than an offset from the null pointer.
-_LARGEST_OFFSET = 1 << 40
+LARGEST_OFFSET = 1 << 40
+# The size of a CUtensorMap.
+MAP_BYTES = 128
 _NO_STORAGE = (
     "got an array with no memory of its own, as a sparse, sharded, fake or freed tensor is;"
     " pass a dense one, such as a DTensor's `to_local()`"
@@ -110,7 +112,21 @@ def _reader_of(kind: type) -> Reader | None:
     return None if kind in (int, type(None)) else _by_protocol
 
 
+def _map_reader_of(kind: type) -> Callable[[Any], bytes] | None:
+    names = {(each.__module__.partition(".")[0], each.__name__) for each in kind.__mro__}
+    if ("cuda", "CUtensorMap_st") in names:
+        return lambda tensor_map: ctypes.string_at(tensor_map.getPtr(), MAP_BYTES)
+    return _descriptor_bytes if ("cuda", "TensorMapDescriptor") in names else None
+
+
+def _descriptor_bytes(descriptor: Any) -> bytes:
+    """cuda.core shows them only to its own launch, as the first of a table of arguments."""
+    table = sys.modules["cuda.core._kernel_arg_handler"].ParamHolder((descriptor,))
+    return ctypes.string_at(ctypes.c_size_t.from_address(table.ptr).value, MAP_BYTES)
+
+
 READERS = _Memo(_reader_of)
+TENSOR_MAPS = _Memo(_map_reader_of)
 _DTYPE_NAMES = _Memo(lambda dtype: str(dtype).removeprefix("torch."))
 
 
@@ -146,7 +162,7 @@ def _torch(tensor: Any, dtypes: tuple[str, ...], call: Call) -> Any:
         address, contiguous = tensor.data_ptr(), tensor.is_contiguous()
     except RuntimeError:
         raise ArgumentError(ValueError, _NO_STORAGE) from None
-    if address < _LARGEST_OFFSET and _lacks_storage(tensor, address):
+    if address < LARGEST_OFFSET and _lacks_storage(tensor, address):
         raise ArgumentError(ValueError, _NO_STORAGE)
     place = tensor.get_device() if tensor.is_cuda else call.locate(address)
     dtype = _DTYPE_NAMES[tensor.dtype]

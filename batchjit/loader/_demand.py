@@ -9,6 +9,7 @@ A miss goes from `Library.module` through `_find_or_compile`, `_compile_and_reme
     unlisted         whether the manifest lacks it, so that it is recorded; only if made on demand
     refused          why it must not be used, or None; only if made on demand
     cache_file       where its fatbin may be written, or None; only if made on demand
+    image_data       the bytes of each image, by its arch; only if made on demand
     instantiation    the one kernel that it was made for, or None
 
 An *origin* is as much of an entry as says which module, and which sources, a request is about.
@@ -21,9 +22,10 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
+from ._fatbin import Fatbin
 from ._index import LoadError, as_texts, identity, shown
 from ._library import Library
-from ._module import Fallback, Fatbin, Module
+from ._module import Fallback, Module
 from ._record import record
 from ._variants import LeftOut, complete
 
@@ -54,7 +56,7 @@ class NoCompiler(LookupError, LoadError):
     """It is a LoadError too, which is what a GPU without an image gives in any other package."""
 
 
-class _CompilingFallback(Fallback):
+class CompilingFallback(Fallback):
     def __init__(self, compiler: Callable[[], Compiler | None]) -> None:
         self._compiler = compiler
 
@@ -85,7 +87,6 @@ class _CompilingFallback(Fallback):
                 f"{what} was not built{f' for sm_{gpu}' if gpu else ''}, and compiling it needs"
                 " batchjit; pip install batchjit's wheel, or a clone of its repository"
             )
-        modules: list[Module | None] = []
         try:
             every = compiler.make(name, wanted, origin["sources"], kernel, gpu)
         except RuntimeError as error:
@@ -93,25 +94,23 @@ class _CompilingFallback(Fallback):
             if type(error).__name__ != "LoadError":
                 raise
             raise LoadError(*error.args) from None
-        for made in every:
-            if not made:
-                modules.append(None)
-                continue
-            entry, data = made
-            if entry["unlisted"]:
-                record(entry["library"], name, entry["variant"], kernel)
-            if entry["refused"]:
-                raise LookupError(entry["refused"])
-            fatbin = Fatbin(data, cache_file=entry.get("cache_file"))
-            modules.append(Module(entry | {"instantiation": kernel}, fatbin, self))
-        return modules
+        return [made and self.module_of(*made, kernel) for made in every]
+
+    def module_of(self, entry: dict[str, Any], data: bytes, kernel: str | None = None) -> Module:
+        if entry["unlisted"]:
+            record(entry["library"], entry["name"], entry["variant"], kernel)
+        if entry["refused"]:
+            raise LookupError(entry["refused"])
+        given = entry.get("cache_file"), entry.get("image_data")
+        fatbin = Fatbin(data, None, *given, unloads=self.unloads)
+        return Module(entry | {"instantiation": kernel}, fatbin, self)
 
 
 class CompilingLibrary(Library):
     """No lock is held during a compile, so one thread's miss never delays another's hit."""
 
     def _start_compiling(self, compiler: Callable[[], Compiler | None]) -> None:
-        self._on_demand = _CompilingFallback(compiler)
+        self._on_demand = CompilingFallback(compiler)
         self._start(self._on_demand)
 
     def prefetch(self, name: str, variants: Iterable[Mapping[str, object]], /) -> None:

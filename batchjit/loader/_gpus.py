@@ -55,6 +55,13 @@ def driver() -> Any:
     return cuda
 
 
+def checked(function: Any, *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status:
+        raise RuntimeError(f"{function.__name__} failed: the driver said {status.name}")
+    return results[0] if results else None
+
+
 def current_device(cuda: Any) -> int | None:
     status, device = cuda.cuCtxGetDevice()
     return None if status else int(device)

@@ -14,85 +14,122 @@ from typing import Any
 
 from ._arguments import Signature
 from ._arrays import DEFAULT_STREAM, Call, device_of
+from ._gpus import checked
+from ._modes import Modes, OnDevice, attributes, refusal, undivided
 
 Parameters = Sequence["tuple[str | None, int, int]"]
 # A kernel's handle on the current device, and its parameters in each image that fits that device.
 Loaded = tuple[Any, "dict[str, Parameters | None]"]
 
-# CUlaunchConfig, with no attributes: grid, block, shared bytes and stream. Arguments follow it.
-_CONFIG = "=7I4xQ16x"
+# CUlaunchConfig: grid, block, shared bytes, stream, and the attributes' address and number.
+# The arguments follow it.
+_CONFIG = "=7I4xQQI4x"
+_NO_ATTRIBUTES = 0, 0, None
+_LIMIT = 1 << 31
 
 
 class Launcher:
-    def __init__(self, cuda: Any, label: str, load: Callable[[], Loaded]) -> None:
-        self._cuda, self._label, self._load = cuda, label, load
+    def __init__(
+        self,
+        cuda: Any,
+        label: str,
+        load: Callable[[], Loaded],
+        on_capture: Callable[[], None] | None,
+    ) -> None:
+        """`on_capture` is called when a launch goes into a graph."""
+        self._cuda, self._label, self._load, self._on_capture = cuda, label, load, on_capture
         self._locate = functools.partial(_locate, cuda)
         self._kernels: dict[int, _Kernel] = {}
 
     def launch(
-        self, grid: Any, block: Any, arguments: Sequence[Any], stream: Any, shared_bytes: int
+        self,
+        grid: Any,
+        block: Any,
+        arguments: Sequence[Any],
+        stream: Any,
+        shared_bytes: int,
+        asked: tuple[Any, Any, Any] | None,
     ) -> None:
+        """`asked` is what the program gave for the fields of `Modes`, if it gave any."""
         cuda = self._cuda
         status, current = cuda.cuCtxGetDevice()
         if status:
-            return self._launch_without_context(grid, block, arguments, stream, shared_bytes)
+            return self._launch_without_context(grid, block, arguments, stream, shared_bytes, asked)
         device = int(current)
         kernel = self._kernels.get(device)
         if kernel is None:
-            kernel = self._kernels[device] = _Kernel(cuda, self._label, device, *self._load())
-        call = Call(device, None if stream is None else _handle(stream), self._locate)
-        values = kernel.signature.convert(arguments, call)
+            handle, images = self._load()
+            kernel = _Kernel(OnDevice(cuda, handle, device, self._label), images)
+            self._kernels[device] = kernel
+        try:
+            values = kernel.check_usual and kernel.check_usual(arguments)
+        except Exception:
+            values = None
+        if values:
+            stream = kernel.torch_stream(device) if stream is None else _handle(stream)
+            stream = stream or DEFAULT_STREAM
+        else:
+            # It holds what the arrays have lent, until the launch is queued.
+            call = Call(device, None if stream is None else _handle(stream), self._locate)
+            values, stream = kernel.signature.convert(arguments, call), call.stream
         shape = _dimensions("grid", grid) + _dimensions("block", block)
         if type(shared_bytes) is not int or not 0 <= shared_bytes <= kernel.shared_bytes:
             kernel.allow(shared_bytes)
+        modes = asked and _modes(shape, *asked)
+        address, count, _ = kernel.attributes(modes) if modes else _NO_ATTRIBUTES
+        if self._on_capture and stream != DEFAULT_STREAM and cuda.cuStreamIsCapturing(stream)[1]:
+            self._on_capture()
         # The driver copies the arguments, so a block of them is free again after the call.
         try:
             memory, config, table = packed = kernel.free.pop()
         except IndexError:
             memory, config, table = packed = kernel.new_block()
-        kernel.pack(memory, 0, *shape, shared_bytes, call.stream, *values)
+        kernel.pack(memory, 0, *shape, shared_bytes, stream, address, count, *values)
         (status,) = cuda.cuLaunchKernelEx(config, kernel.function, table, 0)
         kernel.free.append(packed)
         if status:
-            raise kernel.failure(status, shape)
+            raise refusal(kernel.on_device, status.name, shape, shared_bytes, modes)
 
-    def _launch_without_context(
-        self, grid: Any, block: Any, arguments: Sequence[Any], stream: Any, shared_bytes: int
-    ) -> None:
+    def _launch_without_context(self, grid: Any, block: Any, arguments: Any, *rest: Any) -> None:
         """A new thread has none. It borrows that of the arrays' GPU, and is left as it was."""
         cuda = self._cuda
         devices = (device_of(each, self._locate) for each in arguments)
         context = _primary_context(cuda, next((each for each in devices if each is not None), 0))
-        _checked(cuda.cuCtxPushCurrent, context)
+        checked(cuda.cuCtxPushCurrent, context)
         try:
-            _checked(cuda.cuCtxGetDevice)
-            self.launch(grid, block, arguments, stream, shared_bytes)
+            checked(cuda.cuCtxGetDevice)
+            self.launch(grid, block, arguments, *rest)
         finally:
             cuda.cuCtxPopCurrent()
 
 
 class _Kernel:
-    """A kernel on one device."""
+    """All that is worked out once for a kernel on one device."""
 
-    def __init__(
-        self, cuda: Any, label: str, device: int, handle: Any, images: dict[str, Parameters | None]
-    ) -> None:
-        self._cuda, self._label, self._device, self._handle = cuda, label, device, handle
+    def __init__(self, on_device: OnDevice, images: dict[str, Parameters | None]) -> None:
+        self.on_device = on_device
+        self._cuda, self._handle, device, self._label = on_device
         # The driver takes a kernel for a function, and then uses the current context.
-        self.function = cuda.CUfunction(int(handle))
-        self.signature = Signature(label, self._parameters(images))
+        self.function = self._cuda.CUfunction(int(self._handle))
+        self.signature = Signature(self._label, self._parameters(images))
         self._layout = struct.Struct(_CONFIG + "".join(self.signature.codes))
         self.pack = self._layout.pack_into
         self.free: list[tuple[Any, Any, int]] = []
-        self.shared_bytes: int = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        self.shared_bytes: int = on_device.attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        self._attributes: dict[Modes, tuple[int, int, Any]] = {}
+        torch = sys.modules.get("torch")
+        self.torch_stream: Any = getattr(
+            getattr(torch, "_C", None), "_cuda_getCurrentRawStream", None
+        )
+        self.check_usual = self.torch_stream and self.signature.usual_checker(torch, device)
 
-    def _attribute(self, name: str) -> Any:
-        kind = getattr(self._cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        return _checked(self._cuda.cuKernelGetAttribute, kind, self._handle, self._device)
+    def attributes(self, modes: Modes) -> tuple[int, int, Any]:
+        known = self._attributes
+        return known.get(modes) or known.setdefault(modes, attributes(self.on_device, modes))
 
     def _parameters(self, images: dict[str, Parameters | None]) -> Parameters:
         # The driver says which __CUDA_ARCH__ it runs. It prefers machine code, and then a suffix.
-        number = str(self._attribute("PTX_VERSION"))
+        number = str(self.on_device.attribute("PTX_VERSION"))
 
         def rank(arch: str) -> tuple[bool, bool, int, bool, bool]:
             own = arch.partition("_")[2].rstrip("af")
@@ -123,40 +160,30 @@ class _Kernel:
 
     def allow(self, shared_bytes: Any) -> None:
         """Opt in to all the shared memory that the GPU has, if this much needs it."""
-        cuda, count = self._cuda, _count("shared_bytes", shared_bytes, 0)
+        count, kernel = _count("shared_bytes", shared_bytes, 0), self.on_device
         if count <= self.shared_bytes:
             return
-        kind = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
-        most = _checked(cuda.cuDeviceGetAttribute, kind, self._device)
-        most -= self._attribute("SHARED_SIZE_BYTES")
+        most = kernel.gpu_attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        most -= kernel.attribute("SHARED_SIZE_BYTES")
         if count > most:
             raise ValueError(
                 f"shared_bytes is {count}, and this GPU has at most {most} for {self._label}"
             )
-        kind = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(cuda.cuKernelSetAttribute, kind, most, self._handle, self._device)
+        kernel.set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", most)
         self.shared_bytes = most
 
-    def failure(self, status: Any, shape: tuple[int, ...]) -> RuntimeError:
-        text = f"cannot launch {self._label} with grid {shape[:3]} and block {shape[3:]}"
-        text += f": the driver said {status.name}"
-        if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
-            most = self._attribute("MAX_THREADS_PER_BLOCK")
-            if shape[3] * shape[4] * shape[5] > most:
-                text += f"; a block of this kernel has at most {most} threads"
-        return RuntimeError(text)
 
-
-def _checked(function: Any, *arguments: Any) -> Any:
-    status, *results = function(*arguments)
-    if status:
-        raise RuntimeError(f"{function.__name__} failed: the driver said {status.name}")
-    return results[0] if results else None
+def _modes(shape: tuple[int, ...], cluster: Any, cooperative: Any, programmatic: Any) -> Modes:
+    if cluster is not None:
+        cluster = _dimensions("cluster", cluster)
+        if why := undivided(shape[:3], cluster):
+            raise ValueError(why)
+    return Modes(cluster, bool(cooperative), bool(programmatic))
 
 
 @functools.cache
 def _primary_context(cuda: Any, device: int) -> Any:
-    return _checked(cuda.cuDevicePrimaryCtxRetain, device)
+    return checked(cuda.cuDevicePrimaryCtxRetain, device)
 
 
 def _locate(cuda: Any, address: int) -> int | str | None:
@@ -170,7 +197,7 @@ def _locate(cuda: Any, address: int) -> int | str | None:
         # Pinned memory is mapped, and on most systems at the host's own address.
         status, mapped = ask(kinds.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address)
         return "host" if status or int(mapped) != address else None
-    return int(_checked(ask, kinds.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+    return int(checked(ask, kinds.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
 
 
 def _handle(stream: Any) -> int:
@@ -200,14 +227,19 @@ def _count(name: str, value: Any, least: int = 1) -> int:
         count = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} takes whole numbers, and got {value!r}") from None
-    if not least <= count < 1 << 31:
+    if not least <= count < _LIMIT:
         raise ValueError(f"{name} takes numbers from {least} to 2**31 - 1, and got {count}")
     return count
 
 
 def _dimensions(name: str, value: Any) -> tuple[int, ...]:
-    if type(value) is int and 0 < value < 1 << 31:
+    if type(value) is int and 0 < value < _LIMIT:
         return value, 1, 1
+    if type(value) is tuple and 0 < len(value) < 4:
+        x, y, z = sides = (*value, 1, 1)[:3]
+        are_ints = type(x) is type(y) is type(z) is int
+        if are_ints and 0 < x < _LIMIT and 0 < y < _LIMIT and 0 < z < _LIMIT:
+            return sides
     if not isinstance(value, (tuple, list)):
         return _count(name, value), 1, 1
     if not 0 < len(value) < 4:

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ._fatbin import Fatbin
 from ._index import LoadError, as_texts, file_of, identity, read_index
-from ._module import Fallback, Fatbin, Module
+from ._module import Fallback, Module
 from ._record import record
 from ._variants import Index, complete
 

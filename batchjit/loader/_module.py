@@ -3,15 +3,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from ._fatbin import Fatbin
 from ._gpus import current_device, driver, fits, gpus_of, too_new
 from ._index import LoadError, nearest, shown, squeezed
 from ._record import record
@@ -25,55 +22,11 @@ class Parameter(NamedTuple):
     offset: int
 
 
-class Fatbin:
-    """A file's bytes and the driver's copy of them, which merged variants share."""
-
-    def __init__(
-        self, data: bytes, path: Path | None = None, cache_file: str | None = None
-    ) -> None:
-        """What was compiled on demand has no `path`, and gets a file only when one is asked for."""
-        self.data, self.lock = data, threading.Lock()
-        self.code: Any = None
-        self._path, self._cache_file = path, cache_file
-        self._nameless: IO[bytes] | None = None
-
-    def path(self) -> Path:
-        """Not a named temporary file: among forks, no process knows that it is the last user."""
-        if self._path:
-            return self._path
-        if self._cache_file:
-            with contextlib.suppress(OSError):
-                return _written(Path(self._cache_file), self.data)
-        if not self._nameless:
-            import tempfile
-
-            file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, file.close)
-            file.write(self.data)
-            file.flush()
-            self._nameless = file
-        return Path(f"/proc/{os.getpid()}/fd/{self._nameless.fileno()}")
-
-
-def _written(path: Path, data: bytes) -> Path:
-    """Write a file of the cache's, or mark it as used. It may have been evicted since last time."""
-    with contextlib.suppress(OSError):
-        if path.read_bytes() == data:
-            os.utime(path)
-            return path
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Under such a name, the cache removes it if this process is killed.
-    temporary = path.with_name(f"{path.name}.{os.urandom(6).hex()}.tmp")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    return path
-
-
 class Fallback:
     """Where a module gets what its own fatbin lacks. This one has nothing to give."""
+
+    # Whether the code of its modules leaves the GPU when the program lets go of them.
+    unloads = False
 
     def instantiation(self, entry: dict[str, Any], kernel: str) -> Module | None:
         record(entry["library"], entry["name"], entry["variant"], kernel)
@@ -119,6 +72,20 @@ class Module:
             )
         return found
 
+    def image(self, arch: str | None = None) -> bytes:
+        """An arch's cubin, or the PTX of a `compute_XX`. With only one arch, none need be named."""
+        archs = [each["arch"] for each in self._entry["images"]]
+        arch = archs[0] if arch is None and len(archs) == 1 else arch
+        if arch is None or arch not in archs:
+            asked = "several images" if arch is None else f"no image for {arch}"
+            raise LookupError(f"{self._label()} has {asked}; name one of {', '.join(archs)}")
+        data = self._fatbin.images.get(arch) or self._fatbin.unpacked(archs.index(arch))
+        if data is None:
+            raise LookupError(
+                f'{self._label()} has its {arch} image compressed; build with compress = "none"'
+            )
+        return data.rstrip(b"\0") if arch.startswith("compute") else data
+
     def launch(
         self,
         name: str,
@@ -127,19 +94,35 @@ class Module:
         *arguments: Any,
         stream: Any = None,
         shared_bytes: int = 0,
+        cluster: int | Sequence[int] | None = None,
+        cooperative: bool = False,
+        programmatic: bool = False,
     ) -> None:
         """Check the arguments, and queue the kernel on `stream` or else the arrays' current one."""
-        if name not in self._launchers:
-            from ._launch import Launcher
+        launcher = self._launchers.get(name) or self._new_launcher(name)
+        is_plain = cluster is None and not cooperative and not programmatic
+        modes = None if is_plain else (cluster, cooperative, programmatic)
+        launcher.launch(grid, block, arguments, stream, shared_bytes, modes)
 
-            label = f"`{self._holding(name)._listed(name)}` in {self._label()}"
-            load = functools.partial(self._for_launch, name)
-            self._launchers[name] = Launcher(driver(), label, load)
-        self._launchers[name].launch(grid, block, arguments, stream, shared_bytes)
+    def _new_launcher(self, name: str) -> Any:
+        from ._launch import Launcher
+
+        label = f"`{self._holding(name)._listed(name)}` in {self._label()}"
+        # With a circle of references, it would be the garbage collector that unloads the code.
+        this = weakref.proxy(self)
+
+        def keep_loaded() -> None:
+            this._running(name)._fatbin.keep_loaded()
+
+        on_capture = keep_loaded if self._fallback.unloads else None
+        launcher = Launcher(driver(), label, lambda: this._for_launch(name), on_capture)
+        return self._launchers.setdefault(name, launcher)
 
     def kernel(self, name: str) -> Any:
         """A `cuda.core.Kernel`, loaded on the current device if this thread has one."""
-        return self._running(name)._load(name)[0]
+        module = self._running(name)
+        module._fatbin.keep_loaded()
+        return module._load(name)[0]
 
     def _holding(self, name: str) -> Module:
         """The module that has a kernel: this one, unless that is an unlisted instantiation."""
@@ -248,17 +231,11 @@ class Module:
     def _fetch(
         self, cuda: Any, name: str, symbols: list[str], fetch: Callable[[Any, str], tuple[Any, Any]]
     ) -> Any:
-        from cuda.core import ObjectCode
-
         with self._fatbin.lock:
             try:
-                # One CUlibrary serves every device and context.
-                if self._fatbin.code is None:
-                    code = ObjectCode.from_fatbin(self.data)
-                    _ = code.handle  # This loads it. A failed load is not kept.
-                    self._fatbin.code = code
+                code = self._fatbin.code(cuda)
                 for symbol in symbols:
-                    status, found = fetch(self._fatbin.code, symbol)
+                    status, found = fetch(code, symbol)
                     if not status:
                         return found
                 said = status.name

@@ -4,8 +4,8 @@ from pathlib import Path
 
 # They import each other by relative names, which hold in both places.
 _PARTS = (
-    *("arguments", "arrays", "demand", "gpus", "index", "launch", "library", "module", "record"),
-    "variants",
+    *("arguments", "arrays", "demand", "fatbin", "gpus", "index", "launch", "library", "modes"),
+    *("module", "record", "usual", "variants"),
 )
 _COPIES = {"_loader.py": "__init__.py"} | {f"_{part}.py": f"_{part}.py" for part in _PARTS}
 NAMES = ["__init__.py", *_COPIES]
