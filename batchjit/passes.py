@@ -122,7 +122,7 @@ class Engine:
             folder, name = os.path.split(origin.path)
             on_snapshot(before := Snapshot(View(folder, {})))
             before.state(name)
-            manifest = load.load(origin.path, options.profile, origin.table)
+            manifest = origin.load(options.profile)
 
             found = installation.find(options.cuda or manifest.cuda)
             compilers = self._compilers_for(found, store, options, control)

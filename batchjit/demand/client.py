@@ -13,7 +13,7 @@ from batchjit import events, options
 from batchjit.demand.messages import Request
 from batchjit.demand.process import ServiceProcess
 from batchjit.errors import BuildError
-from batchjit.manifest.load import Origin
+from batchjit.manifest.load import Generated, Origin
 from batchjit.options import Options
 
 # A service may be killed or stopped, or end for idleness just as a request arrives.
@@ -43,10 +43,12 @@ class Client:
         sources: Any,
         kernel: str | None,
         gpu: int | None,
+        generated: tuple[Generated, ...] = (),
     ) -> list[tuple[dict[str, Any], bytes] | None]:
-        """See `Compiler` in the loader."""
+        """See `Compiler` in the loader. `generated` sources take the module's place."""
         made: list[tuple[dict[str, Any], bytes] | None] = self.ask(
             "make",
+            generated,
             module=module,
             variants=tuple(variants),
             made_from=sources,
@@ -56,8 +58,11 @@ class Client:
         )
         return made
 
-    def ask(self, verb: Any, **fields: Any) -> Any:
-        request = Request(verb, self._origin, self._options, **fields)
+    def ask(self, verb: Any, generated: tuple[Generated, ...] = (), **fields: Any) -> Any:
+        origin = self._origin
+        if isinstance(origin, Origin):
+            origin = msgspec.structs.replace(origin, generated=generated)
+        request = Request(verb, origin, self._options, **fields)
         for _ in range(_TRIES):
             service = self._service()
             answer = service.ask(request, self._hear)

@@ -1,10 +1,11 @@
 """The ending of a pass that hands a module's variants back to the program that asked."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 
-from batchjit.demand import targets, variables
+from batchjit.demand import generated, targets, variables
 from batchjit.demand.messages import Inputs, Request
 from batchjit.errors import BuildError, NoneLeft
 from batchjit.loader._index import shown
@@ -39,48 +40,47 @@ def variants_of(
     return Recorded(manifest, snapshot, progress.notice).every(module, sources)
 
 
+class _Asked(NamedTuple):
+    module: Module
+    choices: Choices
+    variant: Variant
+    # Whether the matrix or `recorded` has it.
+    is_known: bool
+
+
 class Delivery:
-    def __init__(self, request: Request, module: Module, current: Pass) -> None:
+    def __init__(self, request: Request, modules: tuple[Module, ...], current: Pass) -> None:
+        """The request's variants are made of each module. Only generated ones come in numbers."""
         self._request, self._pass = request, current
-        self._module = planner.defining(module, request.options.define, current.progress.notice)
+        self._modules = [self._prepared(each) for each in modules]
         self._witnesses: list[Job] = []
         self._has_prebuilt_inputs = False
         earlier = request.made_from
         if isinstance(earlier, Inputs) and (names := changed(earlier, current.snapshot)):
             raise LookupError(
-                f"{names[0]} has changed since this {module.name} was made, so more code would"
+                f"{names[0]} has changed since this {modules[0].name} was made, so more code would"
                 " not belong with it; call reload(), and ask for the module again"
             )
-        Tally().add_unexpanded(self._module)
-        self._choices = Choices(self._module, variants.Sources(self._module, current.snapshot))
-        # With a snapshot of its own: this very program may be adding to that file.
-        own = Snapshot(current.snapshot.view)
-        self._recorded = Recorded(current.manifest, own, current.progress.notice)
 
     def run(self) -> list[tuple[dict[str, Any], bytes] | None]:
         """For each variant asked for: its entry and its fatbin, or None if it is left out."""
-        request, choices, batch = self._request, self._choices, self._pass.batch
-        asked = [choices.variant(each) for each in request.variants]
-        distinct = {frozenset(each.texts.items()): each for each in asked}
-        known = {
-            key: self._recorded.version_of(each, self._module, choices)
-            for key, each in distinct.items()
-        }
-        plan = self._plan([known[key] or each for key, each in distinct.items()])
+        request, batch, planned = self._request, self._pass.batch, Planned()
+        asked = [each for module in self._modules for each in self._plan(module, planned)]
+        known = {job: each.is_known for job, each in asked}
         self._pass.check_folders()
+        plan = Plan.of(planned, list(known), self._modules)
         kept = self._checked(batch.run(plan, present=lambda job: None))
 
         # A package's files are known by their archive's checksum.
         made_from, made = request.made_from or self._inputs(), {}
         for job, entry in kept:
-            key = frozenset(entry.variant.items())
-            is_unlisted = bool(request.kernel) or not known[key]
-            # `Compiler.make` in the loader says what these are for.
+            is_unlisted = bool(request.kernel) or not known[job]
+            # `_demand.py` in the loader says what these are for.
             more = {
                 "cache_file": batch.results.store.path("fatbin", entry.sha256),
                 "library": self._pass.manifest.name,
                 "sources": made_from,
-                "unlisted": is_unlisted and not request.gpu,
+                "unlisted": is_unlisted and not request.gpu and not job.module.is_generated,
                 "refused": self._refusal(job, entry),
                 "image_data": {
                     str(arch): batch.results.data(image)
@@ -88,8 +88,25 @@ class Delivery:
                 },
             }
             fields = msgspec.json.decode(msgspec.json.encode(entry))
-            made[key] = fields | more, batch.results.data(job)
-        return [made.get(frozenset(each.texts.items())) for each in asked]
+            made[job] = fields | more, batch.results.data(job)
+        return [made.get(job) for job, _ in asked]
+
+    def _prepared(self, module: Module) -> Module:
+        module = planner.defining(module, self._request.options.define, self._pass.progress.notice)
+        Tally().add_unexpanded(module)
+        return generated.prepared(module, self._pass.snapshot) if module.is_generated else module
+
+    def _asked(self, module: Module) -> Iterator[_Asked]:
+        manifest, snapshot = self._pass.manifest, self._pass.snapshot
+        choices = Choices(module, variants.Sources(module, snapshot))
+        if module.is_generated:
+            yield _Asked(module, choices, choices.variant({}), is_known=True)
+            return
+        # With a snapshot of its own: this very program may be adding to that file.
+        recorded = Recorded(manifest, Snapshot(snapshot.view), self._pass.progress.notice)
+        for variant in map(choices.variant, self._request.variants):
+            known = recorded.version_of(variant, module, choices)
+            yield _Asked(module, choices, known or variant, bool(known))
 
     def _checked(self, fatbins: list[PackJob]) -> list[tuple[PackJob, Entry]]:
         """As in a build, optional variants may fail so long as one is left."""
@@ -104,30 +121,32 @@ class Delivery:
             raise NoneLeft(*error.args) from None
         return built.sifted.kept
 
-    def _plan(self, asked: list[Variant]) -> Plan:
+    def _plan(self, module: Module, planned: Planned) -> list[tuple[PackJob, _Asked]]:
         """Never merged: the result must be the one that a request for one variant looks for."""
-        module, kernel, planned = self._module, self._request.kernel, Planned()
-        toolchain, snapshot, progress = (
-            self._pass.toolchain,
-            self._pass.snapshot,
-            self._pass.progress,
-        )
+        toolchain, snapshot = self._pass.toolchain, self._pass.snapshot
+        every = list(self._asked(module))
         archs = targets.of(self._request, module, toolchain)
-        jobs = ModulePlanner(planned, module, archs, toolchain, snapshot, progress.notice)
-        fatbins = []
-        for place, variant in enumerate(asked):
-            file = f"{variants.file_stem(module.name, variant.texts)}.fatbin"
-            each = jobs.wanted(variant, place, file)
-            if not kernel:
-                fatbins += jobs.apart([each])
-                continue
-            self._choices.check_kernel(variant, kernel)
-            source = jobs.source_of(kernel, each.names, each.listed)
-            fatbins += jobs.apart([each._replace(listed={source: (kernel,)})])
-            both = each.listed | {source: (*each.listed.get(source, ()), kernel)}
-            self._witnesses += variables.witnesses(jobs, fatbins[-1], each._replace(listed=both))
-            self._has_prebuilt_inputs = any(map(variants.link_kind, each.names))
-        return Plan.of(planned, fatbins, [module])
+        jobs = ModulePlanner(
+            planned, module, archs, toolchain, snapshot, self._pass.progress.notice
+        )
+        distinct = {frozenset(each.variant.texts.items()): each for each in every}
+        fatbins = {
+            key: self._fatbin(jobs, each, len(planned.jobs)) for key, each in distinct.items()
+        }
+        return [(fatbins[frozenset(each.variant.texts.items())], each) for each in every]
+
+    def _fatbin(self, jobs: ModulePlanner, asked: _Asked, place: int) -> PackJob:
+        file = f"{variants.file_stem(asked.module.name, asked.variant.texts)}.fatbin"
+        each, kernel = jobs.wanted(asked.variant, place, file), self._request.kernel
+        if not kernel:
+            return jobs.apart([each])[0]
+        asked.choices.check_kernel(asked.variant, kernel)
+        source = jobs.source_of(kernel, each.names, each.listed)
+        (fatbin,) = jobs.apart([each._replace(listed={source: (kernel,)})])
+        both = each.listed | {source: (*each.listed.get(source, ()), kernel)}
+        self._witnesses += variables.witnesses(jobs, fatbin, each._replace(listed=both))
+        self._has_prebuilt_inputs = any(map(variants.link_kind, each.names))
+        return fatbin
 
     def _read(self) -> set[str]:
         """The user's files that the compiles read, or looked for."""

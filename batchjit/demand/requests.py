@@ -83,7 +83,10 @@ class Responder:
             tell(event)
 
         def deliver(current: Pass) -> object:
-            return modules.Delivery(request, _module(request, current.manifest), current).run()
+            every = current.manifest.modules
+            if not (every and every[0].is_generated):
+                every = (_module(request, current.manifest),)
+            return modules.Delivery(request, every, current).run()
 
         assert isinstance(request.origin, load.Origin)
         progress, ok = Progress(hear), False
@@ -102,7 +105,7 @@ class Responder:
 
 def _manifest(request: Request) -> load.Manifest:
     assert isinstance(request.origin, load.Origin)
-    return load.load(request.origin.path, request.options.profile, request.origin.table)
+    return request.origin.load(request.options.profile)
 
 
 def _modules(request: Request, manifest: load.Manifest) -> dict[str, load.Module]:

@@ -56,6 +56,11 @@ class Module(msgspec.Struct, frozen=True):
     own_archs: tuple[Choice, ...] | None
     profile_archs: tuple[Choice, ...] | None
 
+    @property
+    def is_generated(self) -> bool:
+        """Whether a program gave its text to `compile`, so that it stands in no manifest."""
+        return not self.node.key
+
 
 class Manifest(msgspec.Struct, frozen=True):
     path: str
@@ -71,11 +76,25 @@ class Manifest(msgspec.Struct, frozen=True):
     node: Node
 
 
+class Generated(msgspec.Struct, frozen=True):
+    """A source that a program gives to `compile`."""
+
+    # What messages call it, in place of a file's name.
+    label: str
+    # Its `code`, `kernels` and `defines`, as in a module.
+    table: dict[str, Any]
+
+
 class Origin(msgspec.Struct, frozen=True):
     """Where a manifest is: in a file, or in `table`. Then `path` only names it and its folder."""
 
     path: str
     table: dict[str, Any] | None = None
+    # Only for `jit`, whose manifest needs no modules. If there are any, they take their place.
+    generated: tuple[Generated, ...] | None = None
+
+    def load(self, profile: str | None) -> Manifest:
+        return load(self.path, profile, self.table, self.generated)
 
 
 def origin(
@@ -140,7 +159,12 @@ def _section(top: Node) -> Node | None:
     return None
 
 
-def load(path: str, profile: str | None = None, table: dict[str, Any] | None = None) -> Manifest:
+def load(
+    path: str,
+    profile: str | None = None,
+    table: dict[str, Any] | None = None,
+    generated: tuple[Generated, ...] | None = None,
+) -> Manifest:
     top = _read(path) if table is None else Node(path, "", table)
     if os.path.basename(path) == "pyproject.toml":
         whole, top = top, _section(top) or top.fail("has no [tool.batchjit] table; add one")
@@ -154,7 +178,11 @@ def load(path: str, profile: str | None = None, table: dict[str, Any] | None = N
         top.fail('`name` is missing; add a line like name = "mykernels" at the top')
     if not _NAME.fullmatch(fields["name"].string()):
         fields["name"].fail("use up to 100 letters, digits, `_`, `-` and `.`: it names files")
-    if "modules" not in fields or not fields["modules"].table():
+    modules = list(fields["modules"].table().items()) if "modules" in fields else []
+    if generated:
+        # Under one name, so that a source has the same key in whatever company it comes.
+        modules = [("code", Node(each.label, "", each.table)) for each in generated]
+    if not modules and generated is None:
         top.fail('there are no modules; add [modules.NAME] with sources = ["kernel.cu"]')
 
     defaults = Settings().overridden(
@@ -187,10 +215,7 @@ def load(path: str, profile: str | None = None, table: dict[str, Any] | None = N
         jit=jit,
         recorded=fields.get("recorded"),
         node=top,
-        modules=tuple(
-            _module(name, node, defaults, chosen)
-            for name, node in fields["modules"].table().items()
-        ),
+        modules=tuple(_module(name, node, defaults, chosen) for name, node in modules),
     )
 
 

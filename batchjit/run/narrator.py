@@ -111,6 +111,8 @@ class Narrator:
             node = module.node.child("kernels")
             return node.file, node.line() or None
         if module.code and os.path.basename(name) == inline_name(module):
+            if module.is_generated:
+                return module.code.file, line or None
             text, code = module.code.text, module.code.value
             after_key = sum(len(each) + 1 for each in text.split("\n")[: module.code.line() - 1])
             # Escapes keep the code from standing in the manifest letter for letter.
