@@ -35,6 +35,7 @@ from batchjit_workers.protocol import View
 
 if TYPE_CHECKING:
     from batchjit.cache.remote import Remote
+    from batchjit.run.ahead import Ahead
 
 T = TypeVar("T")
 
@@ -90,10 +91,10 @@ class Pass(NamedTuple):
 class Engine:
     """What outlives a pass: the compilers with their PCHs, and the remote cache's connection."""
 
-    def __init__(self, *, lasting: bool = False, on_demand: bool = False) -> None:
-        """A lasting engine expects more builds. One on demand gets them from many threads."""
-        self._lasting, self._on_demand = lasting, on_demand
-        self._turns = Turns() if on_demand else None
+    def __init__(self, *, lasting: bool = False, ahead: "Ahead | None" = None) -> None:
+        """A lasting engine expects more builds. With `ahead`, they come from many threads."""
+        self._lasting, self._on_demand, self._ahead = lasting, bool(ahead), ahead
+        self._turns = Turns() if ahead else None
         self._lock = threading.Lock()
         self._compilers: list[Compilers] = []
         self._remote: Remote | None = None
@@ -130,7 +131,10 @@ class Engine:
             view, out = aliases.view_of(manifest, found), options.out or manifest.out
             on_snapshot(snapshot := Snapshot(view, out, before.states))
             given = manifest.name, snapshot, compilers, store, self._remote_for(options), options
-            batch = Batch(*given, progress, control, keeps_images=keeps_images, turns=self._turns)
+            later = self._ahead.later(compilers.toolchain, view, options) if self._ahead else None
+            batch = Batch(
+                *given, progress, control, keeps_images=keeps_images, turns=self._turns, later=later
+            )
             with contextlib.closing(batch):
                 toolchain = compilers.toolchain
                 return ending(
@@ -158,9 +162,15 @@ class Engine:
                 # On demand, the earlier ones may still be at work for another thread.
                 if not self._on_demand:
                     self.close()
-                kind = {"lasting": self._lasting, "open_ended": self._on_demand}
                 self._compilers.append(
-                    Compilers(found, store, options, check=control.check, **kind)
+                    Compilers(
+                        found,
+                        store,
+                        options,
+                        lasting=self._lasting,
+                        open_ended=self._on_demand,
+                        check=control.check,
+                    )
                 )
             return self._compilers[-1]
 

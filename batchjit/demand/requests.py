@@ -10,6 +10,7 @@ from batchjit.errors import BuildError, ConfigError, suggest
 from batchjit.manifest import load
 from batchjit.passes import Engine, Pass
 from batchjit.plan import aliases
+from batchjit.run.ahead import Ahead
 from batchjit.run.control import Control
 from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
@@ -26,11 +27,13 @@ class Responder:
 
     def __init__(self, prefix: str) -> None:
         """`prefix` starts the names of its temporary folders."""
-        self._engine = Engine(lasting=True, on_demand=True)
+        self._ahead = Ahead(prefix)
+        self._engine = Engine(lasting=True, ahead=self._ahead)
         self._packages = Packages(prefix)
 
-    def close(self) -> None:
+    def close(self, *, patiently: bool) -> None:
         self._engine.close()
+        self._ahead.close(patiently=patiently)
         self._packages.close()
 
     def answer(self, request: Request, tell: events.Listener, control: Control) -> object:

@@ -97,8 +97,11 @@ def main() -> None:
     # A service manager sends these to each process of a program.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, stop)
-    with contextlib.closing(Responder(sys.argv[2])) as responder:
+    responder = Responder(sys.argv[2])
+    try:
         _run(listening, responder, float(sys.argv[1]))
+    finally:
+        responder.close(patiently=not signals)
     if signals:
         # The program tells from this that the service was ended, and did not fail.
         signal.signal(signals[0], signal.SIG_DFL)

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -33,7 +33,19 @@ from batchjit_workers.protocol import Diagnostic
 if TYPE_CHECKING:
     from batchjit.cache.remote import Remote
     from batchjit.run.hosts.host import Host
+    from batchjit.run.pch.recurring import Wish
     from batchjit.run.pch.sharing import Sharing
+
+
+class Later(NamedTuple):
+    """What becomes of the PCHs that later batches could use."""
+
+    # Gives the folder that keeps them, and how many bytes they may take.
+    place: Callable[[], tuple[str | None, int]]
+    # Whether a program waits for this batch, and may never ask for its headers again.
+    is_awaited: bool = False
+    # Has one made beside the batch.
+    put_off: "Callable[[Wish], None] | None" = None
 
 
 class Batch:
@@ -50,12 +62,14 @@ class Batch:
         *,
         keeps_images: bool = False,
         turns: Turns | None = None,
+        later: Later | None = None,
     ) -> None:
         """With `keeps_images`, the bytes of each fatbin's images are fetched too.
 
         With `turns`, other batches run beside this one, and a hit writes nothing.
         """
         self._keeps_images, self._turns = keeps_images, turns
+        self._later = later or Later(lambda: (store.folder, options.pch_size))
         self.results = Results(store, snapshot)
         self.history = History(store, library)
         self._library, self._snapshot, self._compilers = library, snapshot, compilers
@@ -171,8 +185,7 @@ class Batch:
 
         ask = functools.partial(compilers.ask, check=self._control.check)
         loop.warm_up()
-        folder, cap = self.results.store.folder, self._options.pch_size
-        private = PchStore(folder, cap, notice, compilers.toolchain.identity)
+        private = PchStore(*self._later.place(), notice, compilers.toolchain.identity)
         sharing = self._sharing(plan, pending, private)
         preflight.check(pending, compilers.toolchain, ask, notice, private)
         try:
@@ -221,7 +234,9 @@ class Batch:
         pchs.refresh(snapshot, store, max(self._options.pch_heap or pool.DEFAULT_HEAP, remembered))
         families = groups.families(plan.compiles, snapshot)
         enabled = asked and abilities.traced and abilities.pch
-        return Sharing(pchs, store, snapshot, families, set(pending), counts, enabled=enabled)
+        later = self._later
+        given = pchs, store, snapshot, families, set(pending), counts
+        return Sharing(*given, enabled=enabled, is_awaited=later.is_awaited, put_off=later.put_off)
 
     def _check_steady(self, differing: "dict[str, Host]") -> None:
         """The results must all come from one state of the files, and that must be the present one.

@@ -45,13 +45,14 @@ class Compilers:
         lasting: bool = False,
         open_ended: bool = False,
         check: Callable[[], None] = lambda: None,
+        toolchain: Toolchain | None = None,
     ) -> None:
         """Lasting compilers keep their PCHs for the next build. `check` may raise to stop this."""
         self._found, self._options, self._lasting = found, options, lasting
         self._open_ended = open_ended
         self._signature = installation.signature(found.libraries)
         try:
-            self.toolchain = self._identify(store, check)
+            self.toolchain = toolchain or self._identify(store, check)
         except BaseException:
             self.close()
             raise

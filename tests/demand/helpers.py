@@ -34,8 +34,8 @@ class Watched:
     def __init__(self, project, **options):
         self.events = []
         # A GPU in the machine would otherwise choose the arch.
-        options = {"arch": "compute_80", "on_event": self.events.append} | options
-        self.library = batchjit.jit(project.root, cache_dir=project.cache, jobs=2, **options)
+        options = {"arch": "compute_80", "jobs": 2, "on_event": self.events.append} | options
+        self.library = batchjit.jit(project.root, cache_dir=project.cache, **options)
         self.module, self.prefetch = self.library.module, self.library.prefetch
 
     def of(self, kind):

@@ -8,7 +8,7 @@ import pytest
 
 import batchjit
 from demand.helpers import STORE, TEMPLATES, Watched, stored
-from support import HALF, storing
+from support import HALF, storing, wait_for
 
 
 def test_a_value_outside_the_matrix_is_compiled_once(compiler, project):
@@ -75,11 +75,12 @@ def test_later_misses_use_the_first_ones_pch_until_a_header_changes(project):
     watched = Watched(project)
     assert stored(watched.module("k", N=3)) == [103]
     watched.module("t")
+    wait_for(lambda: list(project.cache.glob("*/*.pch")))
     assert stored(watched.module("k", N=4)) == [104]
     project.write("base.h", HALF + "#define BASE 200\n")
     assert stored(watched.module("k", N=5)) == [205]
     uses = [e["pch"] for e in watched.of("job") if e["source"] == "k.cu"]
-    assert uses == ["created", "used", "created"]
+    assert uses == [None, "used", None]
 
 
 @pytest.mark.slow

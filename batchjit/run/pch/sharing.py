@@ -22,10 +22,11 @@ from batchjit.events import PchSummary
 from batchjit.plan.jobs.base import Job
 from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
-from batchjit.run.pch import groups, recurring
+from batchjit.run.pch import groups
 from batchjit.run.pch.groups import Family, Group, Grouping
 from batchjit.run.pch.losses import Losses
 from batchjit.run.pch.pool import GUESSED_FILE_BYTES, Pch, PchPool, State
+from batchjit.run.pch.recurring import Outlook, Wish
 from batchjit.run.progress import PchUse
 from batchjit.run.scheduler import Rank
 from batchjit.snapshot import Snapshot
@@ -47,8 +48,6 @@ _WAITING_PAYS_AFTER_SECONDS = 0.3
 # A PCH is made on one more node only if each core that has it would get this many more jobs.
 _BACKLOG_PER_CORE = 6
 _UNTRIED_SECONDS = 100
-# Fewer jobs than this gain more from a shorter PCH that lasts than from a whole one that won't.
-_MANY_JOBS = 4
 # With a PCH the rest of a compile is up to a tenth slower, so it must hold that share of the heap.
 _LEAST_SHARE = 0.1
 
@@ -60,6 +59,8 @@ class Way(enum.Enum):
     CREATE = enum.auto()
     # It loads the PCH that is there.
     USE = enum.auto()
+    # It parses its headers itself, and the PCH is made beside the batch, for later ones.
+    PUT_OFF = enum.auto()
 
 
 class Attempt(NamedTuple):
@@ -94,22 +95,22 @@ class Sharing:
         counts: PchSummary,
         *,
         enabled: bool,
+        is_awaited: bool = False,
+        put_off: Callable[[Wish], None] | None = None,
     ) -> None:
+        """The last two are as in the batch's `Later`."""
         self._pool, self._store, self._snapshot, self._counts = pool, store, snapshot, counts
-        self._enabled = enabled
+        self._enabled, self._is_awaited, self._put_off = enabled, is_awaited, put_off
         self._family: dict[Job, Family] = {job: each for each in families for job in each.jobs}
         # The jobs that have not begun.
         self._waiting = Counter(family for job, family in self._family.items() if job in pending)
         self._group: dict[Family, Group] = {}
         self._seconds_with_pch: dict[Family, float] = {}
         self._creators: dict[Pch, int] = {}
-        # The groups whose PCH is worth making for later builds alone.
-        self._recurring: set[Group] = set()
-        # Until a group has left a note of its headers: that group, and the key to leave it under.
-        self._to_note: dict[Family, tuple[Group, str]] = {}
         self.losses = Losses()
         singles = self._waiting if pool.lasting or store.size_cap else ()
         self._grouping = Grouping(pool.verdict, singles=singles, open_ended=pool.open_ended)
+        self._outlook = Outlook(pool, store, snapshot, self._grouping, is_awaited=is_awaited)
         self._form(families if enabled else [])
         keys = {group.key for group in self._group.values()}
         pool.delete(lambda pch: pch.key not in keys and not pool.open_ended)
@@ -147,7 +148,9 @@ class Sharing:
         """Take up the offer just made. None: the job runs on its own."""
         family = self._family.get(job)
         choice = self._choose(family, host) if family else None
-        if not family or not choice or choice[1] is Way.PLAIN:
+        if family and choice and choice[1] is Way.PUT_OFF and self._put_off:
+            self._put_off(self._outlook.wish(self._group[family], family))
+        if not family or not choice or choice[1] in (Way.PLAIN, Way.PUT_OFF):
             self.skip(job)
             return None
         self._waiting[family] -= 1
@@ -166,10 +169,8 @@ class Sharing:
         if not family or not reply.image or not self._enabled or not family.uses_pch:
             return
         group, obstacles = self._group.get(family), self._grouping.obstacles
-        if noted := self._to_note.pop(family, None):
-            lists = *attempt.reads, reply.reads
-            reads = {name: state for each in lists for name, state in each.items()}
-            self._leave_note(*noted, reads, attempt)
+        has_created = bool(attempt.pch and attempt.pch.created)
+        self._outlook.leave_note(family, (*attempt.reads, reply.reads), has_created=has_created)
         if attempt.obstacle:
             # The source's other compiles would most likely pay twice too.
             obstacles[family] = attempt.obstacle
@@ -185,32 +186,10 @@ class Sharing:
         placed = {family for group in heavy for family in group.families}
         rest = [each for each in families if each not in placed and self._waiting[each]]
         for whole in heavy + self._grouping.form_light(rest):
-            worth_asking = self._store.size_cap and self._waiting_in(whole)
-            for group in self._for_later_builds(whole) if worth_asking else [whole]:
+            waiting = self._waiting_in(whole)
+            worth_asking = self._store.size_cap and waiting
+            for group in self._outlook.groups_for(whole, waiting) if worth_asking else [whole]:
                 self._group.update(dict.fromkeys(group.families, group))
-
-    def _for_later_builds(self, whole: Group) -> list[Group]:
-        """The group, or a shorter one in its place, going by what earlier builds have seen."""
-        chosen = [whole]
-        if not self._pool.exists(whole.key):
-            if recurring.was_in_vain(whole, self._store, self._snapshot):
-                return chosen
-            depth = recurring.steady_depth(whole, self._store, self._snapshot)
-            if depth is not None and depth < whole.depth and self._waiting_in(whole) < _MANY_JOBS:
-                chosen = self._grouping.form(whole.families, depth) or chosen
-            # More than the cache can hold would only push each other out.
-            room = len(self._recurring) <= self._store.size_cap // GUESSED_FILE_BYTES
-            if depth is not None and room:
-                self._recurring.update(group for group in chosen if group.depth <= depth)
-        self._to_note.update(dict.fromkeys(chosen[0].families, (chosen[0], whole.key)))
-        return chosen
-
-    def _leave_note(self, group: Group, key: str, reads: Reads, attempt: Attempt) -> None:
-        for family in group.families:
-            self._to_note.pop(family, None)
-        in_vain = attempt.pch and attempt.pch.created and group.key not in self._pool.kept_keys
-        seen = recurring.Seen(reads, group.depth, self._store.size_cap if in_vain else 0)
-        self._store.put_note("seen", key, seen)
 
     def _leave(self, family: Family) -> None:
         """Its remaining jobs compile plain."""
@@ -243,15 +222,23 @@ class Sharing:
         # If every job that is left can start now, none would be there to use it.
         room = min(host.cores - host.running, host.memory // GUESSED_FILE_BYTES)
         few = waiting <= room and sum(self._waiting[each] for each in self._group) <= room
-        for_later = self._pool.lasting or (group in self._recurring and host.is_local)
-        if (waiting < group.least_jobs or few) and not for_later:
-            return Rank.NORMAL, Way.PLAIN
+        is_repaid = waiting >= group.least_jobs and not few
+        if not is_repaid and (way := self._for_later(group, host)) is not Way.CREATE:
+            return Rank.NORMAL, way
         busy = sum(pch.scratch_bytes for pch in self._wanted(host))
         if busy + GUESSED_FILE_BYTES > host.room.pch_bytes:
             if not busy:
                 self._grouping.obstacles[family] = _no_room(family)
             return Rank.FILLER if busy else Rank.NORMAL, Way.PLAIN
         return Rank.FILLER if holders else Rank.URGENT, Way.CREATE
+
+    def _for_later(self, group: Group, host: Host) -> Way:
+        """What to do about a PCH that this batch would not repay."""
+        is_awaited = self._is_awaited and host.is_local and group not in self._outlook.unkept
+        if is_awaited and self._put_off:
+            return Way.PUT_OFF
+        is_expected = group in self._outlook.recurring and host.is_local
+        return Way.CREATE if is_expected or (self._pool.lasting and not is_awaited) else Way.PLAIN
 
     async def _attempt(
         self,
