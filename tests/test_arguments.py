@@ -4,6 +4,7 @@ import ctypes
 import enum
 import math
 import struct
+import types
 import warnings
 
 import numpy as np
@@ -292,3 +293,67 @@ def test_a_read_only_array_draws_one_warning_for_each_pointer_that_may_write(arr
 def test_a_read_only_array_gives_its_address_through_dlpack():
     array = frozen()[1:]
     assert packed("float const*", 8, Packed(array)) == struct.pack("=Q", array.ctypes.data)
+
+
+class Dtype(str):
+    is_complex = property(lambda self: "complex" in self)
+
+
+TORCH = types.SimpleNamespace(Tensor=Tensor, dtype=Dtype, nn=types.SimpleNamespace(Parameter=None))
+vars(TORCH).update({name: Dtype(f"torch.{name}") for name in ("float32", "int32", "complex64")})
+HIGH = 1 << 44
+KINDS = [("float*", 8), ("void const*", 8), ("float2*", 8), ("int", 4), ("unsigned char", 1)]
+KINDS += [
+    ("float", 4),
+    ("double", 8),
+    ("__half", 2),
+    ("__nv_bfloat16", 2),
+    ("bool", 1),
+    ("Pair", 8),
+]
+TENSORS = [
+    Tensor(**{"data_ptr": HIGH, "is_conj": False} | answers)
+    for answers in (
+        {},
+        {},
+        {},
+        {"is_cuda": False},
+        {"get_device": 1},
+        {"is_contiguous": False},
+        {"is_neg": True},
+        {"data_ptr": 0},
+        {"is_conj": True},
+    )
+]
+TENSORS[1].dtype, TENSORS[-1].dtype = "torch.int32", "torch.complex64"
+NUMBERS = [0, 1, -1, 255, 256, 2**31 - 1, 2**31, True, 0.5, 65519.0, 65520.0, 1e39, math.inf]
+
+
+@pytest.mark.parametrize(("kind", "size"), KINDS)
+def test_the_usual_check_takes_only_what_the_converters_take(kind, size):
+    signature = Signature("k", [("float*", 8, 0), (kind, size, 8)])
+    check, taken = signature.usual_checker(TORCH, 0), 0
+    for value in (*TENSORS, *NUMBERS, None, "1", Pair(1, 2)):
+        try:
+            values = check((TENSORS[0], value))
+        except Exception:
+            continue
+        if values:
+            taken += 1
+            assert list(values) == signature.convert(
+                (TENSORS[0], value), Call(0, 1, lambda address: "host")
+            )
+    assert taken
+
+
+def test_a_tensor_map_is_passed_by_value():
+    from cuda.bindings.driver import CUtensorMap
+
+    tensor_map, data = CUtensorMap(), bytes(range(128))
+    ctypes.memmove(tensor_map.getPtr(), data, 128)
+    for kind in ("CUtensorMap_st", None):
+        assert Signature("k", [(kind, 128, 0)]).convert([tensor_map], Call(0, 1, None)) == [data]
+    with pytest.raises(TypeError, match="exactly 64 bytes, and got a CUtensorMap"):
+        Signature("k", [("Half", 64, 0)]).convert([tensor_map], Call(0, 1, None))
+    with pytest.raises(TypeError, match="takes a tensor map, or a ctypes"):
+        Signature("k", [("CUtensorMap_st", 128, 0)]).convert([1], Call(0, 1, None))

@@ -30,6 +30,8 @@ int cuLaunchKernelEx(unsigned* c, char* kernel, void** values) {
   printf("GPU %d: %s %u,%u,%u %u,%u,%u shared %u stream %u: %ld %g\n", current, kernel, c[0], c[1],
          c[2], c[3], c[4], c[5], c[6], c[8], *(long*)values[0],
          current ? *(double*)values[1] : *(float*)values[1]);
+  for (unsigned i = 0, *a = *(unsigned**)(c + 10); i < c[12]; ++i, a += 18)
+    printf("  attribute %u: %u,%u,%u\n", a[0], a[2], a[3], a[4]);
   fflush(stdout);
   return 0;
 }
@@ -69,6 +71,12 @@ SCRIPT = """
     launch(1, 1, None, 1, shared_bytes=-1)
     driver.use_device(1)
     launch(1, 1, None, 1e300)
+    launch((4, 3), 1, None, 1, cluster=(2, 3), cooperative=True, programmatic=True)
+    launch((4, 3), 1, None, 1, cluster=(2, 2))
+    driver.use_device(0)
+    for modes in ({"cluster": 1}, {"cluster": 2}, {"programmatic": True}):
+        launch(2, 1, None, 1, **modes)
+    driver.use_device(1)
     for address in (128, 256, 512):
         launch(1, 1, on_the_host(address), 1)
 
@@ -120,6 +128,15 @@ def test_the_emitted_package_gives_each_gpu_its_images_parameters(project):
         "stream takes a CUDA stream or its handle, and got 'main'",
         "shared_bytes takes numbers from 0 to 2**31 - 1, and got -1",
         "GPU 1: k 1,1,1 1,1,1 shared 0 stream 1: 0 1e+300",
+        "GPU 1: k 4,3,1 1,1,1 shared 0 stream 1: 0 1",
+        *("  attribute 4: 2,3,1", "  attribute 2: 1,0,0", "  attribute 6: 1,0,0"),
+        "the cluster (2, 2, 1) does not divide the grid (4, 3, 1), which counts blocks; round that"
+        " up to (4, 4, 1)",
+        "GPU 0: k 2,1,1 1,1,1 shared 0 stream 1: 0 1",
+        "`cluster` needs a GPU with thread block clusters, such as sm_90, and GPU 0 (sm_86) is not"
+        " one; launch `k` in k without it",
+        "`programmatic` needs a GPU of sm_90 or newer, and GPU 0 (sm_86) is not one; launch `k` in"
+        " k without it",
         "GPU 1: k 1,1,1 1,1,1 shared 0 stream 1: 128 1",
         *[
             "parameter 1 (float*) of `k` in k got an array on the host; copy it to the GPU,"

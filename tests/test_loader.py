@@ -249,7 +249,8 @@ int cuDeviceGetCount(int* count) { *count = 2; return 0; }
 int cuCtxGetDevice(int* device) { *device = current; return current < 0 ? 201 : 0; }
 int cuDeviceGetName(char* name, int size, int device) { sprintf(name, "GPU %d", device); return 0; }
 int cuDeviceGetAttribute(int* value, int kind, int device) {
-  *value = kind == 75 ? (device ? 12 : 8) : (device ? 0 : 6);
+  // The compute capability, and whatever else only the second GPU has.
+  *value = kind == 75 ? (device ? 12 : 8) : kind == 76 ? (device ? 0 : 6) : device;
   return 0;
 }
 int cuLibraryLoadData(void** library, void* data) {
