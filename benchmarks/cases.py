@@ -293,6 +293,18 @@ def jit(bench):
     yield from on_demand.compare(bench.folder, bench.runs)
 
 
+def strings(bench):
+    import strings
+
+    yield from strings.compare(bench.folder, bench.runs)
+
+
+def deepgemm_launch(bench):
+    import deepgemm_launch
+
+    yield from deepgemm_launch.compare(bench.folder)
+
+
 def has_nvcc():
     return bool(shutil.which("nvcc") and shutil.which("ninja"))
 
@@ -320,8 +332,10 @@ CASES = {
     ),
     libraries.libraries: ("g++, cmake, ninja and ccache", libraries.has_tools),
     jit: None,
+    strings: None,
     remote: ("SeaweedFS", has_s3),
     dask: ("four cores", lambda: CORES >= 4),
     gpu: ("a GPU, nvcc and CuPy", has_gpu),
+    deepgemm_launch: ("a Hopper GPU and PyTorch", lambda: shutil.which("nvidia-smi")),
     launch: ("a GPU, CuPy and PyTorch", lambda: shutil.which("nvidia-smi")),
 }
