@@ -160,7 +160,6 @@ def library(seed, *, merging=False, heavy=HEAVY):
         shared, _, text = piece(["{}\0{}".format(*each) for each in pairs]).partition("\0")
         files[f"{folder}/inc/lookup.h"] = shared
         head.insert(draw.randint(0, len(head)), '#include "lookup.h"\n')
-        # The spot check is of the last variant, so there it would hide a gap in the other checks.
         own.append(draw.choice([text, f"#if N == 1\n{text}#else\n#define V{count} 0\n#endif\n"]))
     if merging and draw.random() < 0.2:
         twice, _, text = piece(list(map("\0".join, REREADS))).partition("\0")

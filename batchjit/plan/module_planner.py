@@ -12,7 +12,7 @@ import msgspec
 from batchjit.manifest.load import Module
 from batchjit.plan import flags, merging, variants
 from batchjit.plan.jobs.base import Job, Prebuilt, Recipe
-from batchjit.plan.jobs.compile import CompileJob, first_compile
+from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import LinkJob
 from batchjit.plan.jobs.pack import PackJob, Replacement
 from batchjit.plan.merging import Wanted
@@ -136,8 +136,7 @@ class ModulePlanner:
         job.replace = replace
         # Variants that differ only in their `kernels` are compiled from the very same text.
         if any(each.macros != group[0].macros for each in group):
-            plain = functools.partial(self.witness, first_compile(job), group[-1], "code")
-            job.witness = functools.cache(plain)
+            job.witness = functools.cache(lambda like, n: self.witness(like, group[n], "code"))
         return job
 
     def witness(self, like: CompileJob, variant: Wanted, of: Literal["code", "variables"]) -> Job:

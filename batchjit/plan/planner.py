@@ -112,7 +112,7 @@ def make(
             file = f"{variants.file_stem(module.name, {}, clashes=clashes)}.{number}.fatbin"
             fatbins.append(planner.merged(group, trapped, file))
     for first, *_ in spot_checks.by_source(fatbins):
-        spot_checks.witness_of(first)
+        spot_checks.first_of(first).witness()
     return Plan.of(planned, fatbins, modules)
 
 

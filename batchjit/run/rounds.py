@@ -26,10 +26,12 @@ class Rounds:
         for groups in () if fatbins else spot_checks.by_source(self._standing()):
             if first_compile(groups[0]) not in self._known:
                 continue  # It is another shard's, or it failed, or this is a dry run.
-            if (witness := spot_checks.witness_of(groups[0])) not in self._known:
-                witnesses += [] if witness in self._asked else [witness]
-            elif why := spot_checks.objection(groups[0], self._known):
+            checks = spot_checks.of(groups, self._known)
+            done = (each for each in checks if each.witness() in self._known)
+            if why := next(filter(None, (each.objection(self._known) for each in done)), None):
                 fatbins += [each for job in groups for each in self._replace(job, why, set())]
+            else:
+                witnesses += [job for each in checks if (job := each.witness()) not in self._asked]
         self._every += fatbins
         self._asked.update(witnesses)
         return self._plan.only(fatbins, witnesses) if fatbins or witnesses else None

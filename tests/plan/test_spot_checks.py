@@ -47,6 +47,27 @@ def test_it_moves_on_to_the_first_group_that_is_merged(project, unguarded):
     assert [project.value("hidden", N=n) for n in range(1, 7)] == [1] * 6
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("condition", ["N == 2", "N == 4", "N == 2 && __CUDA_ARCH__ == 900"])
+def test_it_sees_code_that_only_some_variants_or_archs_have(project, unguarded, condition):
+    module = write(project, "hidden", f"#if {condition}\n{{}}#else\n__device__ int n;\n#endif\n")
+    project.manifest(module + "matrix.N = [2, 3, 4, 5]\nmerge = 2\narchs = '80 90'", HEAD)
+    assert f"hidden[N={condition[5]}] is not what" in project.build(env=unguarded).stderr
+    assert project.outputs() == project.clean_build("--no-merge")[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("branches", "witnesses"), [(0, 1), (2, 3), (11, 8)])
+def test_it_takes_a_witness_for_each_branch_up_to_a_limit(compiler, project, branches, witnesses):
+    ladder = (f"#if N == {n}\nconstexpr int only = {n};\n#endif\n" for n in range(branches))
+    project.write("k.cu", "".join(ladder) + storing("N"))
+    module = f"[modules.k]\nsources = 'k.cu'\narchs = 80\nmatrix.N = {list(range(12))}\n"
+    project.manifest(module + "merge = true")
+    run = project.build()
+    assert run.events("notice") == []
+    assert sum(each["kind"] == "compile" for each in run.events("job")) == 1 + witnesses
+
+
 def test_a_kernel_may_have_the_name_of_an_instruction(project):
     kernels = [
         storing("*out < 5 ? max(out[1], N) : out[2] + N", name)
@@ -78,7 +99,7 @@ def test_verify_sees_what_the_checks_of_the_code_would_have(project, header, own
     off += "image.check = image.check_not_shared = lambda *_, **__: None\n"
     env = {"PYTHONPATH": str(project.write("site/sitecustomize.py", off).parent)}
     project.write("h.h", header)
-    project.write("k.cu", '#include "h.h"\n' + storing(f"\n#if N == 1\n{own};\n#endif\n0"))
+    project.write("k.cu", '#include "h.h"\n' + storing(f"0; if constexpr (N == 1) {{ {own}; }}"))
     project.manifest("[modules.k]\nsources = 'k.cu'\narchs = 80\nmatrix.N = [1, 2]", HEAD)
     errors = project.run("verify", "--json", env=env, status=1).events("diagnostic")
     (error,) = [each for each in errors if each["severity"] == "error"]

@@ -122,8 +122,11 @@ class Contents(Message, frozen=True):
     held: tuple[tuple[str, ...], ...] = ()
     # Of a merged compile: the name of each C kernel whose symbol has a namespace of the source's.
     c_names: dict[str, str] = {}
-    # By the variant's number. A merged compile with namespaces always has that of its last one.
+    # By the variant's number. A merged compile always has those of `branches`.
     outlines: dict[int, Outline] = {}
+    # Of a merged compile with namespaces: the variants to spot-check, the last one first, each with
+    # the places of its code under an #if.
+    branches: dict[int, tuple[str, ...]] = {}
     # The names of the variables that its code uses and a program could change. None if not known.
     writable: tuple[str, ...] | None = None
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from batchjit.plan.jobs.base import Estimate, Finished, Job, Known, key_of
+from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.jobs.link import prebuilt_inputs
 from batchjit.text import MIB
 from batchjit_workers.arch import Arch
@@ -34,8 +35,9 @@ class PackJob(Job, eq=False, kw_only=True, gc=True):
     # For a merged group: plans what takes its place if it is declined. It is given the numbers of
     # the variants that seem to be why.
     replace: "Callable[[set[int]], Replacement] | None" = None
-    # For a group that needs a spot check: plans the plain compile of its last variant, once.
-    witness: Callable[[], Job] | None = None
+    # For a group that needs a spot check: plans, once, the plain compile of a variant that stands
+    # for one of the group's compiles. It is given that compile and the variant's number.
+    witness: Callable[[CompileJob, int], Job] | None = None
 
     @property
     def trivial(self) -> bool:

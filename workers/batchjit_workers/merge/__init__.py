@@ -23,6 +23,6 @@ pragmas and variables. So each part here proves one thing, and raises `Declined`
     warnings.py      whose each warning is
 
 `compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py`
-the errors. The parent adds a spot check against a plain compile. It builds a declined group's
+the errors. The parent adds spot checks against plain compiles. It builds a declined group's
 variants one by one, or merges again without those that failed.
 """

@@ -10,8 +10,8 @@ For variants that differ in their macros, `_Merging.in_namespaces` takes these s
    a variant's type might have led to a header's function, compile once more so that it does.
 4. Give each warning to its variants, and check the PTX for anything that they would share.
 
-Any step may raise `Declined`. The parent then holds the outline of the last variant's code against
-that of a plain compile.
+Any step may raise `Declined`. The parent then holds the outlines of a few variants' code against
+those of plain compiles.
 """
 
 import contextlib
@@ -324,13 +324,15 @@ class _Merging:
             return code.outline(own, listed[number])
 
         every = range(len(members))
-        outlined = every if "code" in self._request.examine else every[-1:] if self.varying else ()
+        branches = _covering(self._program.branches_taken(run.expanded)) if self._program else {}
+        outlined = every if "code" in self._request.examine else branches
         found = replace(
             made.contents,
             lowered=lowered,
             held=held,
             c_names=c_names,
             outlines={number: outline(number) for number in outlined},
+            branches=branches,
         )
         return replace(run.reply, outcome=replace(made, contents=found), diagnostics=tuple(said))
 
@@ -374,6 +376,18 @@ class _Merging:
             with contextlib.suppress(NoVerdict):
                 said = self._tagged_diagnostics()
         return blame.suspects(said, self._request.members)
+
+
+def _covering(taken: list[set[str]]) -> dict[int, tuple[str, ...]]:
+    """The last variant, and then few others that take all the branches which it does not."""
+    number, left = len(taken) - 1, set[str]().union(*taken)
+    chosen = {}
+    while True:
+        chosen[number] = tuple(sorted(taken[number]))
+        left -= taken[number]
+        if not left:
+            return chosen
+        _, number = max((len(each & left), place) for place, each in enumerate(taken))
 
 
 def _accepted(functions: list[tuple[Home, str]], run: Run) -> list[tuple[Home, str]]:
