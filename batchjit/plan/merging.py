@@ -4,15 +4,18 @@ Whether a group's text allows it is for the worker to say: see `batchjit_workers
 """
 
 import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from batchjit.manifest.load import Module
+from batchjit.plan.flags import Flags
 from batchjit.plan.variants import Variant, link_kind
 from batchjit_workers import trap
 from batchjit_workers.arch import Arch
 
 Macros = tuple[tuple[str, str], ...]
+_NAMES_SYMBOLS = re.compile(r"--?(?:kernels|variables)-used")
 
 
 class Wanted(NamedTuple):
@@ -28,13 +31,15 @@ class Wanted(NamedTuple):
 
 
 def obstacle(
-    module: Module, every: list[Wanted], targets: tuple[Arch, ...], *, relocatable: bool
+    module: Module, every: list[Wanted], targets: tuple[Arch, ...], flags: Flags
 ) -> str | None:
     """Why the manifest itself rules merging out."""
     if len({tuple(each.names) for each in every}) == len(every):
         return "no source has more than one variant; give it a `matrix`, or set `merge = false`"
-    if relocatable or any(arch.kind == "lto" for arch in targets):
+    if flags.relocatable or any(arch.kind == "lto" for arch in targets):
         return "another build will link its code by name, and merging changes the names"
+    if option := next(filter(_NAMES_SYMBOLS.match, flags.link), None):
+        return f"{option} chooses by name, and merging changes the names"
     if module.libraries or any(len(each.names) > 1 or link_kind(each.names[0]) for each in every):
         return "it links several inputs, and only a module of one C++ source is merged"
     differing = varying(every)

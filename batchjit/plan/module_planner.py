@@ -105,12 +105,12 @@ class ModulePlanner:
         return next(itertools.chain(known, seen, compiled), None)
 
     def most_merged(self, every: list[Wanted]) -> int:
-        most, relocatable = self._module.settings.merge, self._flags.relocatable
+        most = self._module.settings.merge
         # A default of `merge` may well be meant for the other modules.
         is_inherited = "merge" not in self._module.node.value
         if most == 1 or (len(every) < 2 and is_inherited):
             return 1
-        if why := merging.obstacle(self._module, every, self._targets, relocatable=relocatable):
+        if why := merging.obstacle(self._module, every, self._targets, self._flags):
             self._notice(f"{self._module.name} is not merged: {why}")
             return 1
         return most

@@ -86,6 +86,18 @@ SILENT_CHANGES = {
     "long_instance": (f"struct {'Long' * 300} {{}};\n", f"template <class T> __global__ void t(T*) {{}}\n#if N == 1\ntemplate __global__ void t({'Long' * 300}*);\n#endif\n" + storing("N"), "too long"),
     "deep": ("", storing("(" * 1200 + "N" + ")" * 1200), "nested too deep"),
     "tested_above": ("#define MOST INT_MAX\n", "#if MOST > N\n#define V 1\n#else\n#define V 2\n#endif\n#include <limits.h>\n" + storing("V"), "this header defines INT_MAX"),
+    "overloaded_c": ("", "#if N == 1\n__global__ void k(float*) {}\n#endif\n" + storing("N"), 'overloaded, and also `extern "C"`'),
+    "c_in_an_inline_namespace": ("", "inline namespace v1 {\n" + storing("N") + "}\n", "stands in a namespace"),
+    "hook_from_an_option": (
+        "struct Tag {};\nnamespace lib { template <class T> __device__ int HOOK(T, long) { return 1; }\ntemplate <class T> __device__ int call(T t) { return HOOK(t, 0); } }\n",
+        "__device__ int hook(Tag, int) { return 2; }\n" + storing("lib::call(Tag()) + N"), "could call `hook`", MATRIX + "\ndefines.HOOK = 'hook'",
+    ),
+    "two_alignments": (
+        "".join(f"template <class T> __device__ int at{n}(T i) {{ extern __shared__ __align__({n}) char s[]; return s[i]; }}\n" for n in (32, 128)),
+        storing("0; if constexpr (N == 1) *out = at32(*out); else *out = at128(*out)"), "h.h:1: the alignment of `s`",
+    ),
+    "chosen_by_the_linker": ("", storing("N"), "-kernels-used=k chooses by name", MATRIX + "\nlto = true\nlink_options = '-kernels-used=k'"),
+    "quoted_to_print": ('#define SHOW(x) printf("%s", #x)\nnamespace lib {}\n', "namespace lib { constexpr int W = N; }\n" + storing("SHOW(lib::W)"), "how merging rewrites"),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
@@ -208,6 +220,38 @@ def test_a_header_is_read_again_just_where_the_preprocessor_would(project):
         cases[f"r{number}"] = "", stores(own)
     reasons = verified(project, cases, HEAD.replace("80 compute_80", "compute_80"))
     assert [name for name, reason in reasons.items() if reason] == ["r2"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("early", "value", "reason"),
+    [
+        ("#define OUTER_H\n", "1", "a guard keeps this header"),
+        ("#if N == 1\n#define OUTER_H\n#endif\n", "N", "None"),
+    ],
+)
+def test_a_guard_that_another_file_defines_is_a_condition(project, early, value, reason):
+    project.write("k/outer.h", '#ifndef OUTER_H\n#define OUTER_H\n#include "inner.h"\n#endif\n')
+    project.write("k/inner.h", f"#pragma once\n#define V {value}\n")
+    source = '#include "outer.h"\nconstexpr int n = N;\n#include "inner.h"\n'
+    source += "#ifndef V\n#define V 7\n#endif\n" + storing("V + n")
+    assert reason in str(verified(project, {"k": ("", early + source)})["k"])
+
+
+def test_a_header_has_the_namespace_in_which_it_is_included(project):
+    header, own, _ = (each.replace("@", "") for each in LOOKUPS["home_type"])
+    hook = "template <class T> __device__ int hook(T, int) { return 2; }"
+    project.write("k/hook.h", hook)
+    header = header.replace(hook, '\n#include "hook.h"\n')
+    assert "a call reaches `hook`" in verified(project, {"k": (header, stores(own))})["k"]
+
+
+def test_two_dots_after_a_link_lead_to_another_header(project):
+    project.write("far/away/x", "")
+    project.write("far/h.h", "#pragma once\n#undef V\n#define V 2\n")
+    project.write("k/x", "").with_name("link").symlink_to("../far/away")
+    source = 'constexpr int early = N;\n#include "link/../h.h"\n' + storing("V")
+    assert "symbolic link" in verified(project, {"k": ("#pragma once\n#define V 1\n", source)})["k"]
 
 
 @pytest.mark.parametrize("scope", ["{}", "namespace lib {{ {} }}"])

@@ -19,7 +19,9 @@ _NAME_IN_CODE = re.compile(
 _SHARED_IN_A_KERNEL = re.compile(r"^[ \t]+(\.shared \.align .*;)", re.MULTILINE)
 _TEXT = re.compile(r"\.b8 (?P<symbol>[\w$]+)\[(?P<size>\d+)\] = \{(?P<bytes>[\d, ]+)\}")
 _MERGED = re.compile(rb"batchjit_(?:v\d+_|here)(?:::)?")
-_MERGED_AS_NUMBERS = ", ".join(map(str, b"batchjit_v"))
+_MERGED_AS_NUMBERS = re.compile(
+    "|".join(", ".join(map(str, each)) for each in (b"batchjit_v", b"batchjit_here"))
+)
 
 
 class Ptx:
@@ -42,8 +44,8 @@ class Ptx:
 
     def shown_namespaces(self) -> Iterator[str]:
         """The texts that name a merged variant's namespace, other than for a failed `assert`."""
-        for text in _TEXT.finditer(self.code) if _MERGED_AS_NUMBERS in self.code else ():
-            if _MERGED_AS_NUMBERS in text["bytes"] and not self._is_an_asserts(text["symbol"]):
+        for text in _TEXT.finditer(self.code) if _MERGED_AS_NUMBERS.search(self.code) else ():
+            if _MERGED_AS_NUMBERS.search(text["bytes"]) and not self._is_an_asserts(text["symbol"]):
                 yield _bytes_of(text).decode(errors="replace")
 
     def _is_an_asserts(self, symbol: str) -> bool:

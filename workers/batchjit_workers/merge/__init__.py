@@ -11,16 +11,17 @@ The headers are parsed once, and each variant's text follows in a namespace of i
 A namespace can change which function a call finds, and the variants could meet through macros,
 pragmas and variables. So each part here proves one thing, and raises `Declined` where it cannot:
 
-    split.py         which text is shared and which is each variant's own
-    homes.py         that text which adds to a header's namespace stands inside it
-    program.py       the program, with guards that the compiler itself checks
-    declarations.py  what the own text declares, as the compiler expanded it
-    overloads.py     that its own calls find the same of those
-    lookup.py        that no header could find, or miss, one of those names
-    own_types.py     nor miss a function of its own, for lack of a global type
-    image.py         that the finished code shares nothing between variants
-    holdings.py      which kernels each variant has
-    warnings.py      whose each warning is
+    split.py           which text is shared and which is each variant's own
+    homes.py           that text which adds to a header's namespace stands inside it
+    program.py         the program, with guards that the compiler itself checks
+    declarations.py    what the own text declares, as the compiler expanded it
+    overloads.py       that its own calls find the same of those
+    lookup.py          that no header could find, or miss, one of those names
+    own_types.py       nor miss a function of its own, for lack of a global type
+    image.py           that the finished code shares nothing between variants
+    dynamic_shared.py  nor aligns an array otherwise
+    holdings.py        which kernels each variant has
+    warnings.py        whose each warning is
 
 `compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py`
 the errors. The parent adds spot checks against plain compiles. It builds a declined group's

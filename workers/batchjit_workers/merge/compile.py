@@ -28,7 +28,7 @@ from batchjit_workers.diagnostics import blame
 from batchjit_workers.images import contents
 from batchjit_workers.images.outline import Ptx
 from batchjit_workers.libraries import nvidia
-from batchjit_workers.merge import holdings, image, lookup, program, warnings
+from batchjit_workers.merge import dynamic_shared, holdings, image, lookup, program, warnings
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.failures import decline_if_failed, has_failed_guard, image_of
@@ -237,6 +237,7 @@ class _Merging:
         shared.check_blind_to(differing, nvidia.built_in_header() if differing else "")
         shared.check_no_names_shown()
         shared.check_blind_to_places()
+        shared.check_directives_unseen(declared)
         types = OwnTypes(declared, shared, self._files, split)
         types.check_anonymous_namespaces()
         return _Doubts(
@@ -314,6 +315,7 @@ class _Merging:
             number, expression = split_member_key(key)
             listed[number][expression] = symbol
         texts = [*self._users_texts().values(), *self._files.given.defines]
+        dynamic_shared.check(code.code, texts)
         symbols = [set(each.values()) for each in listed]
         held = holdings.held(data, symbols, texts, self._unasked, same_text=not self.varying)
         signatures = contents.kernels_of_ptx(code.code)

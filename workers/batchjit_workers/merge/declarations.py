@@ -34,6 +34,7 @@ _KEYWORDS = frozenset(
         " template true false nullptr operator"
     )
 )
+_BEFORE_AN_EXPRESSION = ("return", "else", "do", "case", "sizeof", "not", "and", "or")
 _SHOW_THE_NAMESPACE = (
     "__PRETTY_FUNCTION__",
     "__builtin_FUNCTION",
@@ -74,6 +75,8 @@ class Declarations:
         self.late: set[str] = set()
         # The names that stand after a `.`, a `->` or a `::` somewhere.
         self.qualified: set[str] = set()
+        # A function that is called through each scope: {"lib": "f", "": "g"} for `lib::f(::g())`.
+        self.called_through: dict[str, str] = {}
         # The functions that were `extern "C"`, and now have a C++ symbol, each with its variant.
         self.were_c: set[tuple[int, str]] = set()
         # What a using-declaration names in a function.
@@ -184,9 +187,8 @@ class Declarations:
                     self._used[self._home, self._resolved(statement)] = None
                 elif word == "namespace" and texts[number + 2] == "=":
                     self._aliases[after] = self._resolved(statement[2:])
-                elif word == "extern" and local and not has_attribute(statement, "shared"):
-                    reason = "an extern inside a function may name a header's; delete it"
-                    raise self._declined(reason, token.offset)
+                elif word == "extern" and local:
+                    self._local_extern(token, statement)
             elif word == "using" and local and after != "namespace":
                 self._local_usings += tokens.used_names(group[number : texts.index(";", number)])
             elif word[0] == '"' and "assert" not in call and self._is_rewritten(token):
@@ -206,11 +208,25 @@ class Declarations:
                 self.converts |= word == "enum" or has_bases
             elif before in (".", "->", "::"):
                 self.qualified.add(word)
+                if before == "::" and after[0] in "(<":
+                    scope = texts[number - 2]
+                    is_name = WORD.fullmatch(scope) and scope not in _BEFORE_AN_EXPRESSION
+                    self.called_through.setdefault(scope if is_name else "", word)
             elif after[0] in "(<" and token.offset > self._first_template:
                 self._calls.setdefault(word, []).append(token.offset)
                 self.given_arguments.update([word] if after[0] == "<" else ())
             # A conversion function, such as `operator int`.
             self.converts |= word == "operator" and bool(WORD.fullmatch(after))
+
+    def _local_extern(self, keyword: Token, statement: tuple[Token, ...]) -> None:
+        """It declares a name in the namespace around its function."""
+        if not has_attribute(statement, "shared"):
+            reason = "an extern inside a function may name a header's; delete it"
+            raise self._declined(reason, keyword.offset)
+        kept = [*tokens.without_templates(list(statement)), Token(",", 0)]
+        for name, after in itertools.pairwise(kept):
+            if after.text in "[," and WORD.fullmatch(name.text):
+                self._declare(name, "other")
 
     def _is_rewritten(self, literal: Token) -> bool:
         """`#x` in a macro makes a literal of whatever stands in its argument."""
@@ -273,7 +289,7 @@ class Declarations:
                 self._function_in_a_namespace(statement)
 
     def _is_in_a_namespace(self, token: Token) -> bool:
-        bodies = (body for _, body, _ in self._nested if body)
+        bodies = filter(None, self._bodies)
         return any(body[0].offset <= token.offset <= body[-1].offset for body in bodies)
 
     def _function_in_a_namespace(self, statement: list[Token]) -> None:

@@ -70,6 +70,9 @@ class Files:
         system = include._replace(quoted=False).places("", self.given.system_folders)
         for name in (*ordinary, *system):
             if not self.belongs_to_toolkit(name) and self.text(name) is not None:
+                # Headers are told apart by the short spelling of their names.
+                if ".." in name and self.text(os.path.normpath(name)) != self.text(name):
+                    raise Declined("its path leaves a symbolic link by `..`; use another", name)
                 return Header(name, certain=name in ordinary)
         return None
 

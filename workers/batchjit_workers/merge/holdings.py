@@ -87,16 +87,15 @@ def _mentions(symbol: str, texts: list[str]) -> int:
 
 def c_names(signatures: dict[str, str], declared: Declarations) -> dict[str, str]:
     """The kernels that were `extern "C"` in a home, whose names alone have no namespace."""
-    in_homes = {
-        (variant, spelled(each.home, name)): name
-        for variant, name in declared.were_c
-        if (each := declared.names.get(name)) and each.home
-    }
+    symbols: dict[tuple[int | None, str], list[str]] = {}
+    for symbol, signature in signatures.items():
+        key = variant_in(symbol), short_name(without_namespace(signature))
+        symbols.setdefault(key, []).append(symbol)
     found: dict[str, str] = {}
-    keys = {s: (variant_in(s), short_name(without_namespace(t))) for s, t in signatures.items()}
-    for key, name in in_homes.items():
-        symbols = [symbol for symbol in keys if keys[symbol] == key]
-        if len(symbols) > 1:
+    for variant, name in sorted(declared.were_c):
+        home = declared.names[name].home if name in declared.names else ()
+        namesakes = symbols.get((variant, spelled(home, name)), [])
+        if len(namesakes) > 1:
             raise Declined(f'`{name}` is overloaded, and also `extern "C"`', locate_by=name)
-        found |= dict.fromkeys(symbols, name)
+        found |= dict.fromkeys(namesakes if home else (), name)
     return found

@@ -4,7 +4,7 @@ import re
 
 from batchjit_workers.images import contents, flow
 from batchjit_workers.images.outline import Ptx
-from batchjit_workers.images.ptx import directive, parts, variables
+from batchjit_workers.images.ptx import directive, variables
 from batchjit_workers.images.symbols import readable
 from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
@@ -14,7 +14,6 @@ from batchjit_workers.protocol import variant_in, without_namespace
 
 _FUNCTION = re.compile(r"^(?:\.(?:visible|weak) )?\.func\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
 _COMPILERS_ROUTINE = re.compile(r"\$|__internal_|__nv_(?!static)")
-_DYNAMIC_SHARED = re.compile(r"^\.extern \.shared \.align (\d+) \S+ ([\w$]+)", re.MULTILINE)
 
 
 def check(data: bytes, whole: Ptx, *, optimized: bool) -> None:
@@ -37,7 +36,6 @@ def check(data: bytes, whole: Ptx, *, optimized: bool) -> None:
         )
     for symbol in dict.fromkeys(_FUNCTION.findall(ptx)) if optimized else ():
         _check_function(ptx, symbol)
-    _check_dynamic_shared(ptx)
     for symbol in linker.undefined_in(data, target.replace("sm_", "compute_"))[:1]:
         raise Declined(
             f"`{shown(symbol)}` is declared but not defined", locate_by=name_pattern(symbol)
@@ -80,27 +78,6 @@ def check_symbols(data: bytes, were_c: set[tuple[int, str]]) -> None:
                     ' way; write `extern "C" __global__ void` just before its name',
                     locate_by=rf"\b{name}\s*\(",
                 )
-
-
-def _check_dynamic_shared(ptx: str) -> None:
-    """One such array in a module pads the static shared memory of all its kernels."""
-    arrays = _DYNAMIC_SHARED.findall(ptx)
-    if not arrays:
-        return
-    uses = re.compile(rf"(?:{'|'.join(re.escape(name) for _, name in arrays)})\b(?!\[\];)")
-    dynamic, static = set(), set()
-    for body in parts(ptx):
-        if not (named := re.match(r"(?:\.\w+ )?\.entry ([\w$]+)", body)):
-            continue
-        kernel = named[1]
-        owner = kernel if variant_in(kernel) is None else variant_in(kernel)
-        dynamic |= {owner} if uses.search(body) else set()
-        static |= {owner} if ".shared" in body else set()
-    if static - dynamic or len({alignment for alignment, _ in arrays}) > 1:
-        raise DeclinedThisGroup(
-            "its variants' `extern __shared__` arrays differ in alignment, or only some use one",
-            locate_by=r"\bextern\s+__shared__",
-        )
 
 
 def shown(symbol: str) -> str:

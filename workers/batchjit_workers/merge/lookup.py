@@ -12,6 +12,7 @@ such a type leads to. Both only read text, and err on the side of finding too mu
 then says which of their finds matter.
 """
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -28,6 +29,7 @@ _COMPUTED_TEST = re.compile(r"#\s*define\b.*\bdefined\b|\bdefined\s*[,)]")
 # How far to read back for the call that an argument belongs to.
 _CALL_LENGTH = 2000
 _HARMLESS_CALL = re.compile(r"(?:assert\w*|printf)\s*\((?:(?:[^;()]|\([^;()]*\))*(?:,|&&))?\s*\Z")
+_DIRECTIVE = re.compile(r"using\s+namespace\b")
 _SHOWS_NAMES = re.compile("__PRETTY_FUNCTION__|__builtin_FUNCTION|source_location")
 
 
@@ -68,25 +70,55 @@ class Shared:
         for name in declared.names.values():
             word = name.text
             if name.kind == "function" and (
-                word in _IMPLICIT or word in declared.late or self._calls(word, self.texts)
+                word in _IMPLICIT
+                or word in declared.late
+                or self._calls(word)
+                or self._could_paste(word)
             ):
                 # No tripwire takes every list of template arguments.
                 if (word in declared.late and word in declared.given_arguments) or self._calls(
-                    word, self.texts, r"\s*<[^;{}]*>\s*\("
+                    word, r"\s*<[^;{}]*>\s*\("
                 ):
                     reason = f"a template could call `{word}`; rename the function"
                     raise Declined(reason, name.file, name.line)
                 found.append(name)
         return found
 
-    def _calls(self, name: str, files: Iterable[str], after: str = "") -> bool:
+    def _calls(self, name: str, after: str = "") -> bool:
         # The name comes first in the pattern, which makes the search many times faster.
         alone = rf"{re.escape(name)}(?<![\w.>:]{re.escape(name)})\b"
         # A macro of the user's might put the brackets after it.
         users, toolkits = alone + after, alone + (after or r"\s*[(<]")
-        return any(
-            re.search(users if file in self.users else toolkits, self.texts[file]) for file in files
+        return bool(re.search(users, self._macros_above)) or any(
+            re.search(users if file in self.users else toolkits, text)
+            for file, text in self.texts.items()
         )
+
+    def _could_paste(self, name: str) -> bool:
+        words = self._pastable
+        return any(name[:cut] in words and name[cut:] in words for cut in range(1, len(name)))
+
+    @functools.cached_property
+    def _pastable(self) -> set[str]:
+        texts = [*self.users.values(), self._macros_above]
+        pastes = any("##" in text for text in texts)
+        return {word for text in texts for word in re.findall(r"\w+", text)} if pastes else set()
+
+    def check_directives_unseen(self, declared: Declarations) -> None:
+        """`::f` and `lib::f` follow that namespace's using-directives, which lack the variant's.
+
+        Without one of a header's, such a call finds the same, or else it does not compile.
+        """
+        scopes = {"", *(home[-1] for home in declared.homes)} if declared.used() else set()
+        texts = self.users.values()
+        for scope in sorted(scopes & declared.called_through.keys()):
+            if any(_DIRECTIVE.search(text) for text in texts):
+                word = declared.called_through[scope]
+                raise Declined(
+                    f"`{scope}::{word}` would not follow the source's `using namespace`; name the"
+                    " namespace that has the function",
+                    locate_by=rf"::\s*{re.escape(word)}\b",
+                )
 
     def check_blind_to_places(self) -> None:
         """Copying a header into the own text changes the one, and rewriting a line the other."""

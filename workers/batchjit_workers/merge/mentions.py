@@ -24,6 +24,9 @@ _NO_FUNCTION = re.compile(
     r"__\w+__|if|for|while|switch|return|sizeof|alignof|alignas|decltype|noexcept|static_assert"
     r"|requires|void|bool|char|short|int|long|unsigned|float|double|asm|volatile|\w+_cast"
 )
+_DECLARATOR = re.compile(
+    r"\b(?!(?:define|return|else|do)\b)\w+[\s*&>]+(operator\s*[^\s\w(]+|\w+)\s*\("
+)
 
 # For each open brace: the namespaces that it opens, or None if it is a function's or a class's.
 _Braces = list[Home | None]
@@ -67,11 +70,15 @@ class Mentions:
         codes: dict[str, str] = {}
         # For each file: its open braces, and those at each open #if.
         states: dict[str, tuple[_Braces, list[_Braces]]] = {}
+        # A header starts inside the braces that are open where it is included.
+        braces: _Braces = []
+        depths: dict[str, int] = {}
         for file, start, end in spans:
             if file not in self._texts:
                 continue
             if file not in codes:
-                codes[file], states[file] = masked(self._texts[file]), ([], [])
+                codes[file], states[file] = masked(self._texts[file]), (braces.copy(), [])
+                depths[file] = len(braces)
             braces, saved = states[file]
             for event in _EVENT.finditer(codes[file], start, end):
                 word, name = event["directive"], event["call"]
@@ -83,8 +90,7 @@ class Mentions:
                     elif word == "endif" and saved:
                         saved.pop()
                     elif word == "define":
-                        calls = re.findall(r"(\w+)\s*\(", event[0])[1:]
-                        yield from (Mention(each, (), False, file, 0) for each in calls)
+                        yield from _mentions_in_a_macro(event[0], file)
                 elif event["used"] or (name and not _NO_FUNCTION.fullmatch(name)):
                     namespace = tuple(part for each in braces for part in each or ())
                     yield from _mentions_at(event, namespace, file, is_outer=None not in braces)
@@ -94,7 +100,7 @@ class Mentions:
                     if _opened_by(event) == ("",):
                         self.anonymous[tuple(p for each in braces for p in each or ())] = file
                     braces.append(_opened_by(event))
-        self._unbalanced = {file for file, (braces, _) in states.items() if braces}
+        self._unbalanced = {file for file in states if len(states[file][0]) != depths[file]}
 
 
 def _mentions_at(
@@ -113,6 +119,15 @@ def _mentions_at(
         arguments = event.string[event.end() : event.string.find(")", event.end())]
         words = (each for each in WORD.findall(arguments) if not _NO_FUNCTION.fullmatch(each))
         yield from (Mention(each, namespace, True, file, -1) for each in words)
+
+
+def _mentions_in_a_macro(line: str, file: str) -> Iterator[Mention]:
+    """It may be expanded anywhere, so what it declares may be in any namespace, and late."""
+    yield from (Mention(each, (), False, file, 0) for each in re.findall(r"(\w+)\s*\(", line)[1:])
+    for each in _DECLARATOR.findall(line) if "{" in line or ";" in line else ():
+        name = "".join(each.split())
+        if not _NO_FUNCTION.fullmatch(name):
+            yield from (Mention(name, None, declares, file, -1) for declares in (False, True))
 
 
 def _opened_by(event: re.Match[str]) -> Home | None:

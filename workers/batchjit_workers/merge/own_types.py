@@ -28,9 +28,8 @@ _BUILT_IN_PARAMETER = re.compile(
     r"|u?(?:char|short|int|long|longlong|float|double)[1-4]?)\b\s*)+[\s*&]*(?:__restrict__\s*)?\w*\s*"
 )
 _CALL = re.compile(r"(?<![\w.>:])(\w+)\s*\(")
-_NO_FUNCTIONS_NAME = re.compile(
-    r"(?:#\s*define|\bstruct|\bclass|\btypename(?=\s+\w+\s*[,>=]))\s+(\w+)"
-)
+# A name in lower case may be a macro under one #if, and a function under another.
+_MACRO = re.compile(r"#\s*define\s+([A-Z_][A-Z\d_]*)\b")
 _CONVERSION = re.compile(r"operator\s+(?!new\b|delete\b)[A-Za-z_:]")
 _ANONYMOUS = re.compile(r"namespace\s*\{")
 
@@ -84,13 +83,13 @@ class OwnTypes:
         if not self._declared.defines_types:
             return []
         texts = self._shared.users.values()
-        no_functions = {name for text in texts for name in _NO_FUNCTIONS_NAME.findall(text)}
+        macros = {name for text in texts for name in _MACRO.findall(text)}
         return [
             (home, name)
             for name, mentions in self._mentions.by_name.items()
             for home in sorted({(), *self._declared.homes})
             if name not in self._declared.names
-            and name not in no_functions
+            and name not in macros
             and self._may_be_unseen(name, home, mentions)
         ]
 

@@ -311,9 +311,10 @@ def tripwires(names: list[Name], renamed: Iterable[str]) -> str:
         f' static_assert(sizeof...(A) > 999, "{DECLINE_PREFIX}"); using type = void; }};\n'
     ]
     for name in names:
+        # An ellipsis takes any arguments, also those like `{1, 2}` from which nothing is deduced.
         wire = (
-            "template <class... T, class... A>"
-            f" __host__ __device__ typename ::batchjit_trip<A...>::type {name.text}(A&&...);"
+            "template <class... A>"
+            f" __host__ __device__ typename ::batchjit_trip<A...>::type {name.text}(...);"
         )
         wire = f"namespace {'::'.join(name.home)} {{ {wire} }}" if name.home else wire
         parts.append(f"{_probe_at(name)}{wire}\n")

@@ -70,6 +70,8 @@ class Split:
         self.include_guards: set[str] = set()
         # The text of each header that was copied, by its name.
         self.copied: dict[str, str] = {}
+        # And of each whose include was left out, because it has been read by then.
+        self.left_out: dict[str, str] = {}
         self.defines = files.given.defines
         self._source, self._files = name, files
         # The macros that may differ between variants, or between the shared and the own text.
@@ -85,6 +87,8 @@ class Split:
         # A header that tests one of these gives it a default, and has no include guard.
         self._given = self._varying | {each.partition("=")[0] for each in files.given.defines}
         self._undefined: set[str] = set()
+        # By macro: the files of own text that define it.
+        self._definers: dict[str, set[str]] = {}
 
         _check_plain(text, name)
         every = list(pieces(text))
@@ -171,6 +175,7 @@ class Split:
                 self._blocks.pop()
             elif piece.word in ("define", "undef"):
                 self._tainted.update(piece.words()[:1])
+                self._definers.setdefault("".join(piece.words()[:1]), set()).add(file)
                 self._undefined.update(piece.words()[:1] if piece.word == "undef" else ())
             elif piece.word == "include":
                 self._include(file, piece)
@@ -213,6 +218,7 @@ class Split:
                 )
         elif self._is_in(header):
             self._check_guard_holds(header, file, piece.line)
+            self.left_out[header.name] = self._files.text(header.name) or ""
             return
         elif not (
             movable
@@ -280,7 +286,9 @@ class Split:
         guards = []
         if guard := self._guard(every):
             self.include_guards.add(guard)
-            guards += [each for each in every if each.word == "ifndef"][:1]
+            # Where another file defines it, it is a condition like any other.
+            if self._definers.get(guard, set()) <= {name}:
+                guards += [each for each in every if each.word == "ifndef"][:1]
         if any(map(_is_once, every)):
             # The pragma becomes a #define, which holds from just where the pragma would.
             macro = f"batchjit_once_{key.encode(errors='replace').hex()}"
@@ -307,6 +315,11 @@ def check_read_once(split: Split, shared: dict[str, str]) -> None:
     for name, text in once.items():
         if text in shared.values() or list(once.values()).count(text) > 1:
             raise Declined("this header is included by two names; use one", name)
+    for name, text in split.left_out.items():
+        if text not in (*shared.values(), *split.copied.values()):
+            raise Declined(
+                "a guard keeps this header from its first include; include it first", name
+            )
 
 
 def _has_c_macro(text: str) -> bool:
