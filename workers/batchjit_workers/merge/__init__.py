@@ -21,6 +21,7 @@ pragmas and variables. So each part here proves one thing, and raises `Declined`
     image.py           that the finished code shares nothing between variants
     dynamic_shared.py  nor aligns an array otherwise
     holdings.py        which kernels each variant has
+    branches.py        which variants a spot check needs, to see the code under every #if
     warnings.py        whose each warning is
 
 `compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py`

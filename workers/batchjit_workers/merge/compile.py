@@ -326,7 +326,9 @@ class _Merging:
             return code.outline(own, listed[number])
 
         every = range(len(members))
-        branches = _covering(self._program.branches_taken(run.expanded)) if self._program else {}
+        branches = (
+            self._program.branches.covering(run.expanded, len(every)) if self._program else {}
+        )
         outlined = every if "code" in self._request.examine else branches
         found = replace(
             made.contents,
@@ -378,18 +380,6 @@ class _Merging:
             with contextlib.suppress(NoVerdict):
                 said = self._tagged_diagnostics()
         return blame.suspects(said, self._request.members)
-
-
-def _covering(taken: list[set[str]]) -> dict[int, tuple[str, ...]]:
-    """The last variant, and then few others that take all the branches which it does not."""
-    number, left = len(taken) - 1, set[str]().union(*taken)
-    chosen = {}
-    while True:
-        chosen[number] = tuple(sorted(taken[number]))
-        left -= taken[number]
-        if not left:
-            return chosen
-        _, number = max((len(each & left), place) for place, each in enumerate(taken))
 
 
 def _accepted(functions: list[tuple[Home, str]], run: Run) -> list[tuple[Home, str]]:

@@ -16,6 +16,7 @@ from collections.abc import Container, Iterable
 
 from batchjit_workers import trap
 from batchjit_workers.cpp.text import DIRECTIVE, WORD, masked
+from batchjit_workers.merge.branches import Branches
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import DECLINE_PREFIX, Declined
 from batchjit_workers.merge.homes import HERE, Home, Homes, opens, spelled
@@ -28,8 +29,6 @@ END = 'static_assert(1, "batchjit: end of a variant");'
 EXTERN_C = "batchjit_C"
 # With a macro's name: defined if that macro was, above the first variant.
 _HAD = "batchjit_had_"
-# With a number: defined once the variant has that piece of code, which stands under an #if.
-_TOOK = "batchjit_took_"
 _COUNTER_BEFORE = "#ifdef __COUNTER__\nconstexpr int batchjit_counter = __COUNTER__;\n#endif\n"
 _COUNTER_AFTER = (
     "#ifdef __COUNTER__\nstatic_assert(__COUNTER__ <= batchjit_counter + 1,"
@@ -107,18 +106,7 @@ class Program:
         # The macros that the own text defines or undefines.
         changes = (own.piece for own in split.own if own.piece.word in ("define", "undef"))
         self._macros = sorted({name for piece in changes for name in piece.words()[:1]})
-        self._branches = {
-            number: f"{own.file}:{own.piece.line}"
-            for number, own in enumerate(split.own)
-            if own.conditional and own.piece.is_code
-        }
-
-    def branches_taken(self, expanded: bytes) -> list[set[str]]:
-        """For each variant: where its code under an #if starts, as the preprocessor shows."""
-        taken: list[set[str]] = [set() for _ in self._members]
-        for variant, piece in re.findall(rb'"batchjit: batchjit_v(\d+)_ took (\d+)"', expanded):
-            taken[int(variant)].add(self._branches[int(piece)])
-        return taken
+        self.branches = Branches(split.own)
 
     def _guess(self) -> Declarations:
         """From the text as it is written, for lack of the compiler's expansion."""
@@ -146,7 +134,7 @@ class Program:
         parts = []
         for number, own in enumerate(self._homes.own):
             file, piece, _ = own
-            parts += [f"#define {_TOOK}{number}\n"] if number in self._branches else []
+            parts.append(self.branches.mark(number))
             name = "".join(piece.words()[:1])
             if piece.word in ("define", "undef") and name not in self.sometimes_defined:
                 in_matrix = any(name in dict(member.macros) for member in self._members)
@@ -204,9 +192,7 @@ class Program:
             name = f"{PREFIXED}({name})" if name in self._prefixed else name
             yield f"constexpr auto batchjit_listed_{place} = {name};\n"
         yield "}\n#pragma nv_diagnostic pop\n"
-        for number in self._branches:
-            shown = f'static_assert(1, "batchjit: {namespace} took {number}");'
-            yield f"#ifdef {_TOOK}{number}\n#undef {_TOOK}{number}\n{shown}\n#endif\n"
+        yield from self.branches.report(namespace)
         # The next variant must not see this one's macros.
         yield from (f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros)
 
