@@ -14,6 +14,8 @@ from typing import IO, Any
 # After the file's own header, each image has one with its size, that of the image, and flags.
 _HEADER_BYTES, _IMAGE = 16, struct.Struct("<4xIQ24xQ")
 _COMPRESSED = 1 << 13 | 1 << 15
+# Unloading waits for the GPU, which spoils a graph's capture. So no finalizer may do it.
+_let_go: list[int] = []
 
 
 class Fatbin:
@@ -30,7 +32,7 @@ class Fatbin:
     ) -> None:
         """What was compiled on demand has no `path`, and gets a file only when one is asked for.
 
-        It comes with its `images`. If it `unloads`, the driver's copy goes when this object does.
+        It comes with its `images`. If it `unloads`, the driver's copy is let go with this object.
         """
         self.data, self.images, self._unloads = data, images or {}, unloads
         self.lock, self._code = threading.Lock(), None
@@ -48,7 +50,7 @@ class Fatbin:
             self._code = code
             if self._unloads:
                 # cuda.core never unloads a library.
-                self._unloading = weakref.finalize(self, cuda.cuLibraryUnload, int(handle))
+                self._unloading = weakref.finalize(self, _let_go.append, int(handle))
                 self._unloading.atexit = False
         return self._code
 
@@ -82,6 +84,12 @@ class Fatbin:
             file.flush()
             self._nameless = file
         return Path(f"/proc/{os.getpid()}/fd/{self._nameless.fileno()}")
+
+
+def unload_those_let_go(cuda: Any) -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            cuda.cuLibraryUnload(_let_go.pop())
 
 
 def _written(path: Path, data: bytes) -> Path:

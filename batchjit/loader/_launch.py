@@ -14,6 +14,7 @@ from typing import Any
 
 from ._arguments import Signature
 from ._arrays import DEFAULT_STREAM, Call, device_of
+from ._fatbin import unload_those_let_go
 from ._gpus import checked
 from ._modes import Modes, OnDevice, attributes, refusal, undivided
 
@@ -36,7 +37,7 @@ class Launcher:
         load: Callable[[], Loaded],
         on_capture: Callable[[], None] | None,
     ) -> None:
-        """`on_capture` is called when a launch goes into a graph."""
+        """Code that can be unloaded has an `on_capture`, for a launch that goes into a graph."""
         self._cuda, self._label, self._load, self._on_capture = cuda, label, load, on_capture
         self._locate = functools.partial(_locate, cuda)
         self._kernels: dict[int, _Kernel] = {}
@@ -56,7 +57,7 @@ class Launcher:
         if status:
             return self._launch_without_context(grid, block, arguments, stream, shared_bytes, asked)
         device = int(current)
-        kernel = self._kernels.get(device)
+        kernel = known = self._kernels.get(device)
         if kernel is None:
             handle, images = self._load()
             kernel = _Kernel(OnDevice(cuda, handle, device, self._label), images)
@@ -77,8 +78,11 @@ class Launcher:
             kernel.allow(shared_bytes)
         modes = asked and _modes(shape, *asked)
         address, count, _ = kernel.attributes(modes) if modes else _NO_ATTRIBUTES
-        if self._on_capture and stream != DEFAULT_STREAM and cuda.cuStreamIsCapturing(stream)[1]:
-            self._on_capture()
+        if self._on_capture:
+            if stream != DEFAULT_STREAM and cuda.cuStreamIsCapturing(stream)[1]:
+                self._on_capture()
+            elif known is None:
+                unload_those_let_go(cuda)
         # The driver copies the arguments, so a block of them is free again after the call.
         try:
             memory, config, table = packed = kernel.free.pop()

@@ -100,6 +100,7 @@ def test_a_programmatic_launch_overlaps_the_kernel_before(module, out, torch, pr
 
 def test_code_that_is_let_go_finishes_and_then_leaves_the_gpu(library, out):
     library.compile(SLOW, defines={"TICKS": 400000000, "N": 7}).launch("slow", 1, 1, out)
+    library.compile(SLOW, defines={"TICKS": 1, "N": 9}).launch("slow", 1, 1, out[1:])
     assert out[0].item() == 7
     from cuda.bindings import driver
 
@@ -107,6 +108,7 @@ def test_code_that_is_let_go_finishes_and_then_leaves_the_gpu(library, out):
     address, _ = module.variable("&room")
     assert not driver.cuMemGetAddressRange(address)[0]
     del module
+    library.compile(SLOW, defines={"TICKS": 1, "N": 8}).launch("slow", 1, 1, out)
     assert driver.cuMemGetAddressRange(address)[0]
 
 
