@@ -11,14 +11,17 @@ import measure
 from builders import CORES, installation
 
 ARCH = "sm_80"
-# Each prints the seconds that it took to get ready, and then those of each string.
+# Each prints the seconds that it took to get ready, and then those of each string. batchjit is
+# ready at its first `start` event, when the service is up and has loaded the compilers.
 OURS = f"""
 import json, sys, time
 import batchjit
 cache, texts, together = json.load(sys.stdin)
 times = [time.perf_counter()]
-library = batchjit.jit({{"name": "strings"}}, cache_dir=cache, arch="{ARCH}")
-times.append(time.perf_counter())
+def hear(event):
+    if event["event"] == "start" and len(times) == 1:
+        times.append(time.perf_counter())
+library = batchjit.jit({{"name": "strings"}}, cache_dir=cache, arch="{ARCH}", on_event=hear)
 for text in [texts] if together else texts:
     (library.compile_all if together else library.compile)(text)
     times.append(time.perf_counter())
@@ -63,7 +66,7 @@ def reduction(number):
 
 def unrolled(number):
     """No header at all, and a second or two of code generation."""
-    steps = (f"x = sinf(x * {number}.{step}f) + p[{step}];" for step in range(40))
+    steps = (f"x = sinf(x * {number}.{step}f) + p[{step}];" for step in range(80))
     return f"__global__ void k(float* p) {{ float x = *p; {' '.join(steps)} *p = x; }}"
 
 
@@ -88,19 +91,21 @@ def compare(folder, runs):
             shutil.rmtree(cache, ignore_errors=True)
         return timed(OURS, cache, texts, together), timed(LOOP, found, texts)
 
-    def note(label, ours, theirs, **more):
-        figures = {"seconds": ours, "loop_seconds": theirs, "ratio": ours / theirs, **more}
+    def note(label, ours, theirs):
+        figures = {"seconds": ours, "loop_seconds": theirs, "ratio": ours / theirs}
         samples.setdefault(label, []).append(figures)
 
     for _ in range(runs):
-        (start, ours), (_, theirs) = race([reduction(n) for n in range(1, 17)])
-        note("first string, empty cache", ours[0], theirs[0], start_seconds=start)
-        note("16 CUB strings", sum(ours), sum(theirs))
+        (start, ours), (their_start, theirs) = race([reduction(n) for n in range(1, 17)])
+        note("getting ready, empty cache", start, their_start)
+        note("first string", ours[0], theirs[0])
+        note("16 CUB strings", start + sum(ours), their_start + sum(theirs))
         (start, ours), (their_start, theirs) = race([reduction(17)], cold=False)
         note("new string, new process", start + ours[0], their_start + theirs[0])
         for label, make in (("no header", unrolled), ("other headers", own_headers)):
-            (start, ours), (_, theirs) = race([make(n) for n in range(1, 7)], cold=False)
-            note(f"6 strings, {label}", sum(ours), sum(theirs))
+            texts = [make(n) for n in range(1, 7)]
+            (start, ours), (their_start, theirs) = race(texts, cold=False)
+            note(f"6 strings, {label}", start + sum(ours), their_start + sum(theirs))
         texts = [unrolled(n) for n in range(10, 10 + 2 * CORES)]
         (_, ours), (_, theirs) = timed(OURS, cache, texts, True), timed(LOOP, found, texts[:2])
         note(f"compile_all, {len(texts)} strings", ours[0], sum(theirs) * CORES)
