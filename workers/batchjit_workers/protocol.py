@@ -1,8 +1,6 @@
-"""Messages between the parent, the fork server and the workers, and their framing."""
+"""Messages between the parent, the fork server and the workers."""
 
 import re
-import struct
-import zlib
 from collections.abc import Hashable
 from typing import ClassVar, Literal
 
@@ -412,28 +410,6 @@ class Fork(Message, frozen=True, tag=True):
 
 
 AnyRequest = Probe | Compile | NvccCompile | CheckNvcc | Link | Pack | CheckOptions | CheckLink
-
-HEADER = struct.Struct("<QI")
-
-
-def frame(message: Message) -> bytes:
-    # The checksum tells a reply that a dying worker cut short from a whole one.
-    body = msgspec.msgpack.encode(message)
-    return HEADER.pack(len(body), zlib.crc32(body)) + body
-
-
-def unframe(buffer: bytearray) -> bytes | None:
-    """Take one frame's body off the buffer, or return None if it has not all arrived."""
-    if len(buffer) < HEADER.size:
-        return None
-    size, checksum = HEADER.unpack_from(buffer)
-    if len(buffer) < HEADER.size + size:
-        return None
-    body = bytes(buffer[HEADER.size : HEADER.size + size])
-    del buffer[: HEADER.size + size]
-    if zlib.crc32(body) != checksum:
-        raise EOFError
-    return body
 
 
 def fault(message: str) -> Reply:

@@ -24,7 +24,7 @@ from batchjit.run.hosts.server import (
 )
 from batchjit.run.hosts.travel import travels
 from batchjit.text import GIB, MIB
-from batchjit_workers import protocol
+from batchjit_workers import framing
 from batchjit_workers.protocol import Reply, Request
 
 _SERVER_BYTES = 48 * MIB
@@ -42,7 +42,7 @@ class Worker:
         self.resident_bytes = 0
 
     async def ask(self, request: Request) -> Reply:
-        rest, buffer = memoryview(protocol.frame(request)), bytearray()
+        rest, buffer = memoryview(framing.frame(request)), bytearray()
         while rest:
             try:
                 rest = rest[self.connection.send(rest) :]

@@ -19,7 +19,7 @@ import batchjit_workers
 from batchjit.errors import BatchjitError, ConfigError
 from batchjit.run.hosts import interpreter
 from batchjit.text import absolute
-from batchjit_workers import protocol
+from batchjit_workers import framing, protocol
 from batchjit_workers.libc import memory_file
 from batchjit_workers.protocol import Abilities, Answer, Exit, Libraries, Probe, Reply, Request
 
@@ -55,7 +55,7 @@ def take_reply(buffer: bytearray, chunk: bytes) -> Reply | None:
     """Add what arrived on a worker's socket, and return the reply once it is whole."""
     buffer += chunk
     try:
-        body = protocol.unframe(buffer)
+        body = framing.unframe(buffer)
     except EOFError:
         body, chunk = None, b""
     if body is None:
@@ -177,7 +177,7 @@ class ForkServer:
         raise ConfigError(f"the compilers do not work: {reply.diagnostics[0].message}")
 
     def _ask(self, request: Request, deadline: float | None, check: Callable[[], None]) -> Reply:
-        rest, buffer, reply = memoryview(protocol.frame(request)), bytearray(), None
+        rest, buffer, reply = memoryview(framing.frame(request)), bytearray(), None
         with self.fork() as connection:
             connection.settimeout(TICK_SECONDS)
             while reply is None:

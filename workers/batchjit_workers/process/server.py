@@ -18,7 +18,7 @@ from typing import NoReturn
 
 import msgspec
 
-from batchjit_workers import protocol
+from batchjit_workers import framing, protocol
 from batchjit_workers.files import job_folder
 from batchjit_workers.libc import die_with_parent
 from batchjit_workers.process import worker
@@ -69,7 +69,7 @@ class Server:
             # Silence would mean that the server itself is gone.
             refusal = protocol.fault(f"cannot start a worker: {error.strerror}; lower --jobs")
             with connection, contextlib.suppress(OSError):
-                connection.send(protocol.frame(refusal), socket.MSG_DONTWAIT)
+                connection.send(framing.frame(refusal), socket.MSG_DONTWAIT)
             return
         if pid == 0:
             self._work(server, connection, heap_bytes)
@@ -105,7 +105,7 @@ class Server:
                     self._poll.unregister(connection)
                 with contextlib.suppress(OSError):
                     farewell = protocol.Exit(os.waitstatus_to_exitcode(status))
-                    connection.send(protocol.frame(farewell), socket.MSG_DONTWAIT)
+                    connection.send(framing.frame(farewell), socket.MSG_DONTWAIT)
 
 
 def main() -> None:

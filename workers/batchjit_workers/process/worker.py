@@ -9,7 +9,7 @@ import tempfile
 
 import msgspec
 
-from batchjit_workers import protocol
+from batchjit_workers import framing, protocol
 from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.examine import compile_examined
 from batchjit_workers.libc import memory_file
@@ -35,7 +35,7 @@ class Compilers:
         decoder = msgspec.msgpack.Decoder(AnyRequest)
         buffer = bytearray()
         while True:
-            while (body := protocol.unframe(buffer)) is None:
+            while (body := framing.unframe(buffer)) is None:
                 chunk = connection.recv(1 << 18)
                 if not chunk:
                     return
@@ -118,7 +118,7 @@ class Compilers:
 
 def _framed(reply: Reply) -> bytes:
     try:
-        return protocol.frame(reply)
+        return framing.frame(reply)
     except UnicodeEncodeError as error:
         name = os.fsencode(error.object).decode(errors="backslashreplace")
         refusal = protocol.fault(f"the name {name} is not valid UTF-8; rename it")
@@ -128,7 +128,7 @@ def _framed(reply: Reply) -> bytes:
             for name, state in reply.reads.items()
             if name.encode(errors="replace").decode() == name
         }
-        return protocol.frame(msgspec.structs.replace(refusal, reads=reads))
+        return framing.frame(msgspec.structs.replace(refusal, reads=reads))
 
 
 def capture_standard_error() -> None:
