@@ -8,12 +8,8 @@ from batchjit.cache.results import Results
 from batchjit.output import parameters
 from batchjit.plan.jobs.base import Job
 from batchjit.plan.jobs.compile import first_compile, listed_symbols
-from batchjit_workers.protocol import (
-    Contents,
-    Parameter,
-    split_member_key,
-    without_namespace,
-)
+from batchjit_workers.merged_names import split_member_key, without_namespace
+from batchjit_workers.protocol import Contents, Parameter
 
 T = TypeVar("T")
 

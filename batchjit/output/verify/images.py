@@ -8,7 +8,7 @@ from batchjit.output.verify.cubin import Cubin
 from batchjit_workers.images.outline import Ptx
 from batchjit_workers.images.reach import Reach
 from batchjit_workers.images.symbols import readable
-from batchjit_workers.protocol import variant_in, without_namespace
+from batchjit_workers.merged_names import variant_in, without_namespace
 
 
 class Side(NamedTuple):

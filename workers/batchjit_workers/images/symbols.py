@@ -5,7 +5,7 @@ import functools
 import re
 
 from batchjit_workers.libc import libc
-from batchjit_workers.protocol import without_namespace
+from batchjit_workers.merged_names import without_namespace
 
 # The second is how the compilers qualify what is static.
 _PRIVATE = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_[0-9a-f]{8}_\w+::")

@@ -37,6 +37,12 @@ from batchjit_workers.merge.homes import Home
 from batchjit_workers.merge.own_types import OwnTypes
 from batchjit_workers.merge.program import Program
 from batchjit_workers.merge.split import Split, check_read_once
+from batchjit_workers.merged_names import (
+    member_key,
+    split_member_key,
+    variant_in,
+    without_namespace,
+)
 from batchjit_workers.protocol import (
     Compile,
     Diagnostic,
@@ -46,10 +52,6 @@ from batchjit_workers.protocol import (
     PchReport,
     Reply,
     Unfinished,
-    member_key,
-    split_member_key,
-    variant_in,
-    without_namespace,
 )
 
 _FEWER_THAN_THE_ERROR_LIMIT = 90

@@ -22,8 +22,8 @@ from batchjit_workers.cpp.tokens import CLOSERS, Token, has_attribute
 from batchjit_workers.merge import overloads
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.homes import Home
+from batchjit_workers.merged_names import namespace_of, variant_in
 from batchjit_workers.pch import listing
-from batchjit_workers.protocol import namespace_of, variant_in
 
 _MARKER = re.compile(r'^#(?:line)? (\d+)(?: "(.*)")?.*\n', re.MULTILINE)
 _CLASS_KEYS = ("struct", "class", "union", "enum")

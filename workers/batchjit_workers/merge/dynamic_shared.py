@@ -10,7 +10,7 @@ from batchjit_workers.cpp.text import masked
 from batchjit_workers.images.ptx import parts
 from batchjit_workers.images.symbols import leading_names
 from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
-from batchjit_workers.protocol import variant_in
+from batchjit_workers.merged_names import variant_in
 
 _IN_PTX = re.compile(r"^\.extern \.shared \.align (\d+) \S+ ([\w$]+)", re.MULTILINE)
 _ALIGNMENT = re.compile(r"(?:\b|_)align\w*\s*\(\s*(\d+(?=\s*\)))?", re.IGNORECASE)

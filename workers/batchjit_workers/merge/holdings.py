@@ -14,7 +14,7 @@ from batchjit_workers.merge.declarations import Declarations
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.homes import spelled
 from batchjit_workers.merge.image import name_pattern, shown
-from batchjit_workers.protocol import variant_in, without_namespace
+from batchjit_workers.merged_names import variant_in, without_namespace
 
 # CUB's headers instantiate it, whatever includes them.
 _CUBS = "EmptyKernel<void>"

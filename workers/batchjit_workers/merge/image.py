@@ -10,7 +10,7 @@ from batchjit_workers.link import linker
 from batchjit_workers.merge.declarations import IS_CONSTANT
 from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.program import CUTLASS_MARK
-from batchjit_workers.protocol import variant_in, without_namespace
+from batchjit_workers.merged_names import variant_in, without_namespace
 
 _FUNCTION = re.compile(r"^(?:\.(?:visible|weak) )?\.func\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
 _COMPILERS_ROUTINE = re.compile(r"\$|__internal_|__nv_(?!static)")

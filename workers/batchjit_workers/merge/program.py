@@ -21,7 +21,8 @@ from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import DECLINE_PREFIX, Declined
 from batchjit_workers.merge.homes import HERE, Home, Homes, opens, spelled
 from batchjit_workers.merge.split import Own, Split
-from batchjit_workers.protocol import PREFIXED, Member, member_key, namespace_of
+from batchjit_workers.merged_names import PREFIXED, member_key, namespace_of
+from batchjit_workers.protocol import Member
 
 START = 'static_assert(1, "batchjit: start of a variant");'
 END = 'static_assert(1, "batchjit: end of a variant");'

@@ -11,7 +11,8 @@ from batchjit_workers.cpp.text import WORD
 from batchjit_workers.merge.declined import DeclinedThisGroup
 from batchjit_workers.merge.homes import HERE
 from batchjit_workers.merge.program import EXTERN_C
-from batchjit_workers.protocol import PREFIXED, Diagnostic, variant_in, without_namespace
+from batchjit_workers.merged_names import PREFIXED, variant_in, without_namespace
+from batchjit_workers.protocol import Diagnostic
 
 _TAG = re.compile(r"<variant (\d+)>")
 

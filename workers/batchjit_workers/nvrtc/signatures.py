@@ -19,8 +19,9 @@ from batchjit_workers.files import clean_text, read_file
 from batchjit_workers.images import parameters
 from batchjit_workers.images.symbols import demangle
 from batchjit_workers.libraries.nvidia import Program
+from batchjit_workers.merged_names import PREFIXED, namespace_of
 from batchjit_workers.nvrtc import trace
-from batchjit_workers.protocol import PREFIXED, Compile, Contents, namespace_of
+from batchjit_workers.protocol import Compile, Contents
 
 _OURS = "__batchjit_signature"
 # `absent` makes each name exist. Its functions return int, so `pick` takes a kernel if it can.
