@@ -1,14 +1,16 @@
-"""Draw the cold builds from files that run.py saved: chart.py A.json B.json > chart.svg"""
+"""Draw the cold builds from a file that run.py saved: chart.py FILE.json > chart.svg"""
 
 import json
 import sys
 from pathlib import Path
 
 CASES = {
-    "large": "large library",
-    "mixed": "mixed library",
-    "header_free": "header-free variants",
+    "deepgemm": "DeepGEMM, BF16",
     "cutlass": "CUTLASS",
+    "flashinfer": "FlashInfer",
+    "convolution": "Kernel Tuner",
+    "large": "large library",
+    "header_free": "header-free variants",
 }
 PEERS = {"nvcc": "nvcc, ninja", "pool": "cuda.core", "pool+pch": "cuda.core"}
 COLUMN, ROW, BAR, LONGEST = 400, 100, 21, 220
@@ -37,16 +39,16 @@ def panel(rows, title, left, top):
 
 
 def main():
-    machines = [json.loads(Path(name).read_text()) for name in sys.argv[1:]]
-    size = f'width="{COLUMN * len(machines)}" height="{ROW * len(CASES) + 14}"'
+    results = json.loads(Path(sys.argv[1]).read_text())
+    size = f'width="{COLUMN * 2}" height="{ROW * len(CASES) // 2 + 14}"'
     print(
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     )
     print(f'<rect {size} fill="white"/>')
-    for column, results in enumerate(machines):
-        for row, (case, title) in enumerate(CASES.items()):
-            heading = f"{title}, {results['machine']['cores']} cores"
-            print(*panel(results[case], heading, 16 + column * COLUMN, 26 + row * ROW), sep="\n")
+    for number, (case, title) in enumerate(CASES.items()):
+        row, column = divmod(number, 2)
+        heading = f"{title}, {results['machine']['cores']} cores"
+        print(*panel(results[case], heading, 16 + column * COLUMN, 26 + row * ROW), sep="\n")
     print("</svg>")
 
 
