@@ -26,8 +26,14 @@ class _Source(CompilingFallback):
     def __init__(self, client: Client, label: str, given: Mapping[str, Any]) -> None:
         for key in given.keys() - _KEYS:
             raise TypeError(f"{label}: unknown key `{key}`; {suggest(str(key), _KEYS)}")
-        if not isinstance(code := given.get("code"), str):
+        if "code" not in given:
+            raise TypeError(f"{label}: `code` is missing; give the text under that key")
+        if not isinstance(code := given["code"], str):
             raise TypeError(f"{label}: `code` takes a str of CUDA C++, not {type(code).__name__}")
+        for key in ("kernels", "defines"):
+            if not isinstance(value := given.get(key) or (), Sequence | Mapping):
+                kinds = "a list" if key == "kernels" else "a dict or a list"
+                raise TypeError(f"{label}: `{key}` takes {kinds}, not {type(value).__name__}")
         table = document.copied(
             label, {key: given[key] for key in _KEYS if given.get(key) or key == "code"}
         )
@@ -84,7 +90,10 @@ class JitLibrary(CompilingLibrary):
 
     def _compile(self, sources: list[_Source]) -> list[Module]:
         found = {each.key: module for each in sources if (module := self._compiled.get(each.key))}
-        fresh = {each.key: each for each in sources if each.key not in found}
+        fresh: dict[bytes, _Source] = {}
+        for each in sources:
+            if each.key not in found:
+                fresh.setdefault(each.key, each)
         generated = tuple(each.generated for each in fresh.values())
         every = self._client.make("", [{}], None, None, None, generated) if fresh else []
         for (key, source), made in zip(fresh.items(), every, strict=True):

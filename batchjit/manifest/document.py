@@ -106,13 +106,20 @@ def copied(file: str, value: object, depth: int = 0) -> Any:
         for key in value:
             if not isinstance(key, str):
                 raise ConfigError(f"{shown(file)}: the key {key!r} is not text; write a string")
-        return {str(key): copied(file, each, depth + 1) for key, each in value.items()}
+        return {copied(file, key): copied(file, each, depth + 1) for key, each in value.items()}
     if isinstance(value, range) and value[MAX_BYTES:]:
         raise ConfigError(f"{shown(file)}: {value} has over {MAX_BYTES:,} values; shorten it")
     if isinstance(value, list | tuple | range):
         return [copied(file, each, depth + 1) for each in value]
     if isinstance(value, str | os.PathLike):
-        return str.__str__(os.fsdecode(value))
+        text = str.__str__(os.fsdecode(value))
+        if half := re.search("[\ud800-\udfff]", text):
+            around = ascii(text[max(half.start() - 20, 0) : half.end() + 20])
+            raise ConfigError(f"{shown(file)}: {around} is not valid Unicode; decode it as UTF-8")
+        return text
+    # One of NumPy's scalars.
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
+        value = value.item()
     if isinstance(value, bool):
         return value
     if isinstance(value, float):
