@@ -61,6 +61,11 @@ class Module(msgspec.Struct, frozen=True):
         """Whether a program gave its text to `compile`, so that it stands in no manifest."""
         return not self.node.key
 
+    @property
+    def title(self) -> str:
+        """What messages call it. All generated sources have one `name`."""
+        return self.node.file if self.is_generated else self.name
+
 
 class Manifest(msgspec.Struct, frozen=True):
     path: str

@@ -24,7 +24,7 @@ def check(job: PackJob, entry: Entry) -> list[Diagnostic]:
     problems = [
         problem(
             job,
-            f"{subject} of {label(entry.name, entry.variant, arch)} has {name} = {value},"
+            f"{subject} of {label(job.module.title, entry.variant, arch)} has {name} = {value},"
             f" over the limit of {limits[name]}",
             nodes[f"limits.{name}"],
             arch,

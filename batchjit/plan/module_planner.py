@@ -309,7 +309,8 @@ class ModulePlanner:
             else:
                 text = self._read(name, binary=False)
             if b"\0" in text:
-                self._module.node.fail(f"{name} holds a NUL byte; save it as UTF-8 text")
+                what = "the text" if self._module.is_generated else name
+                self._module.node.fail(f"{what} holds a NUL byte; save it as UTF-8 text")
             self._texts[name] = text, digest(text)
         return self._texts[name]
 

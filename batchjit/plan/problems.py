@@ -21,7 +21,7 @@ def problem(
         message,
         file=node.file,
         line=node.line() or None,
-        module=job.module.name,
+        module=job.module.title,
         variant=job.variant if variant is None else variant,
         arch=arch,
         job=job.id,

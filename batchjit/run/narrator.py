@@ -90,6 +90,11 @@ class Narrator:
         compile = job if isinstance(job, CompileJob) else None
         for each in said:
             file, line = self._place(job, each.file, each.line)
+            if job.module.is_generated:
+                names = inline_name(job.module), job.module.title
+                each = replace(
+                    each, message=each.message.replace(*names), detail=each.detail.replace(*names)
+                )
             yield events.Diagnostic(
                 severity=each.severity,
                 message=each.message,
@@ -97,7 +102,7 @@ class Narrator:
                 line=line,
                 detail=each.detail,
                 hint=hints.hint(compile, each, self._toolchain.installation) if compile else None,
-                module=job.module.name,
+                module=job.module.title,
                 variant=variant,
                 arch=str(job.arch) if job.arch else None,
                 job=job.id,

@@ -5,6 +5,7 @@ import runpy
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 
 import batchjit
@@ -77,6 +78,35 @@ def test_an_error_has_the_strings_place_and_line_even_if_modules_are_optional(pr
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "__global__ void a() {",
+        '__global__ void k() { asm("bogus;"); }',
+        '#include "t.h"\n__global__ void k() { g(1); }',
+        storing("0; __shared__ volatile int s[9]; s[out[1]] = 1"),
+    ],
+)
+def test_an_error_outside_the_text_names_the_first_string_that_has_it(project, text):
+    project.manifest("limits = { static_shared_bytes = 8 }")
+    project.write("t.h", "template <class T> __device__ void g(T t) { t.x(); }")
+    with pytest.raises(batchjit.BuildError, match="in <code 1> sm_80") as raised:
+        Watched(project, arch="sm_80").library.compile_all([storing(1), text, text])
+    assert "inline.cu" not in str(raised.value)
+
+
+def test_numpys_scalars_can_be_defines(watched):
+    code = storing("(int)(2 * F) + YES\n#ifdef NO\n+ 100\n#endif\n")
+    defines = {"F": numpy.float32(2.5), "YES": numpy.True_, "NO": numpy.False_}
+    assert stored(watched.library.compile(code, defines=defines)) == [6]
+
+
+def test_a_line_directive_names_the_file_for_a_profiler(project):
+    project.manifest("debug = 'lines'")
+    module = Watched(project).library.compile('#line 1 "/saved/k.cu"\n' + storing(1))
+    assert b'"/saved/k.cu"' in module.image()
+
+
+@pytest.mark.parametrize(
     ("sources", "kind", "message"),
     [
         ("//", TypeError, "for one source, call compile"),
@@ -85,6 +115,10 @@ def test_an_error_has_the_strings_place_and_line_even_if_modules_are_optional(pr
         (["", {"code": "", "defines": {"a b": 1}}], batchjit.ConfigError, "<code 1>: defines"),
         ([{"code": "", "kernels": [3]}], batchjit.ConfigError, "kernels.0.: expected some text"),
         (["\0"], batchjit.ConfigError, "holds a NUL"),
+        (["//\udc80"], batchjit.ConfigError, "<code 0>: .* is not valid Unicode"),
+        ([{"code": "", "defines": {"\udc80": 1}}], batchjit.ConfigError, "not valid Unicode"),
+        ([{"code": "", "defines": {"A"}}], TypeError, "takes a dict or a list, not set"),
+        ([{}], TypeError, "<code 0>: `code` is missing"),
     ],
 )
 def test_bad_input_is_refused(watched, sources, kind, message):

@@ -149,4 +149,4 @@ class Job(msgspec.Struct, eq=False, kw_only=True, gc=False):
         """The leading fields of an event about this job."""
         source = self.recipe.source if self.recipe else None
         arch = str(self.arch) if self.arch else None
-        return self.id, self.kind, self.module.name, self.variant, arch, source, self.variants
+        return self.id, self.kind, self.module.title, self.variant, arch, source, self.variants

@@ -140,7 +140,7 @@ def _host_code(diagnostic: Diagnostic) -> str | None:
 def for_either_compiler(diagnostic: Diagnostic) -> str | None:
     message = diagnostic.message
     if "Unresolved extern" in message:
-        return "add the source that defines it to this module's `sources`"
+        return "define it here, or add the source that does to this module's `sources`"
     if diagnostic.file == "__nv_name_map":
         return (
             "in `kernels`, write a template with its namespace and arguments, like ops::f<int>, and"
