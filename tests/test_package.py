@@ -35,7 +35,10 @@ def test_the_parent_takes_little_from_the_workers():
         for name in imported_by("batchjit")
         if name.startswith("batchjit_workers.")
     }
-    assert shared == {"protocol", "arch", "files", "libc", "trap", "images", "cpp", "variables"}
+    assert shared == {
+        *("protocol", "framing", "merged_names", "arch", "files"),
+        *("libc", "trap", "images", "cpp", "variables"),
+    }
 
 
 @pytest.mark.slow
