@@ -67,7 +67,7 @@ class Narrator:
         self._progress.notice(f"{job.module.name} is not merged: {reason}")
 
     def lost_pch(self, job: Job, why: Diagnostic) -> None:
-        place = self._shown_place(job, why) or job.module.name
+        place = self._shown_place(job, why) or job.module.title
         self._progress.notice(f"{place} costs the precompiled header (PCH): {why.message}")
 
     def _shown_place(self, job: Job, diagnostic: Diagnostic) -> str:
