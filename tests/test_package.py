@@ -35,10 +35,17 @@ def test_the_parent_takes_little_from_the_workers():
         for name in imported_by("batchjit")
         if name.startswith("batchjit_workers.")
     }
-    assert shared == {
-        *("protocol", "framing", "merged_names", "arch", "files"),
-        *("libc", "trap", "images", "cpp", "variables"),
+    loose_files = {
+        "protocol",
+        "framing",
+        "merged_names",
+        "arch",
+        "files",
+        "libc",
+        "trap",
+        "variables",
     }
+    assert shared == loose_files | {"images", "cpp"}
 
 
 @pytest.mark.slow

@@ -40,7 +40,7 @@ def test_it_ends_at_what_it_does_not_understand(line):
     ("condition", "private"),
     [(b"ifdef A", False), (b"if !defined(A) && defined B", False), (b"if A", True)],
 )
-def test_a_condition_that_expands_a_macro_source_is_at_fault_own(condition, private):
+def test_a_condition_that_expands_a_macro_is_the_sources_own(condition, private):
     (step,) = scan.steps(b"#%b\n#include <a.h>\n#endif\n" % condition)
     assert step.private == private
 
