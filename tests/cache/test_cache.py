@@ -269,7 +269,8 @@ def test_a_killed_build_resumes_and_leaves_nothing_running(project):
             time.sleep(chance.random() * 0.02)
             process.kill()
         wait_for(lambda: not project.processes())
-        assert not list(project.scratch.iterdir())
+        # Python tries $TMPDIR with a file of its own, which a kill at that moment leaves behind.
+        assert not list(project.scratch.glob("batchjit*"))
         finished = sum(event.get("kind") == "compile" for event in events)
         assert project.build().compiled <= 6 - finished
         assert [project.value("k", NT=n) - n for n in range(1, 7)] == [attempt * 10] * 6
