@@ -75,6 +75,8 @@ class JobDone(Subject, frozen=True, tag="job"):
     # For a job that created or used a PCH: the id of its creator, and the heap that it needed.
     pch_creator: int | None = None
     pch_heap_bytes: int = 0
+    # Whether it ran only the front end, and kept its earlier code.
+    reused: bool = False
 
 
 class Diagnostic(Event, frozen=True, tag="diagnostic"):
@@ -124,6 +126,8 @@ class Summary(Event, frozen=True, tag="summary"):
     failed: int
     pch: PchSummary
     seconds: float
+    # How many of `compiled` ran only the front end.
+    reused: int = 0
 
 
 Listener = Callable[[Event], None]

@@ -112,9 +112,10 @@ class Engine:
         ending: Callable[[Pass], T],
         *,
         keeps_images: bool = False,
+        reuses: bool = True,
         on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None,
     ) -> T:
-        """With `keeps_images`, the ending can read each fatbin's images too."""
+        """`keeps_images` and `reuses` are as for a `Batch`."""
         frozen = options.dry_run
         store = Store(options.cache_dir, options.cache_size, progress.notice, frozen=frozen)
 
@@ -133,7 +134,13 @@ class Engine:
             given = manifest.name, snapshot, compilers, store, self._remote_for(options), options
             later = self._ahead.later(compilers.toolchain, view, options) if self._ahead else None
             batch = Batch(
-                *given, progress, control, keeps_images=keeps_images, turns=self._turns, later=later
+                *given,
+                progress,
+                control,
+                keeps_images=keeps_images,
+                reuses=reuses,
+                turns=self._turns,
+                later=later,
             )
             with contextlib.closing(batch):
                 toolchain = compilers.toolchain

@@ -67,6 +67,7 @@ class Session:
                 control,
                 self._publish,
                 keeps_images=self._verifying,
+                reuses=not self._verifying,
                 on_snapshot=self._follow,
             )
         except BaseException as error:

@@ -19,7 +19,7 @@ import anyio
 import msgspec
 from anyio.streams.memory import MemoryObjectSendStream
 
-from batchjit.cache import store, trouble
+from batchjit.cache import codes, store, trouble
 from batchjit.cache.results import READS, RESULTS, Results, Tier, with_result
 from batchjit.cache.sightings import Sightings, mark
 from batchjit.errors import ConfigError
@@ -70,6 +70,14 @@ class _Upload(NamedTuple):
     fresh: bool
 
 
+class _CodeUpload(NamedTuple):
+    lineage: str
+    state: codes.State | None
+
+
+_Queue = MemoryObjectSendStream[_Upload | _CodeUpload]
+
+
 class Remote:
     """An opened store. It can outlive a build."""
 
@@ -92,7 +100,7 @@ class Remote:
         self, library: str, results: Results, notice: Callable[[str], None]
     ) -> AsyncIterator[Tier]:
         """Uploads run beside the block, and are awaited after it. Cancelling drops them."""
-        send, receive = anyio.create_memory_object_stream[_Upload](math.inf)
+        send, receive = anyio.create_memory_object_stream[_Upload | _CodeUpload](math.inf)
         sightings = Sightings(results.store, self.prefix or self.shown, library)
         tier = _Tier(self, results, sightings, send, notice)
         if self.read_only and self.prefix and not os.path.isdir(f"/{self.prefix}"):
@@ -119,7 +127,7 @@ class _Tier:
         remote: Remote,
         results: Results,
         sightings: Sightings,
-        uploads: MemoryObjectSendStream[_Upload],
+        uploads: _Queue,
         notice: Callable[[str], None],
     ) -> None:
         self._store, self._prefix, self._sightings = remote.store, remote.prefix, sightings
@@ -164,10 +172,10 @@ class _Tier:
             return None
         payload = store.unseal(kind, key, bytes(data))
         # The blob of a result with no image is empty.
-        sound = payload is not None and (kind == "result" or digest(payload) == key)
+        sound = payload is not None and (kind in ("result", codes.KIND) or digest(payload) == key)
         return payload if sound else None
 
-    async def _look_up(self, kind: str, key: str) -> bytes | None:
+    async def look_up(self, kind: str, key: str) -> bytes | None:
         # A key from the store becomes part of a local file's name.
         if self._looking_up and _DIGEST.fullmatch(key):
             with contextlib.suppress(_Unavailable):
@@ -208,11 +216,11 @@ class _Tier:
         self._looking += 1
         try:
             key = job.key(self._results.known)
-            for result in store.decode(await self._look_up("result", key), RESULTS) or ():
+            for result in store.decode(await self.look_up("result", key), RESULTS) or ():
                 if (
                     await self._is_current(result)
                     and self._results.trusts(job, result)
-                    and (data := await self._look_up("blob", result.digest)) is not None
+                    and (data := await self.look_up("blob", result.digest)) is not None
                 ):
                     adopt = functools.partial(self._results.adopt, job, result, data, keep=True)
                     await anyio.to_thread.run_sync(adopt)
@@ -227,7 +235,7 @@ class _Tier:
         for list_digest in result.reads:
 
             async def download(list_digest: str = list_digest) -> None:
-                reads = store.decode(await self._look_up("reads", list_digest), READS)
+                reads = store.decode(await self.look_up("reads", list_digest), READS)
                 if reads is not None:
                     self._results.add_reads(reads)
 
@@ -245,7 +253,11 @@ class _Tier:
             if fresh or mark(key, result) not in self._sightings:
                 self._uploads.send_nowait(_Upload(key, result, fresh))
 
-    async def share_earlier(self, jobs: list[Job], queue: MemoryObjectSendStream[_Upload]) -> None:
+    def share_code(self, lineage: str, state: codes.State | None) -> None:
+        if self._writing:
+            self._uploads.send_nowait(_CodeUpload(lineage, state))
+
+    async def share_earlier(self, jobs: list[Job], queue: _Queue) -> None:
         """A warm local cache must fill the shared one too, or a shard could leave a gap.
 
         Of the results seen there before, the one seen longest ago stands for all. If it has
@@ -266,11 +278,24 @@ class _Tier:
                 if name not in self._sightings:
                     queue.send_nowait(upload)
 
-    async def upload_all(self, uploads: AsyncIterable[_Upload]) -> None:
+    async def upload_all(self, uploads: AsyncIterable[_Upload | _CodeUpload]) -> None:
         async for upload in uploads:
             if self._writing:
                 with contextlib.suppress(_Unavailable):
-                    await self._upload(*upload)
+                    if isinstance(upload, _Upload):
+                        await self._upload(*upload)
+                    else:
+                        await self._upload_code(*upload)
+
+    async def _upload_code(self, lineage: str, state: codes.State | None) -> None:
+        states = []
+        if state:
+            for key in state.blobs():
+                if (blob := self._results.store.get("blob", key)) is not None:
+                    await self._once("put", key, functools.partial(self._put, "blob", key, blob))
+            others = store.decode(await self._get(codes.KIND, lineage), codes.STATES)
+            states = codes.joined([state], others or [])
+        await self._put(codes.KIND, lineage, msgspec.msgpack.encode(states))
 
     async def _upload(self, key: str, result: Result, fresh: bool) -> None:
         # A fresh result was not usable from the store, so whatever of it lies there is damaged.
@@ -288,7 +313,8 @@ class _Tier:
                 await self._once(
                     "put", list_digest, functools.partial(self._put, "reads", list_digest, payload)
                 )
-            await self._put("blob", result.digest, data)
+            put = functools.partial(self._put, "blob", result.digest, data)
+            await self._once("put", result.digest, put)
             # Last, so that whoever finds the result finds all that it refers to. The others are
             # read only now, as another build may have added one while the blob went up.
             results = with_result(result, await self._stored(key))

@@ -14,6 +14,7 @@ from typing import IO, NamedTuple, Protocol
 import msgspec
 
 from batchjit.cache import old_results
+from batchjit.cache.codes import CodeTier
 from batchjit.cache.store import Store
 from batchjit.plan.jobs import imageless
 from batchjit.plan.jobs.base import RULES, Job, Result
@@ -38,7 +39,7 @@ class Made(NamedTuple):
     diagnostics: tuple[Diagnostic, ...] = ()
 
 
-class Tier(Protocol):
+class Tier(CodeTier, Protocol):
     """A slower cache behind the local one."""
 
     async def fetch(self, job: Job) -> bool:

@@ -27,7 +27,7 @@ TURNS = f"{FORMAT}/turns"
 
 _SHELF = re.compile(r"[0-9a-f]{2}")
 _ENTRY = re.compile(
-    r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history|fatbin)" + eviction.TEMPORARY
+    r"[0-9a-f]{62}\.(?:result|reads|blob|toolchain|history|fatbin|codes)" + eviction.TEMPORARY
 )
 _CHECKSUM_BYTES = 32
 _LEDGER_STEP = 16 * MIB

@@ -50,9 +50,10 @@ function overview() {
   const workers = counted(new Set(ran.map((job) => job.worker)).size, "worker");
   const work = time(sum(ran.map((job) => job.seconds)));
   const output = data.sizes.length ? size(sum(data.sizes)) : "\u2013";
+  const kept = summary.reused ? `${count(summary.reused)} with unchanged code, ` : "";
   const tiles = [
     ["Time", time(summary.seconds), ran.length ? `${work} on ${workers}` : "no job ran"],
-    ["Compiled", count(summary.compiled), `${count(summary.linked)} linked, ${count(summary.failed)} failed`],
+    ["Compiled", count(summary.compiled), `${kept}${count(summary.linked)} linked, ${count(summary.failed)} failed`],
     ["Cache hits", hits, `${count(summary.cached)} of ${counted(compiles, "compile")}`],
     ["PCH uses", count(summary.pch.used), `${counted(summary.pch.created, "PCH")} made`],
     ["Critical path", time(sum(path.map((job) => job.seconds))), counted(path.length, "job")],
@@ -147,6 +148,7 @@ function timeline() {
       `${time(job.seconds)}, from ${time(job.start)}`,
       job.peak_bytes && `${size(job.peak_bytes)} at peak`,
       job.pch && `${job.pch} a PCH`,
+      job.reused && "kept its code",
       job.status === "failed" && "failed",
     ];
     tip.textContent = `${job.title}\n${facts.filter(Boolean).join(" \u00b7 ")}`;

@@ -23,9 +23,9 @@ def render(build: Outcome, index: Index | None) -> bytes:
 
 def _data(build: Outcome, index: Index | None) -> dict[str, object]:
     fields = ("id", "kind", "status", "worker", "start", "seconds", "peak_bytes")
-    fields_of_pch = ("pch", "pch_creator", "pch_heap_bytes")
+    shortcuts = ("pch", "pch_creator", "pch_heap_bytes", "reused")
     jobs = [
-        {"title": job.title()} | {name: getattr(job, name) for name in fields + fields_of_pch}
+        {"title": job.title()} | {name: getattr(job, name) for name in fields + shortcuts}
         for job in build.jobs
     ]
     jobs += [

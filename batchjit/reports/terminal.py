@@ -165,6 +165,8 @@ class Terminal:
 
     def _show_summary(self, summary: events.Summary) -> None:
         counts = [f"{summary.compiled} compiled"]
+        if summary.reused:
+            counts[0] += f" ({summary.reused} with unchanged code)"
         if summary.linked:
             counts.append(f"{summary.linked} linked")
         counts.append(f"{summary.cached} cached")

@@ -61,16 +61,19 @@ class Batch:
         control: Control,
         *,
         keeps_images: bool = False,
+        reuses: bool = True,
         turns: Turns | None = None,
         later: Later | None = None,
     ) -> None:
         """With `keeps_images`, the bytes of each fatbin's images are fetched too.
 
+        With `reuses`, a compile whose kernels have not changed may keep their code.
         With `turns`, other batches run beside this one, and a hit writes nothing.
         """
         self._keeps_images, self._turns = keeps_images, turns
         self._later = later or Later(lambda: (store.folder, options.pch_size))
         self.results = Results(store, snapshot)
+        self._reuses = reuses and store.folder is not None
         self.history = History(store, library)
         self._library, self._snapshot, self._compilers = library, snapshot, compilers
         self._remote, self._options = remote, options
@@ -203,6 +206,7 @@ class Batch:
                     self._narrator,
                     timeout=self._options.timeout,
                     traced=compilers.toolchain.abilities.traced,
+                    reuses=self._reuses,
                 ),
                 functools.partial(compilers.serving, pending, self._snapshot, notice),
                 self._control,

@@ -11,9 +11,14 @@ from batchjit.plan.jobs.base import Job, Result
 from batchjit.plan.jobs.compile import CompileJob
 from batchjit.plan.variants import inline_name
 from batchjit.run import hints
-from batchjit.run.progress import PchUse, Progress
+from batchjit.run.progress import Execution, Progress
 from batchjit.toolchain.installation import Toolchain
 from batchjit_workers.protocol import Diagnostic, Reply, View
+
+_OF_THE_CODE = {
+    True: events.Reason("reused", "", "its device code is the same, so it kept that"),
+    False: events.Reason("code", "", "no earlier code has its fingerprint"),
+}
 
 
 class Narrator:
@@ -29,9 +34,11 @@ class Narrator:
         # A group may be given up after it has warned, and its variants then run again.
         self._said_by_groups: set[Hashable] = set()
 
-    def starting(self, job: Job) -> None:
+    def starting(self, job: Job, *, reused: bool | None = None) -> None:
+        """`reused` is None unless the job's fingerprint was taken."""
         if self._explain:
-            self._progress.emit(events.Explained(*job.subject(), self._explain(job)))
+            reasons = self._explain(job) + (() if reused is None else (_OF_THE_CODE[reused],))
+            self._progress.emit(events.Explained(*job.subject(), reasons))
 
     def cached(self, job: Job, result: Result) -> None:
         if result.diagnostics:
@@ -39,21 +46,13 @@ class Narrator:
         if not result.contents.declined:
             self._progress.cached(job)
 
-    def ran(
-        self,
-        job: Job,
-        reply: Reply,
-        made: Made | None,
-        worker: str,
-        started: float,
-        pch: PchUse | None,
-    ) -> None:
+    def ran(self, job: Job, reply: Reply, made: Made | None, how: Execution) -> None:
         """With nothing `made`, the job has failed."""
         said = reply.diagnostics if made is None else made.diagnostics
         if made is None and not any(each.severity == "error" for each in said):
             said += (Diagnostic("error", f"the {job.kind} failed, and gave no reason"),)
         self._progress.report(self._placed(job, said))
-        self._progress.ran(job, reply, made, worker, started, pch)
+        self._progress.ran(job, reply, made, how)
 
     def rejected(self, job: Job, result: Result) -> None:
         self._progress.report(self._placed(job, result.contents.rejected))

@@ -21,6 +21,15 @@ class PchUse(NamedTuple):
     heap_needed: int
 
 
+class Execution(NamedTuple):
+    """How a job ran."""
+
+    worker: str
+    started: float
+    pch: PchUse | None
+    reused: bool
+
+
 _id_of = operator.attrgetter("id")
 
 
@@ -41,6 +50,7 @@ class Progress:
         self._listener, self._logged, self._heard = listener, logged, heard
         # For each job that counts: how many variants it stands for.
         self._compiled, self._linked, self._cached = (Counter[Job]() for _ in range(3))
+        self._reused = Counter[Job]()
         self._first_error: str | None = None
         self._started = time.monotonic()
         self._counted: set[str] = set()
@@ -100,19 +110,13 @@ class Progress:
             self._cached[job] = _count(job)
         self.emit(events.JobDone(*job.subject(), "cached", tuple(map(_id_of, job.needs))))
 
-    def ran(
-        self,
-        job: Job,
-        reply: Reply,
-        made: Made | None,
-        worker: str,
-        started: float,
-        pch: PchUse | None,
-    ) -> None:
+    def ran(self, job: Job, reply: Reply, made: Made | None, how: Execution) -> None:
+        worker, started, pch, reused = how
         count = 0 if made and made.contents.declined else _count(job)
         if job.recipe:
             self._counted.add(job.key({}))
             self._compiled[job] += count
+            self._reused[job] += count * reused
         if job.kind == "link":
             self._linked[job] += count
         if made is None:
@@ -134,17 +138,18 @@ class Progress:
                 pch=None if not pch else "created" if pch.created else "used",
                 pch_creator=pch.creator if pch else None,
                 pch_heap_bytes=pch.heap_needed if pch else 0,
+                reused=reused,
             )
         )
 
     def discount(self, groups: Iterable[Job]) -> None:
         """Their variants are counted when they are built in another way."""
         for job in groups:
-            for counts in (self._compiled, self._linked, self._cached):
+            for counts in (self._compiled, self._reused, self._linked, self._cached):
                 del counts[job]
             self.discount(job.needs)
 
     def summary(self, *, ok: bool) -> events.Summary:
         seconds = round(time.monotonic() - self._started, 3)
         counts = self._compiled.total(), self._linked.total(), self._cached.total(), self.failed
-        return events.Summary(ok, *counts, self.pch, seconds)
+        return events.Summary(ok, *counts, self.pch, seconds, self._reused.total())

@@ -17,10 +17,12 @@ from batchjit.run.hosts.host import Host
 from batchjit.run.hosts.server import WorkerDied
 from batchjit.run.narrator import Narrator
 from batchjit.run.pch.sharing import Attempt, Sharing, Shortcut
+from batchjit.run.progress import Execution
+from batchjit.run.reuse import KEEP, Reuse, Trial
 from batchjit.run.scheduler import Offer, Step
 from batchjit.snapshot import Snapshot
 from batchjit_workers import protocol
-from batchjit_workers.protocol import Reads, Reply, Request
+from batchjit_workers.protocol import Compile, Reads, Reply, Request
 
 T = TypeVar("T")
 
@@ -42,10 +44,12 @@ class Runner:
         *,
         timeout: float | None,
         traced: bool,
+        reuses: bool,
     ) -> None:
         self._results, self._remote, self._snapshot = results, remote, snapshot
         self._history, self._sharing, self._narrator = history, sharing, narrator
         self._timeout, self._traced = timeout, traced
+        self._reuse = Reuse(results.store, remote, snapshot) if reuses and traced else None
         # Hashing and the cache's files are kept off the loop, in one thread at a time.
         self._disk = anyio.CapacityLimiter(1)
         # Each name that a compile saw otherwise than the snapshot has it, and where that was.
@@ -74,10 +78,18 @@ class Runner:
             if remote:
                 remote.share(job, fresh=False)
         elif not remote or not await remote.fetch(job):
+            if reuse := self._reuse_for(job):
+                await reuse.fetch(job)
             return False
         self._sharing.skip(job)
         self._narrator.cached(job, results.known[job])
         return True
+
+    def _reuse_for(self, job: Job) -> Reuse | None:
+        # Debug info has every line, LTO-IR has no back end, and a generated source has no past.
+        recipe = job.recipe
+        can = recipe and not (recipe.folder or recipe.output == "ltoir" or job.module.is_generated)
+        return self._reuse if can else None
 
     def offer(self, job: Job, host: Host) -> Offer | None:
         if not host.takes(job):
@@ -91,7 +103,12 @@ class Runner:
             # Its scout was declined while it waited.
             self._sharing.skip(job)
             return functools.partial(self._look_up, job)
-        shortcut = self._sharing.begin(job, host)
+        if (reuse := self._reuse_for(job)) and reuse.states(job):
+            # Others would wait for a PCH that it may never make, and that would save it little.
+            self._sharing.skip(job)
+            shortcut = None
+        else:
+            shortcut = self._sharing.begin(job, host)
         return functools.partial(self._run, job, host, core, shortcut, reconsider)
 
     async def _run(
@@ -102,24 +119,33 @@ class Runner:
         shortcut: Shortcut | None,
         reconsider: Callable[[], None],
     ) -> bool:
-        self._narrator.starting(job)
-        started = time.monotonic()
-        request, attempt = job.request(self._results, self._snapshot.view), Attempt()
+        started, reuse = time.monotonic(), self._reuse_for(job)
+        request, attempt, trial = (
+            job.request(self._results, self._snapshot.view),
+            Attempt(),
+            Trial(),
+        )
         # Merging must not make a build time out that would not without it.
         timeout = self._timeout and self._timeout * len(job.served())
         try:
+            if reuse and isinstance(request, Compile):
+                if reuse.states(job):
+                    trial = await reuse.attempt(job, request, lambda each: host.run(each, timeout))
+                request = replace(request, reuse=KEEP)
+            self._narrator.starting(job, reused=bool(trial.reply) if trial.survey else None)
             if shortcut:
                 attempt = await shortcut(request, timeout, reconsider)
             lives = _LIVES - attempt.lost_workers
-            reply = attempt.reply or await self._ask(host, request, timeout, lives)
+            reply = trial.reply or attempt.reply or await self._ask(host, request, timeout, lives)
         except TimeoutError:
             reply = protocol.fault(f"timed out after {timeout:g} s; raise --timeout")
         except WorkerDied as death:
             fix = "; if memory ran out, lower --max-memory" if "SIGKILL" in str(death) else ""
             reply = protocol.fault(f"the worker died twice; the second {death}{fix}")
 
-        self._sharing.end(job, attempt, reply)
-        self._history.measure(job, reply.seconds, reply.peak_bytes)
+        if not trial.reply:
+            self._sharing.end(job, attempt, reply)
+            self._history.measure(job, reply.seconds, reply.peak_bytes)
         lists = [*attempt.reads, reply.reads] if job.recipe else []
         made = outcomes.made_by(job, reply)
         keep = made is not None and not reply.volatile and (self._traced or not job.recipe)
@@ -127,10 +153,14 @@ class Runner:
         self.differing.update(dict.fromkeys(differing, host))
         if keep and self._remote:
             self._remote.share(job, fresh=True)
+        if keep and reuse and isinstance(request, Compile) and not trial.reply:
+            await reuse.learn(job, request, reply, lists, trial.survey)
 
         peak = max(reply.peak_bytes, attempt.peak_bytes)
-        whole = replace(reply, seconds=reply.seconds + attempt.seconds, peak_bytes=peak)
-        self._narrator.ran(job, whole, made, f"{host.name}:{core}", started, attempt.pch)
+        seconds = reply.seconds + attempt.seconds + trial.seconds
+        whole = replace(reply, seconds=seconds, peak_bytes=peak)
+        how = Execution(f"{host.name}:{core}", started, attempt.pch, reused=bool(trial.reply))
+        self._narrator.ran(job, whole, made, how)
         return made is not None
 
     async def _ask(self, host: Host, request: Request, timeout: float | None, lives: int) -> Reply:

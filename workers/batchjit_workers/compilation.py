@@ -9,7 +9,16 @@ from msgspec.structs import replace
 from batchjit_workers.diagnostics import logs
 from batchjit_workers.images import contents
 from batchjit_workers.link import linker
-from batchjit_workers.protocol import Compile, Contents, Image, Reads, Reply, Unfinished
+from batchjit_workers.protocol import (
+    Compile,
+    Contents,
+    Image,
+    Keep,
+    Origin,
+    Reads,
+    Reply,
+    Unfinished,
+)
 
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 
@@ -22,6 +31,9 @@ class Run(NamedTuple):
     expanded: bytes = b""
     # If the request needs it.
     ptx: bytes = b""
+    # If the request asked to keep the code, and that would pay: what the front end was given.
+    origin: Origin | None = None
+    likeness: str = ""
 
     @property
     def image(self) -> Image | None:
@@ -36,6 +48,16 @@ compile, and goes to the caller. The text may have errors, and not every compile
 def so_far(reads: Reads, expanded: bytes, seconds: float, *, volatile: bool) -> Run:
     """What a gate sees."""
     return Run(Reply(Unfinished(), reads=reads, volatile=volatile, seconds=seconds), expanded)
+
+
+def is_worth_keeping(request: Compile, fingerprint: float, front: float, back: float) -> bool:
+    """By the seconds that a fingerprint would take, and those of the two halves of the compile."""
+    keep = request.reuse
+    return (
+        isinstance(keep, Keep)
+        and back >= keep.least_seconds
+        and fingerprint <= keep.most_share * (front + back)
+    )
 
 
 def reads_clock(text: bytes) -> bool:

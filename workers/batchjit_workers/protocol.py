@@ -168,6 +168,59 @@ class Member(Message, frozen=True):
     expressions: tuple[str, ...]
 
 
+class Origin(Message, frozen=True):
+    """What a compile's front end was given, from which its fingerprint can be taken later."""
+
+    # For nvcc, the preprocessed text. The other fields are then empty.
+    text: bytes
+    expressions: tuple[str, ...] = ()
+    reads: Reads = {}
+    # The text of each of those headers that is not the toolkit's.
+    headers: dict[str, bytes] = {}
+
+
+class Code(Message, frozen=True):
+    """What a compile's back end made."""
+
+    data: bytes
+    contents: Contents
+    # If the request needs it.
+    ptx: bytes
+    # What ptxas said, and the numbers of all other messages.
+    said: tuple[Diagnostic, ...]
+    other_messages: tuple[int, ...]
+
+
+class Keepsake(Message, frozen=True):
+    """What the cache needs of a compile whose code is worth keeping."""
+
+    code: Code
+    origin: Origin
+    # These two are as in `Fingerprint`.
+    call: str = ""
+    likeness: str = ""
+
+
+class Keep(Message, frozen=True, tag=True):
+    """Compile, and add a keepsake if a fingerprint would cost little beside the back end."""
+
+    most_share: float
+    least_seconds: float
+
+
+class Survey(Message, frozen=True, tag=True):
+    """Only take the fingerprint: of today's text, or of an earlier one."""
+
+    origin: Origin | None = None
+
+
+class Adopt(Message, frozen=True, tag=True):
+    """Finish as if the back end had made this code. `survey` is the reply to today's survey."""
+
+    survey: "Reply"
+    code: Code
+
+
 class Request(Message, frozen=True, tag=True):
     # Whether it may go to any worker, and leaves that one as it was.
     stateless: ClassVar[bool] = False
@@ -205,6 +258,7 @@ class Compile(Request, frozen=True):
     # Whether the worker's checks need the text with its macros expanded.
     expand: bool = False
     examine: Examine = ()
+    reuse: Keep | Survey | Adopt | None = None
 
     @property
     def needs_ptx(self) -> bool:
@@ -212,7 +266,7 @@ class Compile(Request, frozen=True):
 
     def setup(self) -> Hashable:
         # NVRTC keeps state from one compile to the next, so no worker sees two sets of options.
-        if self.prefix and self.prefix.create:
+        if isinstance(self.reuse, Survey) or (self.prefix and self.prefix.create):
             return None
         merging = bool(self.members)
         return self.options, self.list_ltoir_kernels, self.prefix and self.prefix.file, merging
@@ -339,7 +393,21 @@ class Fault(Outcome, frozen=True):
 
 
 class Unfinished(Outcome, frozen=True):
-    """A PCH was created, or could not serve. The source has yet to be compiled."""
+    """A PCH was created, or a shortcut could not serve. The source has yet to be compiled."""
+
+
+class Fingerprint(Outcome, frozen=True):
+    """Of a survey. With one compiler and one set of options, equal digests mean equal code."""
+
+    digest: str
+    # A digest that a full compile gives for nothing. If it differs, the fingerprint most likely
+    # does too. Empty if the compiler has none.
+    likeness: str = ""
+    # Which of the request's compiles this is of. A merged one may take several.
+    call: str = ""
+    # As in `Contents`, and as in `Run`.
+    declared: dict[str, tuple[str, ...]] = {}
+    expanded: bytes = b""
 
 
 class Answer(Outcome, frozen=True):
@@ -350,12 +418,13 @@ class Answer(Outcome, frozen=True):
 
 
 class Reply(Message, frozen=True, tag=True):
-    outcome: Image | Errors | NotMerged | Fault | Unfinished | Answer
+    outcome: Image | Errors | NotMerged | Fault | Unfinished | Fingerprint | Answer
     diagnostics: tuple[Diagnostic, ...] = ()
     reads: Reads = {}
     # The same inputs may not give this result again, so it must not be cached.
     volatile: bool = False
     pch: PchReport | None = None
+    keepsake: Keepsake | None = None
     # Time inside NVIDIA's libraries.
     seconds: float = 0.0
     # The part of it from the first header that was read to the last.

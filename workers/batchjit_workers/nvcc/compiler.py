@@ -4,25 +4,39 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from batchjit_workers import compilation, protocol
+from batchjit_workers import compilation, protocol, reuse
 from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.diagnostics import faults, logs
 from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import job_folder, read_file
-from batchjit_workers.nvcc import names, preprocessor, programs, steps, stubs, tracer
+from batchjit_workers.nvcc import (
+    fingerprint,
+    names,
+    preprocessor,
+    programs,
+    steady,
+    steps,
+    stubs,
+    tracer,
+)
 from batchjit_workers.protocol import (
     OWN_FOLDERS,
+    Adopt,
     Answer,
     CheckNvcc,
     Diagnostic,
+    Fingerprint,
     Image,
     NvccCompile,
+    Origin,
+    Reads,
     Reply,
+    Survey,
 )
 
 # The one line of the report of ptxas that does not start with its name.
@@ -40,11 +54,29 @@ def check(request: CheckNvcc) -> Reply:
 
 
 def compile_plain(request: NvccCompile, gate: Gate | None = None) -> Run:
+    return _in_a_folder(request, lambda compilation: compilation.run(gate))
+
+
+def survey(request: NvccCompile, gate: Gate | None) -> Run:
+    return _in_a_folder(request, lambda compilation: compilation.survey(gate, is_steady=True))
+
+
+def finish(request: NvccCompile, adopt: Adopt) -> Run:
+    if adopt.survey.diagnostics:
+        # Those of the steady text are all at line 1.
+        placed = _in_a_folder(request, lambda each: each.survey(None, is_steady=False)).reply
+        if not isinstance(placed.outcome, Fingerprint) or placed.reads != adopt.survey.reads:
+            return reuse.unfinished(placed)
+        adopt = replace(adopt, survey=replace(adopt.survey, diagnostics=placed.diagnostics))
+    return reuse.adopted(request, adopt)
+
+
+def _in_a_folder(request: NvccCompile, work: "Callable[[_Compilation], Run]") -> Run:
     options = (*request.options, *(f"-D{name}={value}" for name, value in request.macros))
     folder = job_folder(os.getpid())
     os.mkdir(folder)
     try:
-        return _Compilation(request, options, folder).run(gate)
+        return work(_Compilation(request, options, folder))
     except steps.Refused as refusal:
         return Run(protocol.fault(str(refusal)))
     finally:
@@ -69,37 +101,67 @@ class _Compilation:
         self._direct, for_nvcc = _split(options)
         self._steps = steps.of(request.nvcc, for_nvcc, request.output)
         self._ended: list[programs.Ended] = []
+        self._cicc = self._filled(self._steps.translate)
+        self._file = Path(steps.output_of(self._filled(self._steps.preprocess)))
+        self._started = time.time()
+        self._reads: Reads = {}
+        self._volatile = False
 
     def run(self, gate: Gate | None) -> Run:
-        request, started = self._request, time.perf_counter()
+        request, preprocessed = self._request, self._preprocessed(gate)
+        lowered = self._translate(preprocessed) if self._ok() else {}
+        if self._steps.assemble and self._ok():
+            self._step(self._steps.assemble)
+        reply = self._reply(lambda log: self._image(log, lowered))
+        ptx = self._ptx() if request.needs_ptx else b""
+        run = Run(reply, preprocessed if request.expand else b"", ptx)
+        if not reply.image or not request.reuse:
+            return run
+        front = fingerprint.front_end_ended(self._cicc) - self._started
+        pays = compilation.is_worth_keeping(request, front, front, reply.seconds - front)
+        if not pays or steady.shows_positions(self._ptx(), preprocessed):
+            return run
+        return run._replace(origin=Origin(preprocessed), likeness=fingerprint.likeness(self._cicc))
+
+    def survey(self, gate: Gate | None, *, is_steady: bool) -> Run:
+        request = self._request
+        earlier = request.reuse.origin if isinstance(request.reuse, Survey) else None
+        preprocessed = earlier.text if earlier else self._preprocessed(gate)
+        if self._ok():
+            if is_steady:
+                self._file.write_bytes(steady.text(preprocessed, protocol.NVCC_ALIAS.encode()))
+            self._step(fingerprint.command(self._steps.translate))
+        reply = self._reply(lambda log: fingerprint.taken(self._cicc))
+        return Run(reply, preprocessed if request.expand and not earlier else b"")
+
+    def _preprocessed(self, gate: Gate | None) -> bytes:
+        request = self._request
         command, text = self._preprocess(), request.text + names.appended(request.expressions)
         seen = preprocessor.run(request, text, command, self._folder, self._steps.variables)
         self._ended.append(seen.ended)
+        inputs = [text, " ".join(self._options).encode(), *filter(None, seen.texts.values())]
+        self._reads = seen.reads
+        self._volatile = seen.unsteady or any(map(compilation.reads_clock, inputs))
+        if not self._ok():
+            return b""
+        preprocessed = self._file.read_bytes()
+        if gate:
+            seconds = time.time() - self._started
+            gate(compilation.so_far(seen.reads, preprocessed, seconds, volatile=seen.unsteady))
+        return preprocessed
 
-        lowered, preprocessed = dict[str, str](), b""
-        if self._ok():
-            file = Path(steps.output_of(command))
-            preprocessed = file.read_bytes()
-            if gate:
-                seconds = time.perf_counter() - started
-                gate(compilation.so_far(seen.reads, preprocessed, seconds, volatile=seen.unsteady))
-            lowered = self._translate(file, preprocessed)
-        if self._steps.assemble and self._ok():
-            self._step(self._steps.assemble)
-
+    def _reply(self, outcome: Callable[[str], Image | Fingerprint]) -> Reply:
+        """`outcome` gets the log, if all went well."""
         log = "".join(each.log for each in self._ended)
         said, ending = logs.diagnostics(_REPORTED.sub("", log)), self._ended[-1].ending
-        inputs = [text, " ".join(self._options).encode(), *filter(None, seen.texts.values())]
-        reply = Reply(
-            self._image(log, lowered) if self._ok() else faults.outcome(ending, said),
+        return Reply(
+            outcome(log) if self._ok() else faults.outcome(ending, said),
             diagnostics=said,
-            reads=seen.reads,
-            volatile=seen.unsteady or any(map(compilation.reads_clock, inputs)),
-            seconds=time.perf_counter() - started,
+            reads=self._reads,
+            volatile=self._volatile,
+            seconds=time.time() - self._started,
             peak_bytes=max(each.peak_bytes for each in self._ended),
         )
-        ptx = self._ptx() if request.needs_ptx else b""
-        return Run(reply, preprocessed if request.expand else b"", ptx)
 
     def _preprocess(self) -> list[str]:
         """The preprocessor's command, with the user's options in it."""
@@ -114,7 +176,7 @@ class _Compilation:
         return [host, *self._direct[:at], *arguments, *self._direct[at + 1 :]]
 
     def _ptx(self) -> bytes:
-        return read_file(steps.output_of(self._filled(self._steps.translate))) or b""
+        return read_file(steps.output_of(self._cicc)) or b""
 
     def _ok(self) -> bool:
         return all(each.ok for each in self._ended)
@@ -135,7 +197,7 @@ class _Compilation:
         self._ended.append(programs.run(self._filled(command), place, self._steps.variables))
         return self._ok()
 
-    def _translate(self, file: Path, preprocessed: bytes) -> dict[str, str]:
+    def _translate(self, preprocessed: bytes) -> dict[str, str]:
         """Run cicc, and return the symbol of each name expression."""
         command, expressions = self._steps.translate, self._request.expressions
         if not expressions:
@@ -154,7 +216,7 @@ class _Compilation:
         elif as_ptx == command and b".debug_info" not in ptx:
             output.write_bytes(names.removed(ptx))
         else:
-            file.write_bytes(names.on_the_host(preprocessed))
+            self._file.write_bytes(names.on_the_host(preprocessed))
             # The second run says it all again.
             self._ended[-1] = self._ended[-1]._replace(log="")
             self._step(command)
@@ -164,5 +226,4 @@ class _Compilation:
         last = self._steps.assemble or self._steps.translate
         data = Path(steps.output_of(self._filled(last))).read_bytes()
         found = compilation.contents_of(self._request, data, log, lowered)
-        declared = stubs.declared(self._filled(self._steps.translate))
-        return Image(data, replace(found, declared=declared))
+        return Image(data, replace(found, declared=stubs.declared(self._cicc)))

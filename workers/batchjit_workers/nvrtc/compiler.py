@@ -15,8 +15,11 @@ from batchjit_workers.diagnostics import faults, logs
 from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.libraries.nvidia import Program
 from batchjit_workers.nvrtc import signatures, trace
-from batchjit_workers.protocol import Compile, Image, Reply
+from batchjit_workers.protocol import Compile, Image, Keep, Origin, Reply
 
+# About how much PCH a second of parsing makes.
+_PCH_BYTES_A_SECOND = 200 << 20
+OPTIX_IR = "--optix-ir"
 _SENTINEL = "--batchjit-sentinel"
 _MISPLACED_SPECIALIZATION = re.compile(
     r'"cuda::std::.*" cannot be specialized in the current scope'
@@ -99,10 +102,17 @@ def run(
     asked = [each for each in request.expressions if each not in lowered]
     program = signatures.Probed(request, text, asked)
     raised: list[Exception] = []
+    front_seconds: list[float] = []
+
+    def may_go_on() -> bool:
+        passes = not gate or _passes(gate, seen, started, raised)
+        front_seconds.append(time.perf_counter() - started)
+        return passes
+
     with trace.tracing(request) as seen:
         started = time.perf_counter()
-        if gate:
-            program.ask_before_back_end(functools.partial(_passes, gate, seen, started, raised))
+        if gate or isinstance(request.reuse, Keep):
+            program.ask_before_back_end(may_go_on)
         ending, log = program.compile(options)
         seconds = time.perf_counter() - started
         only_probed = seen.only_probed_stand_in()
@@ -112,7 +122,11 @@ def run(
     if seen.unreadable:
         ending, log = Ending.BROKE, seen.errors()
 
-    data = program.output(request.output.upper()) if ending is Ending.DONE else b""
+    data = (
+        program.output("OptiXIR" if OPTIX_IR in options else request.output.upper())
+        if ending is Ending.DONE
+        else b""
+    )
     if ending is Ending.DONE and not data:
         ending = Ending.REFUSED
         log += f"\nerror: these options make NVRTC give no {request.output}"
@@ -136,7 +150,18 @@ def run(
     creating = request.prefix and request.prefix.create
     heap = program.pch_heap() if creating else (0, False)
     program.close()
-    return NvrtcRun(Run(reply, seen.expanded(), ptx), log, seen.texts, only_probed, *heap)
+    # NVRTC 12.6 does not say when its front end ends.
+    origin = _origin(
+        request, seconds, front_seconds[0] if front_seconds else 2 * reply.header_seconds
+    )
+    return NvrtcRun(Run(reply, seen.expanded(), ptx, origin), log, seen.texts, only_probed, *heap)
+
+
+def _origin(request: Compile, seconds: float, front: float) -> Origin | None:
+    """The parent adds the headers. A fingerprint takes two front ends, without a PCH."""
+    parse = request.prefix.file_bytes / _PCH_BYTES_A_SECOND if request.prefix else 0.0
+    pays = compilation.is_worth_keeping(request, 2 * (front + parse), front, seconds - front)
+    return Origin(request.text, request.expressions) if pays else None
 
 
 def _passes(gate: Gate, seen: trace.Trace, started: float, raised: list[Exception]) -> bool:

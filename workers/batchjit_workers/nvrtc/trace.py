@@ -16,7 +16,7 @@ from ctypes import byref, c_char_p, c_int, c_void_p
 from batchjit_workers.files import UNREADABLE, clean_text, digest, read_input
 from batchjit_workers.libc import libc, memory_file
 from batchjit_workers.libraries.intercept import Imports
-from batchjit_workers.protocol import Compile, Reads
+from batchjit_workers.protocol import Compile, Reads, Survey
 
 # LTO-IR records the working folder, so NVRTC is told of one that is the same everywhere.
 _WORKING_FOLDER = "/proc/self/cwd"
@@ -42,7 +42,8 @@ _streams: list[_MemoryStream] = []
 
 class Trace:
     def __init__(self, request: Compile, scratch: str) -> None:
-        self.texts: dict[str, bytes | None] = {}
+        earlier = request.reuse.origin if isinstance(request.reuse, Survey) else None
+        self.texts: dict[str, bytes | None] = {**earlier.headers} if earlier else {}
         self.unsteady = False
         self._expansion: _MemoryStream | None = None
         # Why each could not be read. NVRTC takes these for absent, and goes on to the next folder.

@@ -6,20 +6,22 @@ import os
 import resource
 import socket
 import tempfile
+from typing import Any
 
 import msgspec
 
-from batchjit_workers import framing, protocol
+from batchjit_workers import framing, protocol, reuse
 from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.examine import compile_examined
 from batchjit_workers.libc import memory_file
 from batchjit_workers.libraries import nvidia
 from batchjit_workers.libraries.intercept import Imports
 from batchjit_workers.link import fatbin, linker
-from batchjit_workers.nvrtc import compiler, trace
+from batchjit_workers.nvrtc import compiler, fingerprint, trace
 from batchjit_workers.pch import compile as precompiled
 from batchjit_workers.pch.heap import Heap
 from batchjit_workers.protocol import Answer, AnyRequest, Compile, Diagnostic, Libraries, Reply
+from batchjit_workers.reuse import Reusing
 
 
 class Compilers:
@@ -59,13 +61,7 @@ class Compilers:
 
                 return nvcc.check(request)
             case Compile():
-                if request.members:
-                    from batchjit_workers.merge.compile import compile_merged
-
-                    return compile_merged(request, self._compile)
-                if request.examine:
-                    return compile_examined(request, self._compile)
-                return self._compile(request).reply
+                return self._answer_compile(request)
             case protocol.Pack():
                 return fatbin.pack(self._fatbin, request)
             case protocol.Link():
@@ -82,11 +78,25 @@ class Compilers:
             case protocol.Probe():
                 return Reply(Answer(self._probe()))
 
-    def _compile(self, request: Compile, gate: Gate | None = None) -> Run:
+    def _answer_compile(self, request: Compile) -> Reply:
         if isinstance(request, protocol.NvccCompile):
             from batchjit_workers.nvcc import compiler as nvcc
 
-            return nvcc.compile_plain(request, gate)
+            reusing: Reusing[Any] = Reusing(nvcc.compile_plain, nvcc.survey, nvcc.finish)
+        else:
+            reusing = Reusing(self._compile, fingerprint.survey, reuse.adopted)
+        is_of_earlier_text = isinstance(request.reuse, protocol.Survey) and request.reuse.origin
+        if is_of_earlier_text or not (request.members or request.examine):
+            reply = reusing.compile(request).reply
+        elif request.members:
+            from batchjit_workers.merge.compile import compile_merged
+
+            reply = compile_merged(request, reusing.compile)
+        else:
+            reply = compile_examined(request, reusing.compile)
+        return reusing.with_keepsake(reply)
+
+    def _compile(self, request: Compile, gate: Gate | None) -> Run:
         if not request.prefix:
             return compiler.compile_plain(request, gate)
         try:
