@@ -1,4 +1,5 @@
 import contextlib
+import math
 import os
 import shutil
 import signal
@@ -10,9 +11,12 @@ from batchjit import options
 from batchjit.cache.store import Store
 from batchjit.manifest import load
 from batchjit.plan import aliases, planner
+from batchjit.run import runner
 from batchjit.run.compilers import Compilers
+from batchjit.run.reuse import Reuse
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
+from batchjit_workers.protocol import Keep
 from support import NVCC, Project, storing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -86,6 +90,21 @@ def compiler(request):
     if request.param == "nvcc":
         request.getfixturevalue("with_nvcc")
     return request.param
+
+
+@pytest.fixture
+def always_keeping(monkeypatch):
+    """Builds in this process keep even the quickest compile's code. Lists the jobs that reuse it."""
+    jobs, attempt = [], Reuse.attempt
+
+    async def noting(self, job, *others):
+        trial = await attempt(self, job, *others)
+        jobs.extend([job] if trial.reply else [])
+        return trial
+
+    monkeypatch.setattr(runner, "KEEP", Keep(most_share=math.inf, least_seconds=-math.inf))
+    monkeypatch.setattr(Reuse, "attempt", noting)
+    return jobs
 
 
 @pytest.fixture
