@@ -59,6 +59,7 @@ class Batchjit(Builder):
             *log, summary = map(json.loads, stdout.splitlines())
             inside = sum(event.get("compiler_seconds", 0) for event in log)
             figures |= {"floor_seconds": inside / CORES, "compiled": summary["compiled"]}
+            figures["reused"] = summary["reused"]
             figures |= {"pchs": summary["pch"]["created"], "pch_uses": summary["pch"]["used"]}
         return figures
 

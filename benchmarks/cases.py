@@ -14,6 +14,7 @@ import time
 import libraries
 import measure
 import public
+import rebuilds
 import workloads
 from builders import CORES, Batchjit, Ccache, Merged, Nvcc, Pool, PoolWithPch
 from workloads import Workload
@@ -331,6 +332,7 @@ CASES = {
         [scale, memory, pch, base_arch, edit, watch, watch_merged, same_bytes, same_code]
     ),
     libraries.libraries: ("g++, cmake, ninja and ccache", libraries.has_tools),
+    rebuilds.rebuilds: ("g++, cmake, ninja and ccache", libraries.has_tools),
     jit: None,
     strings: None,
     remote: ("SeaweedFS", has_s3),
