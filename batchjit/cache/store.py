@@ -24,6 +24,8 @@ T = TypeVar("T")
 FORMAT = "batchjit-v1"
 # The file at which the processes that compile on demand take turns.
 TURNS = f"{FORMAT}/turns"
+# The launcher's counts. Another layout needs another name.
+CALLS = f"{FORMAT}/calls-1.json"
 
 _SHELF = re.compile(r"[0-9a-f]{2}")
 _ENTRY = re.compile(
@@ -208,7 +210,7 @@ class Store:
 
     def clear(self) -> eviction.Evicted:
         evicted = self.prune(0)
-        for path in (self._ledger(), f"{self.folder}/{TURNS}"):
+        for path in (self._ledger(), f"{self.folder}/{TURNS}", f"{self.folder}/{CALLS}"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
         for folder in [*self._shelves(), f"{self.folder}/{FORMAT}"]:

@@ -3,8 +3,12 @@
 import argparse
 import json
 import sys
+from collections import Counter
+
+import msgspec
 
 from batchjit import options
+from batchjit.cache import calls
 from batchjit.cache.eviction import Evicted, total_bytes
 from batchjit.cache.pchs import PchStore
 from batchjit.cache.store import Store
@@ -19,7 +23,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.max_size is not None and arguments.action != "prune":
         raise ConfigError("--max-size goes with `cache prune`")
     if arguments.action == "stats":
-        facts, text = _stats(store, pchs, chosen)
+        sizes, text = _stats(store, pchs, chosen)
+        launched = calls.read(store)
+        facts: dict[str, object] = {**sizes, "launcher": msgspec.to_builtins(launched)}
+        text += _of_the_launcher(launched)
     else:
         if arguments.action == "clear":
             evicted = [pchs.prune(0), store.clear()]
@@ -53,6 +60,18 @@ def _stats(store: Store, pchs: PchStore, chosen: options.Options) -> tuple[dict[
         f" {show_size(chosen.cache_size)}; {counted(facts['pchs'], 'precompiled header')},"
         f" {show_size(facts['pch_bytes'])} of {show_size(chosen.pch_size)}"
     )
+
+
+def _of_the_launcher(launched: calls.Calls) -> str:
+    if launched == calls.Calls():
+        return ""
+    lines = [
+        f"batchjit-nvcc: {launched.hit} hit, {launched.reused} kept their device code,"
+        f" {launched.compiled} compiled, {launched.passed_on} passed on to nvcc",
+        *(f"  {n} passed on: {why}" for why, n in Counter(launched.reasons).most_common()),
+        *(f"  {n} had a warning: {said}" for said, n in Counter(launched.warnings).most_common()),
+    ]
+    return "".join(f"\n{line}" for line in lines)
 
 
 def _shrink(store: Store, pchs: PchStore, max_size: str) -> list[Evicted]:

@@ -35,6 +35,8 @@ class Plan(msgspec.Struct, frozen=True):
     modules: list[Module]
     # For a shard: the fatbins that it does not pack. It replaces those that it finds declined.
     elsewhere: list[PackJob] = []
+    # Other jobs whose bytes the caller will read.
+    read: list[Job] = []
 
     @classmethod
     def of(cls, planned: Planned, fatbins: list[PackJob], modules: list[Module]) -> "Plan":

@@ -106,6 +106,7 @@ class Batch:
 
     def _round(self, plan: Plan, present: Callable[[PackJob], str | None], *, first: bool) -> None:
         wanted: dict[Job, str | None] = {job: present(job) for job in plan.fatbins}
+        wanted |= dict.fromkeys(plan.read)
         if self._keeps_images:
             wanted |= dict.fromkeys(image for job in plan.fatbins for image in job.needs)
         known, told = self.results.known, set(self.results.known)

@@ -59,13 +59,13 @@ class NvccFinder:
         """With the host compiler that -ccbin names, if any. Raises ConfigError."""
         by_host = self._by_host
         if named_host not in by_host:
-            by_host[named_host] = self._identified(named_host)
+            program, version = locate(self._cuda)
+            host = host_compiler(named_host, program)
+            by_host[named_host] = self.identified(program, version, host)
         return by_host[named_host]
 
-    def _identified(self, named_host: str | None) -> IdentifiedNvcc:
+    def identified(self, program: str, version: tuple[int, int], host: str) -> IdentifiedNvcc:
         """Hash nvcc and its host compiler, unless that was done for these very files before."""
-        program, version = locate(self._cuda)
-        host = host_compiler(named_host, program)
         # A wrapper such as ccache may lead to another compiler tomorrow.
         facts = *_FORMAT, stamps([program, host]), preprocessor_of(host)
         key, decoder = (

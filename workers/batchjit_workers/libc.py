@@ -18,8 +18,8 @@ _SET_PARENT_DEATH_SIGNAL = 1
 _CLOSE_ON_EXEC = 1
 
 
-def die_with_parent() -> None:
-    libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
+def die_with_parent(by: signal.Signals = signal.SIGKILL) -> None:
+    libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(by))
 
 
 def memory_file() -> int:

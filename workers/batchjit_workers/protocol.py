@@ -294,6 +294,40 @@ class NvccCompile(Compile, frozen=True, kw_only=True):
         return self.nvcc
 
 
+# In a listed command, this stands for the folder of nvcc's temporary files.
+FOLDER = "/BATCHJIT_FOLDER"
+
+
+class Listed(Message, frozen=True):
+    """One arch's steps of an `nvcc -c`, as nvcc lists them."""
+
+    preprocess: tuple[str, ...]
+    translate: tuple[str, ...]
+    assemble: tuple[tuple[str, ...], ...]
+    # What cudafe++ wrote, from which static and anonymous names are made.
+    module_id: bytes
+    # Whether the host's code includes this arch's stub.
+    gives_stub: bool
+
+
+class ListedCompile(NvccCompile, frozen=True, kw_only=True):
+    """Its image is an encoded `Products`."""
+
+    listed: Listed
+    variables: dict[str, str]
+
+
+class Products(Message, frozen=True):
+    """What listed steps leave for the host's steps."""
+
+    # By name in `FOLDER`.
+    files: dict[str, bytes]
+    # One for each step.
+    logs: tuple[str, ...]
+    # Each file that the preprocessor entered, and whether it is a system header.
+    entered: tuple[tuple[bytes, bool], ...]
+
+
 class CheckNvcc(Request, frozen=True):
     """Would nvcc take these options?"""
 
@@ -449,7 +483,17 @@ class Fork(Message, frozen=True, tag=True):
     heap_bytes: int = 0
 
 
-AnyRequest = Probe | Compile | NvccCompile | CheckNvcc | Link | Pack | CheckOptions | CheckLink
+AnyRequest = (
+    Probe
+    | Compile
+    | NvccCompile
+    | ListedCompile
+    | CheckNvcc
+    | Link
+    | Pack
+    | CheckOptions
+    | CheckLink
+)
 
 
 def fault(message: str) -> Reply:

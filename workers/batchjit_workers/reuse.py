@@ -81,6 +81,11 @@ def adopted(request: Compile, adopt: Adopt) -> Run:
     return Run(reply, found.expanded, code.ptx)
 
 
+def repeats(again: Reply, survey: Reply) -> bool:
+    """Whether a second run of the front end went well, and read what the first did."""
+    return isinstance(again.outcome, Fingerprint) and again.reads == survey.reads
+
+
 def unfinished(reply: Reply) -> Run:
     return Run(Reply(Unfinished(), seconds=reply.seconds))
 

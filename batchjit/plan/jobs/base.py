@@ -53,6 +53,8 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     examine: Examine = ()
     # A *witness* is compiled only to be examined. It keeps no image, and says nothing.
     is_witness: bool = False
+    # For the launcher: a digest of nvcc's own commands, and of all else that they depend on.
+    listed: str = ""
 
     def with_compiler(self, identity: str) -> "Recipe":
         """As it is stored. Until then it lacks that, so that a compile need not wait for it."""

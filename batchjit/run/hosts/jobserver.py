@@ -41,6 +41,14 @@ def _open(address: str) -> int | None:
         return None
 
 
+def is_offered() -> bool:
+    address = _address()
+    pipe = _open(address) if address else None
+    if pipe is not None:
+        os.close(pipe)
+    return pipe is not None
+
+
 class Slots:
     """Without a jobserver, there are as many as are asked for."""
 

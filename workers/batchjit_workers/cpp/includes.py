@@ -27,3 +27,9 @@ def includes(text: bytes) -> list[Include]:
     """Each `#include` and `__has_include`, even in a comment or under any `#if`."""
     found = _INCLUDE.findall(text)
     return [Include(os.fsdecode(quoted or angled), bool(quoted)) for quoted, angled in found]
+
+
+def entered(preprocessed: bytes) -> tuple[tuple[bytes, bool], ...]:
+    """By GCC's line markers: each included file, and whether it is a system header."""
+    found = re.findall(rb'\n# 1 "(.*)" 1( 3)?', preprocessed)
+    return tuple(dict.fromkeys((name, bool(system)) for name, system in found))

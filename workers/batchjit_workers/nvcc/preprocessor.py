@@ -16,12 +16,6 @@ from batchjit_workers.nvcc import programs, tracer
 from batchjit_workers.protocol import NvccCompile, Reads, View
 
 _RECORD = struct.Struct("lll")
-_OPTIONS = (
-    # A header keeps the name that it was asked for by, links and all.
-    "-fno-canonical-system-headers",
-    "-fno-working-directory",
-    "-fdiagnostics-color=never",
-)
 _PLACE = re.compile(r"^(\S.*?):(\d+)(?::\d+)?: (?:fatal )?(error|warning|note): ", re.MULTILINE)
 _NOISE = re.compile(
     r"^(?:(?:In file included| +) from .*|compilation terminated\.|cc1plus: \w+ warnings .*)\n",
@@ -51,11 +45,7 @@ def run(
         "BATCHJIT_SOURCE": source_name(request),
         "BATCHJIT_WORKER": str(os.getpid()),
     }
-    ending, log, peak = programs.run(
-        [*command, *_OPTIONS], request.view.root, {**variables, **tracing}
-    )
-    # In the form of the other compilers' messages.
-    log = _PLACE.sub(r"\1(\2): \3: ", _NOISE.sub("", log))
+    ending, log, peak = programs.run(command, request.view.root, {**variables, **tracing})
 
     texts: dict[str, bytes | None] = {}
     unreadable, unsteady = set(), False
@@ -84,6 +74,11 @@ def run(
     reads: Reads = {name: data if data is None else digest(data) for name, data in texts.items()}
     reads |= dict.fromkeys(unreadable, UNREADABLE)
     return Preprocessed(programs.Ended(ending, log, peak), texts, reads, unsteady)
+
+
+def reworded(log: str) -> str:
+    """In the form of the other compilers' messages."""
+    return _PLACE.sub(r"\1(\2): \3: ", _NOISE.sub("", log))
 
 
 def source_name(request: NvccCompile) -> str:

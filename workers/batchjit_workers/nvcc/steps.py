@@ -8,12 +8,13 @@ import functools
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchjit_workers.nvcc import programs, stubs
-from batchjit_workers.protocol import ImageKind, Nvcc
+from batchjit_workers.protocol import FOLDER, ImageKind, Nvcc
 
-SOURCE, FOLDER, SEED = "/BATCHJIT_SOURCE.cu", "/BATCHJIT_FOLDER", "BATCHJIT_SEED"
+SOURCE, SEED = "/BATCHJIT_SOURCE.cu", "BATCHJIT_SEED"
 # The options that go straight to the preprocessor, letter for letter.
 PREPROCESSING = re.compile(r"-[DUI]|-isystem=")
 
@@ -69,5 +70,5 @@ def of(nvcc: Nvcc, options: tuple[str, ...], output: ImageKind) -> Steps:
     return Steps(variables, preprocess, translate, commands[2] if output == "cubin" else None, said)
 
 
-def output_of(command: list[str]) -> str:
+def output_of(command: Sequence[str]) -> str:
     return next(command[at + 1] for at in reversed(range(len(command))) if command[at] == "-o")

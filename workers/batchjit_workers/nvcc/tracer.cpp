@@ -140,6 +140,17 @@ int traced_stat(const char* name, struct stat* status) {
 // What stat was called before glibc 2.33.
 int traced_xstat(int, const char* name, struct stat* status) { return traced_stat(name, status); }
 
+// GCC may open a system header by its real path, which a link can lead away from tomorrow.
+char* traced_realpath(const char* name, char* resolved) {
+  int file = log_file < 0 ? -1 : serve(name);
+  if (file >= 0) close(file);
+  char* found = canonicalize_file_name(name);
+  if (!found || !resolved) return found;
+  strcpy(resolved, found);
+  free(found);
+  return resolved;
+}
+
 // GCC's driver checks that the source exists, and inline code has no file.
 int traced_access(const char* name, int mode) {
   return source && !strcmp(name, source) ? 0 : faccessat(AT_FDCWD, name, mode, 0);
@@ -153,4 +164,5 @@ REPLACE(stat, traced_stat);
 REPLACE(stat64, traced_stat);
 REPLACE(__xstat, traced_xstat);
 REPLACE(__xstat64, traced_xstat);
+REPLACE(realpath, traced_realpath);
 REPLACE(access, traced_access);

@@ -79,10 +79,15 @@ class Compilers:
                 return Reply(Answer(self._probe()))
 
     def _answer_compile(self, request: Compile) -> Reply:
-        if isinstance(request, protocol.NvccCompile):
+        reusing: Reusing[Any]
+        if isinstance(request, protocol.ListedCompile):
+            from batchjit_workers.nvcc import listed
+
+            reusing = Reusing(listed.compile_plain, listed.survey, listed.finish)
+        elif isinstance(request, protocol.NvccCompile):
             from batchjit_workers.nvcc import compiler as nvcc
 
-            reusing: Reusing[Any] = Reusing(nvcc.compile_plain, nvcc.survey, nvcc.finish)
+            reusing = Reusing(nvcc.compile_plain, nvcc.survey, nvcc.finish)
         else:
             reusing = Reusing(self._compile, fingerprint.survey, reuse.adopted)
         is_of_earlier_text = isinstance(request.reuse, protocol.Survey) and request.reuse.origin

@@ -1,0 +1,169 @@
+"""Make each arch's steps a job, and run those as a build does."""
+
+import contextlib
+import os
+import re
+
+import msgspec
+
+from batchjit.cache.store import Store
+from batchjit.errors import BuildError
+from batchjit.events import Summary
+from batchjit.launcher.listing import Device, Listing, Step
+from batchjit.launcher.request import PassOn
+from batchjit.manifest import load
+from batchjit.options import Options
+from batchjit.plan.jobs.base import Finished, Recipe, key_of
+from batchjit.plan.jobs.compile import CompileJob
+from batchjit.plan.nvcc_options import for_this_cpu
+from batchjit.plan.planner import Plan
+from batchjit.run.batch import Batch
+from batchjit.run.compilers import Compilers
+from batchjit.run.control import Control, Outdated
+from batchjit.run.progress import Progress
+from batchjit.snapshot import Snapshot
+from batchjit.toolchain import installation
+from batchjit.toolchain.nvcc import IdentifiedNvcc, NvccFinder, version_of
+from batchjit_workers.files import digest
+from batchjit_workers.protocol import FOLDER, Listed, ListedCompile, Products, View
+
+# The variables that reach the device's steps, beside nvcc's own. They are part of the key.
+_VARIABLES = re.compile(r"CPATH|CPLUS_INCLUDE_PATH|LANG|LANGUAGE|LC_\w+")
+# With these a step reads or writes files that the cache could not follow.
+_UNSEEN_BY_GCC = re.compile(
+    r"@|-B|--?specs|-wrapper|-fplugin|-fpch|-fpreprocessed|-fdirectives|-save-temps|-fdump|-Wp,-M"
+    r"|-M|-d[A-Z]|-[CP]+$|-Xpreprocessor|-v$|-fmodule|-fdiagnostics-format"
+)
+_UNSEEN_BY_NVIDIA = re.compile(
+    r"--?(?:[\w-]*(?:time-trace|timing|profile|controls)|keep$|optf|options-file)"
+)
+# With these, what a step writes may name the working folder.
+_NAMES_THE_FOLDER = re.compile(r"-g(?:\d|gdb.*|dwarf.*)?|-[a-z-]*(?:line-?info|debug|lto)[\w=-]*")
+_PRODUCTS = msgspec.msgpack.Decoder(Products)
+
+
+class DeviceJob(CompileJob, eq=False, kw_only=True):
+    listed: Listed
+    variables: dict[str, str]
+
+    def request(self, finished: Finished, view: View) -> ListedCompile:
+        common = msgspec.structs.asdict(super().request(finished, view))
+        common["real_paths"] = True
+        return ListedCompile(**common, listed=self.listed, variables=self.variables)
+
+
+def identify(listing: Listing, store: Store) -> IdentifiedNvcc:
+    """The compilers that the steps name. Raises ConfigError unless the host's is GCC."""
+    program = os.path.realpath(f"{listing.variables['_HERE_']}/nvcc")
+    version, host = version_of(program), listing.locate(listing.preprocess)
+    if not version:
+        raise PassOn("nvcc does not tell its version")
+    nvcc = NvccFinder("", store).identified(program, version, host)
+    steps = [step for device in listing.devices for step in device.steps()]
+    library = listing.variables.get("NVVMIR_LIBRARY_DIR", "")
+    used = [*map(listing.locate, steps), f"{library}/libdevice.10.bc"]
+    if not {*map(os.path.realpath, used)} <= {*map(os.path.realpath, nvcc.files)}:
+        raise PassOn("it uses parts of another toolkit")
+    for device in listing.devices:
+        _check_is_followed(device)
+    return for_this_cpu(nvcc, listing.preprocess.words)
+
+
+def _check_is_followed(device: Device) -> None:
+    odd = [word for word in device.preprocess.words if _UNSEEN_BY_GCC.match(word)]
+    for step in device.steps()[1:]:
+        odd += filter(_UNSEEN_BY_NVIDIA.match, step.words)
+        step.after("-o")
+    if odd:
+        raise PassOn(f"the cache cannot follow {odd[0].partition('=')[0]}")
+
+
+class DeviceBuild:
+    def __init__(self, listing: Listing, nvcc: IdentifiedNvcc, folder: str) -> None:
+        """Once cudafe++ has written the module id into `folder`."""
+        self._listing, self._nvcc, self._folder = listing, nvcc, folder
+        self._source = listing.split.after("--orig_src_file_name")
+        self._snapshot = Snapshot(View(os.getcwd(), {}))
+        self._variables = {n: v for n, v in sorted(os.environ.items()) if _VARIABLES.fullmatch(n)}
+
+    def run(
+        self, options: Options, store: Store, progress: Progress
+    ) -> tuple[list[Products], Summary]:
+        text = self._snapshot.content(self._source)
+        if text is None or self._source.startswith("@"):
+            raise PassOn("its source is no plain file")
+        # A job belongs to a module, whose settings say which shortcuts it can take.
+        table = {"name": "launcher", "modules": {"nvcc": {"compiler": "nvcc", "code": " "}}}
+        (module,) = load.origin(table, None).load(None).modules
+        jobs = [self._job(n, d, module, text) for n, d in enumerate(self._listing.devices)]
+        remote = None
+        if options.remote_cache:
+            from batchjit.cache.remote import Remote
+
+            remote = Remote(options.remote_cache, options.remote_cache_read_only)
+        library = f"launcher {self._listing.split.after('--orig_src_path_name')}"
+        with contextlib.ExitStack() as stack:
+            compilers = Compilers(installation.find(options.cuda), store, options)
+            stack.callback(compilers.close)
+            given = self._snapshot, compilers, store, remote, options, progress, Control()
+            batch = stack.enter_context(contextlib.closing(Batch(library, *given)))
+            try:
+                batch.run(Plan([*jobs], [*jobs], [], [module], read=[*jobs]), lambda job: None)
+            except BuildError:
+                raise PassOn("a device step failed") from None
+            except Outdated:
+                raise PassOn("an input changed meanwhile") from None
+            products = [_PRODUCTS.decode(batch.results.data(job)) for job in jobs]
+        return products, progress.summary(ok=True)
+
+    def _job(self, number: int, device: Device, module: load.Module, text: bytes) -> DeviceJob:
+        listing, stub = self._listing, os.path.basename(device.translate.after("--stub_file_name"))
+        with open(listing.split.after("--module_id_file_name"), "rb") as file:
+            module_id = file.read()
+        listed = Listed(
+            self._command(device.preprocess),
+            self._command(device.translate),
+            tuple(map(self._command, device.assemble)),
+            module_id,
+            gives_stub=stub == listing.split.after("--stub_file_name"),
+        )
+        words = (word for step in device.steps() for word in step.words)
+        names_folder = any(map(_NAMES_THE_FOLDER.fullmatch, words))
+        place = {"PWD": _logical_folder()}
+        arch = device.translate.after("-arch")
+        recipe = Recipe(
+            compiler="",
+            source=self._source,
+            source_digest=digest(text),
+            output="ptx",
+            options=(f"-arch={arch}",),
+            macros=(),
+            expressions=(),
+            stand_ins=None,
+            list_ltoir_kernels=False,
+            folder=None,
+            listed=key_of(listed, self._variables, names_folder and (os.getcwd(), place)),
+        )
+        return DeviceJob(
+            id=number,
+            identity=lambda: self._nvcc.identity,
+            module=module,
+            variant={"arch": arch},
+            recipe=recipe,
+            text=text,
+            nvcc=self._nvcc,
+            listed=listed,
+            variables={"LC_ALL": ""} | self._variables | place | listing.variables,
+        )
+
+    def _command(self, step: Step) -> tuple[str, ...]:
+        words = (word.replace(self._folder, FOLDER) for word in step.words[1:])
+        return self._listing.locate(step), *words
+
+
+def _logical_folder() -> str:
+    """The working folder as a shell tells it to its programs, with the links that led there."""
+    with contextlib.suppress(OSError, KeyError):
+        if os.path.samefile(os.environ["PWD"], "."):
+            return os.environ["PWD"]
+    return os.getcwd()
