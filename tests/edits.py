@@ -16,6 +16,7 @@ constexpr int COUNT = <count>;
 <inlining> __device__ inline int scaled(int x) { return x * <factor>; }
 __device__ inline int chosen(long) { return 1; }
 <overload>
+template <class F> __device__ <calling> int call(F f, int x) { return f(x); }
 template <class T> struct Trait { static constexpr int value = 3; };
 <specialization>
 """
@@ -36,7 +37,7 @@ extern "C" __global__ void <bounds> k(<parameter> Pair pair, Element* <restrict>
   auto twice = [<capture>](int x) { return x * 2 + n; };
   int sum = pair.value + LAST + sizeof(Pair) + <position>;
 <unroll>
-  for (int i = 0; i < COUNT; i++) sum += twice(scaled(tile[i * n]));
+  for (int i = 0; i < COUNT; i++) sum += call(twice, scaled(tile[i * n]));
   if (<condition>) <likely> { sum += helper(sum); }
   <statement>
 #if <branch>
@@ -68,6 +69,7 @@ PLACES = {
         "enum Idle { ONE, TWO };",
     ],
     "inlining": ["", "__noinline__", "__attribute__((always_inline))", "__attribute__((const))"],
+    "calling": ["", "__noinline__"],
     "factor": ["3", "4", "(1 + 2)", "__LINE__"],
     "overload": ["", "__device__ inline int chosen(int) { return 2; }"],
     "specialization": ["", "template <> struct Trait<Kind> { static constexpr int value = 4; };"],

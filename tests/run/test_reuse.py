@@ -85,7 +85,10 @@ def test_messages_are_todays_and_those_of_ptxas_come_again(compiler, project, al
 @pytest.mark.slow
 def test_nvcc_keeps_code_that_moved_unless_it_knows_its_line(with_nvcc, always_keeping):
     project = with_nvcc
-    lambda_ = "__global__ void other(int* o) { *o = [&] { return o[1]; }(); }\n"
+    lambda_ = (
+        "template <class F> __device__ int call(F f) { return f(); }\n"
+        "__global__ void other(int* o) { *o = call([&] { return o[1]; }); }\n"
+    )
     project.write("k.cu", SOURCE + lambda_)
     project.write("line.cu", '#include "v.h"\n' + storing("__builtin_LINE()"))
     project.write("debug.cu", SOURCE)

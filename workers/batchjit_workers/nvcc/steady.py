@@ -1,14 +1,15 @@
 """Take the positions out of preprocessed text, so that its IR changes only if its meaning does.
 
 The IR records each statement's line, even without -lineinfo. It also names a lambda's type by its
-line in the whole preprocessed file. So every line gets the number 1, and each stretch of the user's
-own text starts at a round line of the whole:
+line in the whole preprocessed file. So every line gets the number 1. And the text is cut into
+stretches wherever it enters or leaves one of the user's files. A stretch with a lambda starts at a
+round line of the whole:
 
     # 7 "tile.h"            (blank lines)
     int a;                  # 1 "tile.h"
                             int a;
-    int b;                  # 1 "tile.h"
-                            int b;
+    int b = f([] {});       # 1 "tile.h"
+                            int b = f([] {});
 
 Only whole lines between tokens are added or dropped. In any doubt the positions stay, which can
 only make two fingerprints differ.
@@ -19,6 +20,8 @@ import re
 _MARKER = re.compile(rb'# \d+ ("(?:[^"\\]|\\.)*")((?: \d)*)')
 # Whatever could start a raw string, even inside another literal.
 _RAW_START = re.compile(rb'R(?="([^\s()\\]{0,16})\()')
+# A guess, which decides only how often two fingerprints are equal.
+_LAMBDA = re.compile(rb"(?:[=(,{\n]|return) *\[(?!\[)")
 _ASKS_FOR_A_LINE = (b"__builtin_LINE", b"__builtin_source_location", b"__LINE__")
 # An edit moves the stretches below it only if its own grows past a multiple of this.
 _ROUND_LINES = 1 << 14
@@ -55,10 +58,20 @@ def text(preprocessed: bytes, toolkit: bytes) -> bytes:
             stretches[-1].append(line)
         elif line.strip(b" \t"):
             stretches[-1] += marker, line
+    return _aligned([b"\n".join(each) + b"\n" for each in stretches])
+
+
+def _aligned(stretches: list[bytes]) -> bytes:
+    """The others get no round line, so that a new header without lambdas moves nothing."""
+    with_lambdas = [bool(_LAMBDA.search(each)) for each in stretches]
     unit = _ROUND_LINES
-    while unit * len(stretches) > _MOST_BLANK_LINES:
+    while unit * sum(with_lambdas) > _MOST_BLANK_LINES:
         unit //= 2
-    return b"".join(b"\n".join(each) + b"\n" * (1 + -len(each) % unit) for each in stretches)
+    parts, lines = [], 0
+    for stretch, has_lambda in zip(stretches, with_lambdas, strict=True):
+        parts.append(b"\n" * (-lines % unit) * has_lambda + stretch)
+        lines += parts[-1].count(b"\n")
+    return b"".join(parts)
 
 
 def _lines_that_may_be_data(preprocessed: bytes) -> set[int]:
