@@ -105,7 +105,7 @@ class _Call:
         # A link needs an id of its own for each relocatable object, even of one source.
         output = "--device-c" in steps.split.words and os.path.abspath(self._object)
         seed = digest(ascii((steps.split.after("--orig_src_path_name"), words, output)).encode())
-        arguments = [*self._arguments, f"--frandom-seed={int(seed[:15], 16)}"]
+        arguments = [*self._arguments, f"--frandom-seed={int(seed[:8], 16) >> 1}"]
         return listing.of(self._nvcc, arguments, self._folder)
 
     def _jobs(self) -> int:

@@ -35,7 +35,7 @@ _UNSEEN_BY_GCC = re.compile(
     r"|-M|-d[A-Z]|-[CP]+$|-Xpreprocessor|-v$|-fmodule|-fdiagnostics-format"
 )
 _UNSEEN_BY_NVIDIA = re.compile(
-    r"--?(?:[\w-]*(?:time-trace|timing|profile|controls)|keep$|optf|options-file)"
+    r"--?(?:[\w-]*(?:time-trace|timing|profile|controls)|keep$|output-file|optf|options-file)"
 )
 # With these, what a step writes may name the working folder.
 _NAMES_THE_FOLDER = re.compile(r"-g(?:\d|gdb.*|dwarf.*)?|-[a-z-]*(?:line-?info|debug|lto)[\w=-]*")
@@ -73,7 +73,7 @@ def _check_is_followed(device: Device) -> None:
     odd = [word for word in device.preprocess.words if _UNSEEN_BY_GCC.match(word)]
     for step in device.steps()[1:]:
         odd += filter(_UNSEEN_BY_NVIDIA.match, step.words)
-        step.after("-o")
+        odd += ["-o"] * (step.words.count("-o") > 1)
     if odd:
         raise PassOn(f"the cache cannot follow {odd[0].partition('=')[0]}")
 

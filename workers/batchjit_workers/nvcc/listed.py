@@ -96,7 +96,7 @@ class _Steps(DeviceSteps):
         commands = [self._cicc, *map(self._filled, self._listed.assemble)]
         for command in commands:
             self._step(command)
-        paths = [steps.output_of(command) for command in commands]
+        paths = [steps.output_of(command) for command in commands if "-o" in command]
         if "-olto" in self._cicc:
             paths.append(self._after("-olto"))
         return lambda: _image(self._products(paths, preprocessed))

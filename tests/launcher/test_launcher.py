@@ -1,0 +1,175 @@
+"""`batchjit-nvcc` gives the files, the messages and the status of nvcc."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from batchjit.launcher import request
+from launcher.helpers import LAUNCHER, NVCC, calls, counted, like_nvcc, run
+from support import wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.own_process]
+
+NAMES = """\
+#include "a b.h"
+#include <system.h>
+#ifdef __CUDA_ARCH__
+#include "device.h"
+#endif
+static __device__ int counter;
+namespace { __constant__ int step; __global__ void hidden() { counter += step + STEP; } }
+static __global__ void local(int* out) { int idle; *out = counter; }
+template <class F> __global__ void apply(F f) { f(); }
+void run(int* out) {
+  int idle_too;
+  hidden<<<1, 1>>>();
+  local<<<1, 1>>>(out);
+  apply<<<1, 1>>>([=] __device__ { *out = 1; });
+}
+"""
+# Its back end takes several times as long as its front end.
+HEAVY = """\
+static __global__ void heavy(float* out) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < 250; i++) sum = sinf(sum + out[i]);
+  *out = sum;
+}
+"""
+USUAL = "k.cu", "-isystem", "system", "--extended-lambda", "-Xcompiler", "-Wall"
+PLAIN = "__global__ void k(int* out) { *out = 1; }\n"
+
+
+@pytest.fixture
+def project(with_nvcc):
+    with_nvcc.write("k.cu", NAMES)
+    with_nvcc.write("a b.h", "")
+    with_nvcc.write("system/system.h", "#define STEP 1\n")
+    with_nvcc.write("device.h", "#warning only on the device\n")
+    with_nvcc.write("plain.cu", PLAIN)
+    return with_nvcc
+
+
+def test_a_compile_and_a_hit_for_several_archs(project):
+    archs = (
+        "-gencode=arch=compute_80,code=[sm_80,sm_86]",
+        "-gencode=arch=compute_90,code=compute_90",
+    )
+    arguments = *USUAL, *archs, "-c", "-Xptxas", "-v"
+    assert like_nvcc(project, *arguments, "-MD") == "compiled"
+    assert like_nvcc(project, *arguments, "-o", "b.o", "-MMD", "-MF", "b c.d", "-MP") == "hit"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-dc -dlto -arch=sm_80",
+        "-c -G -no-compress -arch=sm_90 --options-file flags.rsp",
+        *(
+            ["-dc -arch=sm_90a", "-c -lineinfo", "-c -arch=all-major -t0", "-c -O3 -x cu -MD"]
+            * ("LAUNCHER_ALL" in os.environ)
+        ),
+    ],
+)
+def test_other_kinds_of_object(project, flags):
+    project.write("flags.rsp", "-MMD -MT target --threads 2")
+    assert like_nvcc(project, *USUAL, *flags.split()) == "compiled"
+
+
+def test_unchanged_kernels_keep_their_code_under_todays_stub(project):
+    arguments = *USUAL, "-c", "-arch=sm_80", "-MD"
+    project.write("k.cu", NAMES + HEAVY)
+    run(project, LAUNCHER, NVCC, *arguments, "-o", os.devnull, "-MF", os.devnull)
+    project.write("new.h", "void on_the_host();\n")
+    project.write("k.cu", '#include "new.h"\n\n' + NAMES + HEAVY)
+    assert like_nvcc(project, *arguments) == "reused"
+
+
+def test_a_link_to_a_system_header_is_followed_again(project):
+    project.write("plain.cu", "#include <value.h>\n" + PLAIN.replace("1", "VALUE"))
+    link, objects = project.root / "system/a-long-way-to-the-headers", []
+    for value in (1, 2):
+        link.unlink(missing_ok=True)
+        link.symlink_to(project.write(f"{value}/value.h", f"#define VALUE {value}\n").parent)
+        run(project, LAUNCHER, NVCC, "-c", "plain.cu", "-isystem", link)
+        objects.append((project.root / "plain.o").read_bytes())
+    assert objects[0] != objects[1]
+
+
+def test_a_source_with_no_external_name_hits_and_shares_its_id_with_no_other(project):
+    project.write("plain.cu", f"static {PLAIN}")
+
+    def module_id(output):
+        _, outcome = counted(
+            project, lambda: run(project, LAUNCHER, NVCC, "-dc", "plain.cu", "-o", output)
+        )
+        symbols = run(project, "nm", output).stdout
+        return outcome, [each for each in symbols.split() if b"RegisterLinkedBinary" in each]
+
+    first, again, other = map(module_id, ["a.o", "a.o", "b.o"])
+    assert again == ("hit", first[1])
+    assert other[1] != first[1]
+
+
+def test_what_it_does_not_understand_goes_to_nvcc(project):
+    project.write("bad.cu", "__global__ void k() { absent(); }\n")
+    project.write("host.cpp", "int x;\n")
+    for arguments, env in [
+        (["--version"], {}),
+        (["--no-such-flag"], {}),
+        (["-c", "host.cpp"], {}),
+        (["-c", "bad.cu"], {}),
+        (["-c", "bad.cu", "k.cu"], {}),
+        (["-c", "bad.cu", "-Xcompiler", "-B."], {}),
+        (["-c", "bad.cu"], {"PTXAS_FLAGS": "-O1"}),
+    ]:
+        ours, theirs = (run(project, *by, NVCC, *arguments, env=env) for by in ([LAUNCHER], []))
+        assert (ours.returncode, ours.stdout, ours.stderr) == (
+            theirs.returncode,
+            theirs.stdout,
+            theirs.stderr,
+        )
+    assert set(calls(project)["reasons"]) == {
+        "it makes no object",
+        "nvcc refuses it",
+        "it makes no object from CUDA",
+        "a host step failed",
+        "it has several sources",
+        "the cache cannot follow -B.",
+        "PTXAS_FLAGS is set",
+    }
+    assert "7 passed on to nvcc\n  1 passed on: " in project.run("cache", "stats").stderr
+
+
+def test_it_finds_nvcc_on_the_path_and_does_without_a_cache(project):
+    (project.root / "nvcc").symlink_to(LAUNCHER)
+    path = f"{project.root}:{os.path.dirname(NVCC)}:{os.environ['PATH']}"
+    env = {"PATH": path, "BATCHJIT_CACHE_SIZE": "much"}
+    ended = run(project, "./nvcc", "--version", env=env)
+    assert (ended.returncode, b"release" in ended.stdout) == (0, True)
+    assert b"warning: BATCHJIT_CACHE_SIZE" in ended.stderr
+    assert b"no nvcc on PATH" in run(project, LAUNCHER, "-c", "k.cu", env={"PATH": "/"}).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_stops_every_program_and_leaves_no_object(project, number):
+    assembler = project.write("bin/as", "#!/bin/sh\necho half > plain.o\nsleep 600\n")
+    assembler.chmod(0o755)
+    run(project, LAUNCHER, NVCC, "-c", "plain.cu", "-o", "warm.o")
+    env = os.environ | project.env | {"PATH": f"{assembler.parent}:{os.environ['PATH']}"}
+    with subprocess.Popen([LAUNCHER, NVCC, "-c", "plain.cu"], cwd=project.root, env=env) as process:
+        wait_for((project.root / "plain.o").exists)
+        assert project.processes()
+        process.send_signal(number)
+    assert process.returncode == -number
+    wait_for(lambda: not project.processes() and not project.leftovers())
+    assert not (project.root / "plain.o").exists()
+
+
+def test_flags_that_belong_to_other_programs_are_not_taken_for_nvccs():
+    asked = request.read(["-Xptxas", "-v", "-Xcompiler", "-MMD", "-t4", "-MT=a", "-MT", "b"])
+    assert asked == request.Request("b", True, False, 4)
+    with pytest.raises(request.PassOn, match="it has -v"):
+        request.read(["-c", "-v"])
