@@ -170,7 +170,7 @@ def _fingerprint(survey: Reply, code: Code) -> str:
 
     It cannot if the optimizer had something to say, since that would be at the lines of that day.
     """
-    said_by_the_front_end = Counter(each.code for each in survey.diagnostics)
+    said_by_the_front_end = Counter(each.gist for each in survey.diagnostics)
     if (
         isinstance(survey.outcome, Fingerprint)
         and Counter(code.other_messages) <= said_by_the_front_end

@@ -34,7 +34,7 @@ HEAVY = """\
 static __global__ void heavy(float* out) {
   float sum = 0;
 #pragma unroll
-  for (int i = 0; i < 250; i++) sum = sinf(sum + out[i]);
+  for (int i = 0; i < 170; i++) sum = sinf(sum + out[i]);
   *out = sum;
 }
 """

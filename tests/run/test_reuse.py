@@ -68,7 +68,7 @@ def test_messages_are_todays_and_those_of_ptxas_come_again(compiler, project, al
     kernel = "__global__ void k(int* o) { int idle, a[64]; a[*o] = 1; *o = a[o[1]]; }\n"
     options = "options = ['-Xptxas=--warn-on-local-memory-usage']\n"
     project.manifest(f"{K}archs = 80\n{options}")
-    project.write("k.cu", kernel)
+    project.write("k.cu", f"{kernel}#warning old\n")
     project.build()
     # NVRTC's code must stay at its line.
     above = "\n\n" * (compiler == "nvcc")

@@ -34,6 +34,8 @@ class Run(NamedTuple):
     # If the request asked to keep the code, and that would pay: what the front end was given.
     origin: Origin | None = None
     likeness: str = ""
+    # How many of the messages are about what came before `origin`.
+    earlier_messages: int = 0
 
     @property
     def image(self) -> Image | None:

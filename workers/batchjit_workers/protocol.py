@@ -72,6 +72,11 @@ class Diagnostic(Message, frozen=True):
     # In a merged compile, the number of the variant that drew it. None: each of them.
     variant: int | None = None
 
+    @property
+    def gist(self) -> str:
+        """What stays the same when the code moves. A numbered message may name other lines."""
+        return str(self.code or self.message)
+
 
 class Resources(Message, frozen=True):
     registers: int
@@ -186,9 +191,9 @@ class Code(Message, frozen=True):
     contents: Contents
     # If the request needs it.
     ptx: bytes
-    # What ptxas said, and the numbers of all other messages.
+    # What ptxas said, and the `gist` of all that the front end and the optimizer did.
     said: tuple[Diagnostic, ...]
-    other_messages: tuple[int, ...]
+    other_messages: tuple[str, ...]
 
 
 class Keepsake(Message, frozen=True):

@@ -96,7 +96,7 @@ def _call(request: Compile) -> str:
 
 def _code(run: Run) -> Code:
     assert run.image
-    every = run.reply.diagnostics
+    every = run.reply.diagnostics[run.earlier_messages :]
     said = tuple(each for each in every if each.message.startswith("ptxas") and not each.code)
-    others = tuple(each.code for each in every if each not in said)
+    others = tuple(each.gist for each in every if each not in said)
     return Code(run.image.data, run.image.contents, run.ptx, said, others)

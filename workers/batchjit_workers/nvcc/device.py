@@ -65,6 +65,7 @@ class DeviceSteps:
 
     def compile(self, gate: Gate | None) -> Run:
         request, preprocessed = self._request, self._preprocessed(gate)
+        of_the_preprocessor = len(self._said())
         reply = self._reply(self._generate(preprocessed))
         ptx = self._ptx() if request.needs_ptx else b""
         run = Run(reply, preprocessed if request.expand else b"", ptx)
@@ -75,7 +76,11 @@ class DeviceSteps:
         pays = compilation.is_worth_keeping(request, front, front, reply.seconds - front)
         if not pays or steady.shows_positions(self._ptx(), preprocessed):
             return run
-        return run._replace(origin=Origin(preprocessed), likeness=fingerprint.likeness(self._cicc))
+        return run._replace(
+            origin=Origin(preprocessed),
+            likeness=fingerprint.likeness(self._cicc),
+            earlier_messages=of_the_preprocessor,
+        )
 
     def survey(self, gate: Gate | None, *, is_steady: bool = True) -> Run:
         """The real text has its messages at their lines, but its fingerprint is of no use."""
