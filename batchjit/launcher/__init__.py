@@ -7,6 +7,7 @@ messages and the status of a failing compile are nvcc's own.
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import sys
@@ -25,7 +26,8 @@ def main() -> NoReturn:
         )
         sys.exit(127)
     with contextlib.suppress(OSError):
-        if _stood_in(nvcc, arguments):
+        # ccache puts its prefix before every compiler.
+        if "nvcc" in os.path.basename(nvcc) and _stood_in(nvcc, arguments):
             os._exit(0)
     # Python ignores these two, and a program would inherit that.
     for each in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -39,15 +41,20 @@ def main() -> NoReturn:
 
 def _nvcc_and_arguments(words: list[str]) -> tuple[str | None, list[str]]:
     first = words[0] if words else ""
-    name = os.path.basename(first)
-    if name == "nvcc" or ("nvcc" in name and not first.startswith("-") and shutil.which(first)):
-        if "/" in first or name != "nvcc":
-            return first, words[1:]
+    if first == "nvcc":
         words = words[1:]
+    elif os.path.basename(first) == "nvcc" or _is_a_program(first):
+        return first, words[1:]
     # A link named nvcc may lead here.
     ours = os.path.realpath(sys.argv[0])
     found = (shutil.which("nvcc", path=folder or ".") for folder in os.get_exec_path())
     return next((each for each in found if each and os.path.realpath(each) != ours), None), words
+
+
+def _is_a_program(word: str) -> bool:
+    """A source or an object may be marked as executable too."""
+    is_input = re.search(r"\.(?:cu|c|cc|cpp|cxx|o|a|so[.\d]*|ptx|cubin|fatbin)$", word)
+    return not word.startswith("-") and not is_input and shutil.which(word) is not None
 
 
 def _stood_in(nvcc: str, arguments: list[str]) -> bool:

@@ -150,6 +150,7 @@ def test_it_finds_nvcc_on_the_path_and_does_without_a_cache(project):
     ended = run(project, "./nvcc", "--version", env=env)
     assert (ended.returncode, b"release" in ended.stdout) == (0, True)
     assert b"warning: BATCHJIT_CACHE_SIZE" in ended.stderr
+    assert b"Free Software" in run(project, LAUNCHER, "g++", "--version").stdout
     assert b"no nvcc on PATH" in run(project, LAUNCHER, "-c", "k.cu", env={"PATH": "/"}).stderr
 
 
