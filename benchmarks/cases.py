@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 
+import launcher
 import libraries
 import measure
 import public
@@ -333,6 +334,7 @@ CASES = {
     ),
     libraries.libraries: ("g++, cmake, ninja and ccache", libraries.has_tools),
     rebuilds.rebuilds: ("g++, cmake, ninja and ccache", libraries.has_tools),
+    launcher.launcher: ("g++, cmake, ninja, ccache and sccache", launcher.has_tools),
     jit: None,
     strings: None,
     remote: ("SeaweedFS", has_s3),
