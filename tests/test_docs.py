@@ -25,7 +25,8 @@ import pytest
 from batchjit import events, options
 from batchjit.cli.arguments import _parser
 from batchjit.manifest import load, settings
-from support import CONFIGS, ROOT
+from launcher.helpers import calls
+from support import CONFIGS, ROOT, needs
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 # These go on in the project that this page leaves.
@@ -33,6 +34,7 @@ START = "docs/getting-started.md"
 SEQUELS = [f"docs/{name}.md" for name in ("python", "commands", "cache", "ci", "scaling-out")]
 # Its commands are the benchmarks.
 NOT_RUN = "docs/performance.md"
+MARKS = {"README.md": [], "docs/launcher.md": [pytest.mark.slow, needs("nvcc", "cmake", "ccache")]}
 
 _BLOCK = re.compile(r"^(?:<!-- (\w+)(?:: ([^\n]+))? -->\n)?```(\w*)\n(.*?)^```$", re.M | re.S)
 
@@ -72,6 +74,7 @@ class Reader:
         path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
         self._env = os.environ | project.env | {"PATH": path, "TRAIL": str(self._trail)}
         self._env |= {"PIP_NO_INDEX": "1", "PIP_NO_CACHE_DIR": "1"}
+        self._env["CCACHE_DIR"] = f"{project.cache}-ccache"
 
     def follow(self, page):
         """Do all that needs no GPU."""
@@ -103,7 +106,7 @@ class Reader:
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[] if page == "README.md" else pytest.mark.slow)
+        pytest.param(page, marks=MARKS.get(page, pytest.mark.slow))
         for page in PAGES
         if page != NOT_RUN and blocks(page)
     ],
@@ -113,6 +116,10 @@ def test_a_page_works_as_printed(project, page):
     if page in SEQUELS:
         reader.follow(START)
     reader.follow(page)
+    if page == "docs/launcher.md":
+        # A recipe would also succeed if its calls never reached the launcher, or were passed on.
+        counts = calls(project)
+        assert (counts["compiled"] + counts["hit"], counts["passed_on"]) == (3, 0)
 
 
 def prose(page):
