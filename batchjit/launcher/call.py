@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -65,7 +66,7 @@ class _Call:
 
     def run(self, chosen: Options, store: Store, progress: Progress) -> calls.Outcome:
         steps = self._listing
-        nvcc = device.identify(steps, store)
+        nvcc = device.identify(shutil.which(self._nvcc) or self._nvcc, steps, store)
         self._host_step(steps.preprocess)
         self._host_step(self._seeded(steps).split if nvcc.programs.takes_seed else steps.split)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import subprocess
 
 import msgspec
 
@@ -15,7 +16,6 @@ from batchjit.manifest import load
 from batchjit.options import Options
 from batchjit.plan.jobs.base import Finished, Recipe, key_of
 from batchjit.plan.jobs.compile import CompileJob
-from batchjit.plan.nvcc_options import for_this_cpu
 from batchjit.plan.planner import Plan
 from batchjit.run.batch import Batch
 from batchjit.run.compilers import Compilers
@@ -25,9 +25,9 @@ from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit.toolchain.nvcc import IdentifiedNvcc, NvccFinder, version_of
 from batchjit_workers.files import digest
-from batchjit_workers.protocol import FOLDER, Listed, ListedCompile, Products, View
+from batchjit_workers.protocol import FOLDER, READS_CLOCK, Listed, ListedCompile, Products, View
 
-# The variables that reach the device's steps, beside nvcc's own. They are part of the key.
+# The variables that the preprocessor reads by itself. They are part of the key.
 _VARIABLES = re.compile(r"CPATH|CPLUS_INCLUDE_PATH|LANG|LANGUAGE|LC_\w+")
 # With these a step reads or writes files that the cache could not follow.
 _UNSEEN_BY_GCC = re.compile(
@@ -39,6 +39,7 @@ _UNSEEN_BY_NVIDIA = re.compile(
 )
 # With these, what a step writes may name the working folder.
 _NAMES_THE_FOLDER = re.compile(r"-g(?:\d|gdb.*|dwarf.*)?|-[a-z-]*(?:line-?info|debug|lto)[\w=-]*")
+_FORWARDING = re.compile(rb'(?:#.*\n|\n)+(?:exec )?"?(/[\w./+-]+)"? "\$@"\s*')
 _PRODUCTS = msgspec.msgpack.Decoder(Products)
 
 
@@ -52,9 +53,11 @@ class DeviceJob(CompileJob, eq=False, kw_only=True):
         return ListedCompile(**common, listed=self.listed, variables=self.variables)
 
 
-def identify(listing: Listing, store: Store) -> IdentifiedNvcc:
+def identify(called: str, listing: Listing, store: Store) -> IdentifiedNvcc:
     """The compilers that the steps name. Raises ConfigError unless the host's is GCC."""
     program = os.path.realpath(f"{listing.variables['_HERE_']}/nvcc")
+    if _behind(called) != program:
+        raise PassOn("its nvcc is a wrapper, which may add options or variables")
     version, host = version_of(program), listing.locate(listing.preprocess)
     if not version:
         raise PassOn("nvcc does not tell its version")
@@ -66,7 +69,14 @@ def identify(listing: Listing, store: Store) -> IdentifiedNvcc:
         raise PassOn("it uses parts of another toolkit")
     for device in listing.devices:
         _check_is_followed(device)
-    return for_this_cpu(nvcc, listing.preprocess.words)
+    return nvcc
+
+
+def _behind(called: str) -> str:
+    """The real path of a program, or of the one that a script does nothing but run."""
+    with open(called, "rb") as file:
+        forwards = _FORWARDING.fullmatch(file.read(4096))
+    return os.path.realpath(os.fsdecode(forwards[1]) if forwards else called)
 
 
 def _check_is_followed(device: Device) -> None:
@@ -109,8 +119,9 @@ class DeviceBuild:
             batch = stack.enter_context(contextlib.closing(Batch(library, *given)))
             try:
                 batch.run(Plan([*jobs], [*jobs], [], [module], read=[*jobs]), lambda job: None)
-            except BuildError:
-                raise PassOn("a device step failed") from None
+            except BuildError as error:
+                why = READS_CLOCK if READS_CLOCK in str(error) else "a device step failed"
+                raise PassOn(why) from None
             except Outdated:
                 raise PassOn("an input changed meanwhile") from None
             products = [_PRODUCTS.decode(batch.results.data(job)) for job in jobs]
@@ -142,7 +153,12 @@ class DeviceBuild:
             stand_ins=None,
             list_ltoir_kernels=False,
             folder=None,
-            listed=key_of(listed, self._variables, names_folder and (os.getcwd(), place)),
+            listed=key_of(
+                listed,
+                self._as_gcc_runs(device.preprocess),
+                self._variables,
+                names_folder and (os.getcwd(), place),
+            ),
         )
         return DeviceJob(
             id=number,
@@ -155,6 +171,20 @@ class DeviceBuild:
             listed=listed,
             variables={"LC_ALL": ""} | self._variables | place | listing.variables,
         )
+
+    def _as_gcc_runs(self, step: Step) -> list[bytes]:
+        """The preprocessor's own command, with what a wrapper or -march=native makes of it."""
+        said = subprocess.run(
+            [self._listing.locate(step), *step.words[1:], "-###"],
+            env=os.environ | self._listing.variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        ).stderr.replace(self._folder.encode(), b"")
+        commands = [line for line in said.splitlines() if line.startswith(b" ")]
+        if not commands:
+            raise PassOn("the host compiler does not show its commands")
+        return commands
 
     def _command(self, step: Step) -> tuple[str, ...]:
         words = (word.replace(self._folder, FOLDER) for word in step.words[1:])

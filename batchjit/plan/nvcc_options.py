@@ -106,16 +106,13 @@ def read(options: list[str], node: Node, root: str, toolchain: Toolchain) -> Nvc
     # GCC searches these after the command's folders, so another CUDA there hides nothing.
     if late := list(_folders_of_variables(root)):
         acting += [OWN_FOLDERS, *late]
-    return NvccOptions(acting, for_this_cpu(toolchain.nvccs.find(host_of(options, root)), others))
-
-
-def for_this_cpu(nvcc: IdentifiedNvcc, options: Iterable[str]) -> IdentifiedNvcc:
-    """Under -march=native, the host compiler defines a macro for each feature of the CPU."""
-    if not any(each.endswith("=native") for each in options):
-        return nvcc
-    features = re.search(rb"(?m)^(?:flags|Features).*", read_file("/proc/cpuinfo") or b"")
-    identity = digest(nvcc.identity.encode() + (features[0] if features else b""))
-    return nvcc._replace(identity=identity)
+    identified = toolchain.nvccs.find(host_of(options, root))
+    if any(each.endswith("=native") for each in others):
+        # The host compiler then defines a macro for each feature of this machine's CPU.
+        features = re.search(rb"(?m)^(?:flags|Features).*", read_file("/proc/cpuinfo") or b"")
+        identity = digest(identified.identity.encode() + (features[0] if features else b""))
+        identified = identified._replace(identity=identity)
+    return NvccOptions(acting, identified)
 
 
 def _folders_of_variables(root: str) -> Iterator[str]:

@@ -98,6 +98,29 @@ def test_a_link_to_a_system_header_is_followed_again(project):
     assert objects[0] != objects[1]
 
 
+def test_a_wrapper_for_gcc_gets_its_variables_and_they_are_in_the_key(project):
+    project.write("plain.cu", PLAIN.replace("1", "VALUE"))
+    project.write("g++", '#!/bin/sh\nexec g++ $SITE_FLAGS "$@"\n').chmod(0o755)
+    arguments = "-c", "plain.cu", "-ccbin", "./g++"
+    run(project, LAUNCHER, NVCC, *arguments, "-o", "a.o", env={"SITE_FLAGS": "-DVALUE=1"})
+    assert like_nvcc(project, *arguments, env={"SITE_FLAGS": "-DVALUE=2"}) == "compiled"
+
+
+def test_a_wrapper_for_nvcc_is_looked_behind_only_if_it_adds_nothing(project):
+    for first, reason in [("# Only this.", "a host step failed"), ("export CPATH=.", "wrapper")]:
+        wrapper = project.write("nvcc", f'#!/bin/sh\n{first}\nexec {NVCC} "$@"\n')
+        wrapper.chmod(0o755)
+        run(project, LAUNCHER, wrapper, "-c", "k.cu")
+        assert reason in list(calls(project)["reasons"])[-1]
+
+
+def test_it_works_where_pip_hides_the_installed_packages(project):
+    hide = "import sys; sys.meta_path[:] = [m for m in sys.meta_path if 'Path' not in str(m)]"
+    project.write("site/sitecustomize.py", f"import contextlib, os; {hide}")
+    run(project, LAUNCHER, NVCC, "--version", env={"PYTHONPATH": str(project.root / "site")})
+    assert calls(project)["passed_on"] == 1
+
+
 def test_a_source_with_no_external_name_hits_and_shares_its_id_with_no_other(project):
     project.write("plain.cu", f"static {PLAIN}")
 
@@ -115,11 +138,13 @@ def test_a_source_with_no_external_name_hits_and_shares_its_id_with_no_other(pro
 
 def test_what_it_does_not_understand_goes_to_nvcc(project):
     project.write("bad.cu", "__global__ void k() { absent(); }\n")
+    project.write("dated.cu", "#ifdef __CUDA_ARCH__\nint x = __TIMESTAMP__;\n#endif\n")
     project.write("host.cpp", "int x;\n")
     for arguments, env in [
         (["--version"], {}),
         (["--no-such-flag"], {}),
         (["-c", "host.cpp"], {}),
+        (["-c", "dated.cu"], {}),
         (["-c", "bad.cu"], {}),
         (["-c", "bad.cu", "k.cu"], {}),
         (["-c", "bad.cu", "-Xcompiler", "-B."], {}),
@@ -139,8 +164,9 @@ def test_what_it_does_not_understand_goes_to_nvcc(project):
         "it has several sources",
         "the cache cannot follow -B.",
         "PTXAS_FLAGS is set",
+        "it mentions __DATE__, __TIME__ or __TIMESTAMP__",
     }
-    assert "7 passed on to nvcc\n  1 passed on: " in project.run("cache", "stats").stderr
+    assert "8 passed on to nvcc\n  1 passed on: " in project.run("cache", "stats").stderr
 
 
 def test_it_finds_nvcc_on_the_path_and_does_without_a_cache(project):

@@ -301,6 +301,8 @@ class NvccCompile(Compile, frozen=True, kw_only=True):
 
 # In a listed command, this stands for the folder of nvcc's temporary files.
 FOLDER = "/BATCHJIT_FOLDER"
+# The error of listed steps that could not be cached, and that might not get a file's true time.
+READS_CLOCK = "it mentions __DATE__, __TIME__ or __TIMESTAMP__"
 
 
 class Listed(Message, frozen=True):

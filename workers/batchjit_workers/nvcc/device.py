@@ -52,6 +52,9 @@ class DeviceSteps:
     def _text(self) -> bytes:
         return self._request.text
 
+    def _for_gcc(self) -> Mapping[str, str]:
+        return self._variables
+
     def _toolkit(self) -> str:
         """How the names of the toolkit's headers start."""
         raise NotImplementedError
@@ -99,7 +102,7 @@ class DeviceSteps:
 
     def _preprocessed(self, gate: Gate | None) -> bytes:
         text, folder = self._text(), job_folder(os.getpid())
-        seen = preprocessor.run(self._request, text, self._preprocess, folder, self._variables)
+        seen = preprocessor.run(self._request, text, self._preprocess, folder, self._for_gcc())
         self._ended.append(seen.ended)
         inputs = [text, " ".join(self._preprocess).encode(), *filter(None, seen.texts.values())]
         self._reads = seen.reads

@@ -5,7 +5,7 @@ depends on more than the device code does, so it is never kept with that.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -16,11 +16,13 @@ from batchjit_workers import reuse
 from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.cpp.includes import entered
 from batchjit_workers.diagnostics import logs
+from batchjit_workers.diagnostics.faults import Ending
 from batchjit_workers.files import job_folder
-from batchjit_workers.nvcc import steps
+from batchjit_workers.nvcc import programs, steps
 from batchjit_workers.nvcc.device import DeviceSteps
 from batchjit_workers.protocol import (
     FOLDER,
+    READS_CLOCK,
     Adopt,
     Contents,
     Diagnostic,
@@ -84,6 +86,10 @@ class _Steps(DeviceSteps):
     def _after(self, flag: str) -> str:
         return self._cicc[self._cicc.index(flag) + 1]
 
+    def _for_gcc(self) -> Mapping[str, str]:
+        # It may be a wrapper, which must do here what it does for the host's steps.
+        return {**os.environ, **self._variables}
+
     def _toolkit(self) -> str:
         return f"{self._variables['_HERE_']}/../"
 
@@ -93,6 +99,8 @@ class _Steps(DeviceSteps):
         return logs.diagnostics("".join(each.log for each in steps_that_count))
 
     def _generate(self, preprocessed: bytes) -> Callable[[], Image]:
+        if self._volatile and self._ok():
+            self._ended.append(programs.Ended(Ending.REFUSED, f"error: {READS_CLOCK}\n"))
         commands = [self._cicc, *map(self._filled, self._listed.assemble)]
         for command in commands:
             self._step(command)
