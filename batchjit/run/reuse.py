@@ -12,6 +12,7 @@ surveyed. Every doubt is settled by compiling.
 """
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -113,7 +114,7 @@ class Reuse:
         def store() -> State | None:
             origin: Origin | None = keepsake.origin
             if not fingerprint and not isinstance(request, NvccCompile):
-                origin = self._with_headers(keepsake.origin, reads)
+                origin = self._with_headers(request, keepsake.origin, reads)
             if not origin:
                 return None
             whole = replace(keepsake, origin=origin)
@@ -134,7 +135,8 @@ class Reuse:
             return None
         origin = codes.origin_in(await self._blob(state.origin))
         code = codes.code_in(await self._blob(state.code))
-        if not origin or not code:
+        # NVRTC gets the earlier texts, but finds them through today's links.
+        if not origin or not code or origin.same_files != self._same_files(request, origin.reads):
             return None
         earlier = await ask(replace(request, reuse=Survey(origin)))
         state = replace(state, fingerprint=_fingerprint(earlier, code))
@@ -157,12 +159,21 @@ class Reuse:
         if self._remote:
             self._remote.share_code(codes.lineage_of(job), state)
 
-    def _with_headers(self, origin: Origin, reads: Reads) -> Origin | None:
+    def _with_headers(self, request: Compile, origin: Origin, reads: Reads) -> Origin | None:
         """None if one has changed since."""
         names = [name for name, state in reads.items() if state and not belongs_to_toolkit(name)]
         texts = {n: clean_text(read_file(self._snapshot.view.locate(n)) or b"") for n in names}
         is_steady = all(digest(text) == reads[name] for name, text in texts.items())
-        return replace(origin, reads=reads, headers=texts) if is_steady else None
+        same = self._same_files(request, reads)
+        return replace(origin, reads=reads, headers=texts, same_files=same) if is_steady else None
+
+    def _same_files(self, request: Compile, reads: Reads) -> tuple[tuple[str, ...], ...]:
+        by_file: dict[tuple[int, int], list[str]] = {}
+        for name in sorted({request.name, *filter(reads.get, reads)}):
+            with contextlib.suppress(OSError):
+                status = os.stat(self._snapshot.view.locate(name))
+                by_file.setdefault((status.st_dev, status.st_ino), []).append(name)
+        return tuple(tuple(names) for names in by_file.values() if names[1:])
 
 
 def _fingerprint(survey: Reply, code: Code) -> str:

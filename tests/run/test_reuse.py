@@ -111,14 +111,36 @@ def test_a_line_number_in_a_name_counts_as_a_position():
     )
 
 
-def test_a_parameters_new_type_reaches_the_index(project, always_keeping):
+@pytest.mark.parametrize(
+    ("before", "after", "is_kept"),
+    [
+        ("typedef int T;", "typedef unsigned T;", False),
+        ("typedef int T; __device__ void k(char);", "typedef int T;", False),
+        ("typedef int T;", "typedef int T; struct Unused;", True),
+    ],
+)
+def test_parameters_have_todays_types(project, always_keeping, before, after, is_kept):
     project.manifest(K)
-    for kind in ("int", "unsigned"):
-        project.write(
-            "k.cu", f'typedef {kind}\nT; extern "C" __global__ void k(T* o) {{ *o = 1; }}'
-        )
-        project.build()
+    # A macro hides the kernel from the guess that spares NVRTC a second front end.
+    kernel = '\n#define KERNEL extern "C" __global__ void\nKERNEL k(T* o) { *o = 1; }'
+    for first_line in (before, after):
+        project.write("k.cu", first_line + kernel)
+        run = project.build()
+    assert reused(run) == is_kept
     assert project.outputs() == project.clean_build()[0]
+
+
+def test_the_earlier_text_is_not_surveyed_through_todays_links(project, always_keeping):
+    project.manifest(K)
+    source = storing('0\n#include "a.h"\n#include "b.h"\n')
+    project.write("k.cu", source)
+    (project.root / "b.h").symlink_to(project.write("a.h", "#pragma once\n+ 1\n"))
+    project.build()
+    assert project.value("k") == 1
+    project.write("b.h", "#pragma once\n+ 1\n")
+    project.write("k.cu", source + "struct Unused;\n")
+    project.build()
+    assert project.value("k") == 2
 
 
 def test_a_merged_group_and_a_pch_keep_code_too(project, always_keeping):

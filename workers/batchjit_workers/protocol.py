@@ -182,6 +182,8 @@ class Origin(Message, frozen=True):
     reads: Reads = {}
     # The text of each of those headers that is not the toolkit's.
     headers: dict[str, bytes] = {}
+    # Each set of names that led to one file, which `#pragma once` goes by.
+    same_files: tuple[tuple[str, ...], ...] = ()
 
 
 class Code(Message, frozen=True):
@@ -263,6 +265,8 @@ class Compile(Request, frozen=True):
     # Whether the worker's checks need the text with its macros expanded.
     expand: bool = False
     examine: Examine = ()
+    # Kernels with C names that the source is known to have.
+    c_kernels: tuple[str, ...] = ()
     reuse: Keep | Survey | Adopt | None = None
 
     @property
@@ -271,7 +275,7 @@ class Compile(Request, frozen=True):
 
     def setup(self) -> Hashable:
         # NVRTC keeps state from one compile to the next, so no worker sees two sets of options.
-        if isinstance(self.reuse, Survey) or (self.prefix and self.prefix.create):
+        if isinstance(self.reuse, Survey | Adopt) or (self.prefix and self.prefix.create):
             return None
         merging = bool(self.members)
         return self.options, self.list_ltoir_kernels, self.prefix and self.prefix.file, merging

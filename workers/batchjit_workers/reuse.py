@@ -74,7 +74,8 @@ def adopted(request: Compile, adopt: Adopt) -> Run:
     found = survey.outcome
     assert isinstance(found, Fingerprint)
     # A parameter's type can change, and leave the code as it was.
-    if not code.contents.declared.items() <= found.declared.items():
+    held = code.contents.kernels.keys() | code.contents.declared.keys()
+    if code.contents.declared != {n: types for n, types in found.declared.items() if n in held}:
         return unfinished(survey)
     said = survey.diagnostics + code.said
     reply = Reply(Image(code.data, code.contents), said, survey.reads, survey.volatile)

@@ -1,7 +1,7 @@
 """What cicc tells of a compile short of its code. Each function takes its command, once filled in.
 
-The fingerprint is a digest of the LTO-IR, which is all that the optimizer is given. It comes from
-the real compile's own command and preprocessed tokens, so no macro can differ.
+The fingerprint is a digest of the LTO-IR, which is all that a linker needs to make the code. It
+comes from the real compile's own command and tokens, so no macro can differ.
 """
 
 import os
@@ -16,7 +16,7 @@ _LOWERED = "--gen_device_file_name"
 
 
 def command(cicc: list[str]) -> list[str]:
-    """The same, but for stopping before the optimizer."""
+    """The same, but for stopping at the IR."""
     return [*cicc, "-lto"]
 
 

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from batchjit_workers import compilation, reuse
 from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.files import digest, read_file
-from batchjit_workers.nvrtc import compiler
-from batchjit_workers.protocol import Compile, Fingerprint, Reply, Survey, Unfinished
+from batchjit_workers.nvrtc import compiler, signatures
+from batchjit_workers.protocol import Adopt, Compile, Fingerprint, Reply, Survey, Unfinished
 
 _RELOCATABLE = "__CUDACC_RDC__"
 _CLOCK = re.compile(rb"#define __(?:DATE|TIME|TIMESTAMP)__ .*")
@@ -48,6 +48,20 @@ def survey(request: Compile, gate: Gate | None) -> Run:
     parts = [each.data for each in images], names.lowered
     found = Fingerprint(digest(msgspec.msgpack.encode(parts)), declared=names.declared)
     return Run(replace(reply, outcome=found), runs[0].expanded)
+
+
+def finish(request: Compile, adopt: Adopt) -> Run:
+    found = adopt.survey.outcome
+    assert isinstance(found, Fingerprint)
+    kernels = tuple(signatures.unmangled(adopt.code.contents.kernels))
+    if not found.declared.keys() >= set(kernels):
+        # As in a full compile, those that were not guessed take one more front end.
+        asked = replace(_stopping(request, _modes(request)[0]), c_kernels=kernels)
+        again = compiler.compile_plain(asked).reply
+        if not again.image or again.reads != adopt.survey.reads:
+            return reuse.unfinished(again)
+        found = replace(found, declared=again.image.contents.declared)
+    return reuse.adopted(request, replace(adopt, survey=replace(adopt.survey, outcome=found)))
 
 
 def _stopping(request: Compile, mode: tuple[str, ...]) -> Compile:

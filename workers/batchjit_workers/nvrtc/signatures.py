@@ -104,7 +104,8 @@ class Probed(Program):
         self._options: Sequence[str] = ()
         creating = request.prefix and request.prefix.create
         guess = _prefixed if request.expand and request.members else _guess
-        self._start(_Probe() if creating else guess(request))
+        probe = _Probe() if creating else guess(request)
+        self._start(probe._replace(names=tuple(dict.fromkeys(probe.names + request.c_kernels))))
 
     def _start(self, probe: _Probe) -> None:
         self._probe = probe
@@ -128,7 +129,7 @@ class Probed(Program):
         if found.parameters is None:
             # Only a link shows which kernels LTO-IR holds.
             return answers
-        wanted = _unmangled(found.kernels)
+        wanted = unmangled(found.kernels)
         if missed := tuple(name for name in wanted if name not in self._probe.names):
             probe = self._probe._replace(names=missed)
             again = Program(self._text + probe.text(), self._request.name, probe.expressions())
@@ -140,7 +141,7 @@ class Probed(Program):
         return {name: answers[name] for name in wanted if name in answers}
 
 
-def _unmangled(symbols: Iterable[str]) -> list[str]:
+def unmangled(symbols: Iterable[str]) -> list[str]:
     return [each for each in symbols if _IDENTIFIER.fullmatch(each) and not _MANGLED.match(each)]
 
 
@@ -152,9 +153,7 @@ def _guess(request: Compile) -> _Probe:
     names, scopes = _scan(text.decode("latin-1"))
     macros = dict(request.macros)
     # A variant's macro may stand for the name.
-    return _Probe(
-        tuple(_unmangled(dict.fromkeys(macros.get(name, name) for name in names))), scopes
-    )
+    return _Probe(tuple(unmangled(dict.fromkeys(macros.get(name, name) for name in names))), scopes)
 
 
 def _prefixed(request: Compile) -> _Probe:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from batchjit_workers import framing, protocol, reuse
+from batchjit_workers import framing, protocol
 from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.examine import compile_examined
 from batchjit_workers.libc import memory_file
@@ -89,7 +89,7 @@ class Compilers:
 
             reusing = Reusing(nvcc.compile_plain, nvcc.survey, nvcc.finish)
         else:
-            reusing = Reusing(self._compile, fingerprint.survey, reuse.adopted)
+            reusing = Reusing(self._compile, fingerprint.survey, fingerprint.finish)
         is_of_earlier_text = isinstance(request.reuse, protocol.Survey) and request.reuse.origin
         if is_of_earlier_text or not (request.members or request.examine):
             reply = reusing.compile(request).reply
