@@ -1,10 +1,12 @@
 """The files of `rebuilds`, as objects for two archs: the launcher against its peers."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import measure
 from rebuilds import EDITS, Checkout, Ninja, edit, entries, row, side_by_side
 
 LAUNCHER = Path(sys.executable).with_name("batchjit-nvcc")
-SECOND_ARCH = " --generate-code=arch=compute_90,code=sm_90 --frandom-seed=1"
+SECOND_ARCH = " --generate-code=arch=compute_90,code=sm_90"
 # The launcher, which also notes how long each of the host's steps takes.
 TIMED = """
 import time
@@ -51,10 +53,19 @@ class Sccache(Ninja):
         return figures
 
 
+def contents(file):
+    """An object's machine code and host symbols, without the module id and nvcc's process id."""
+    from support import cuobjdump
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        cuobjdump("-xelf", "all", file)
+        code = sorted(map(libraries.machine_code, Path().iterdir()))
+    symbols = subprocess.check_output(["nm", "--demangle", file], text=True)
+    return code, sorted(re.sub(r"(?:_INTERNAL_|_GLOBAL__N_|tmpxft_)\w+", "", symbols).splitlines())
+
+
 def objects(folder):
-    """But for nvcc's process id, which is in the names of its temporary files."""
-    found = folder.glob("*.o")
-    return {each.name: re.sub(rb"tmpxft_\w{8}", b"", each.read_bytes()) for each in found}
+    return {each.name: contents(each) for each in folder.glob("*.o")}
 
 
 def launcher(bench):
@@ -67,8 +78,8 @@ def launcher(bench):
 
     ours = make(Ninja, LAUNCHER, "BATCHJIT_CACHE_DIR")
     ccache, sccache = make(Ninja, "ccache", "CCACHE_DIR"), make(Sccache, "sccache")
-    # The module id has the source's path, so nvcc builds the launcher's own checkout.
-    plain = build_file("").replace("build/", "plain/").replace("= build", "= plain")
+    # Device code may hold a source's path, so nvcc builds the launcher's own checkout.
+    plain = re.sub(r"\bbuild(?=/|\n)", "plain", build_file(""))
     (ours.folder / "plain.ninja").write_text(plain)
 
     def by_nvcc():
@@ -76,8 +87,9 @@ def launcher(bench):
         return measure.run(["ninja", "-j", 1, "-f", "plain.ninja"], ours.folder)[0]
 
     def check_objects():
-        assert len(objects(ours.folder / "build")) == len(entries())
-        assert objects(ours.folder / "build") == objects(ours.folder / "plain")
+        made = objects(ours.folder / "build")
+        assert [len(cubins) for cubins, _ in made.values()] == [2] * len(entries())
+        assert made == objects(ours.folder / "plain")
 
     yield "cold, against nvcc", row(*side_by_side(ours.build, by_nvcc))
     check_objects()
