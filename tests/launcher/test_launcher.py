@@ -38,6 +38,7 @@ static __global__ void heavy(float* out) {
   *out = sum;
 }
 """
+TEMPLATE = f"template <int> {HEAVY}void run(float* out) {{ heavy<1><<<1, 1>>>(out); }}\n"
 USUAL = "k.cu", "-isystem", "system", "--extended-lambda", "-Xcompiler", "-Wall"
 PLAIN = "__global__ void k(int* out) { *out = 1; }\n"
 
@@ -78,12 +79,14 @@ def test_other_kinds_of_object(project, flags):
     assert like_nvcc(project, *USUAL, *flags.split()) == "compiled"
 
 
-def test_unchanged_kernels_keep_their_code_under_todays_stub(project):
-    arguments = *USUAL, "-c", "-arch=sm_80", "-MD"
-    project.write("k.cu", NAMES + HEAVY)
+@pytest.mark.parametrize("source", [NAMES + PLAIN + HEAVY, TEMPLATE], ids=["lines", "no lines"])
+def test_unchanged_kernels_keep_their_code_under_todays_stub(project, source):
+    # GCC warns of the stub's functions, at the lines that the stub gives them.
+    arguments = *USUAL, "-c", "-arch=sm_80", "-MD", "-Xcompiler", "-Wmissing-declarations"
+    project.write("k.cu", source)
     run(project, LAUNCHER, NVCC, *arguments, "-o", os.devnull, "-MF", os.devnull)
     project.write("new.h", "void on_the_host();\n")
-    project.write("k.cu", '#include "new.h"\n\n' + NAMES + HEAVY)
+    project.write("k.cu", '#include "new.h"\n\n' + source)
     assert like_nvcc(project, *arguments) == "reused"
 
 

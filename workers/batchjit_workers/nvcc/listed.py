@@ -5,6 +5,7 @@ depends on more than the device code does, so it is never kept with that.
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -35,6 +36,8 @@ from batchjit_workers.protocol import (
 
 # The preprocessor and cicc.
 _FRONT_STEPS = 2
+# A stub has no line, in a marker or in a name, if all its kernels are templates.
+_HAS_LINES = re.compile(rb"\n#(?:line)? \d|__cuda_local_var")
 _PRODUCTS = msgspec.msgpack.Decoder(Products)
 
 
@@ -52,8 +55,8 @@ def finish(request: ListedCompile, adopt: Adopt) -> Run:
     found = adopt.survey.outcome
     assert isinstance(found, Fingerprint)
     today, earlier = _PRODUCTS.decode(found.expanded), _PRODUCTS.decode(adopt.code.data)
-    if request.listed.gives_stub or any(today.logs):
-        # The steady text has put all of that at line 1.
+    if any(today.logs) or any(map(_HAS_LINES.search, today.files.values())):
+        # The steady text has put the messages, and the stub's functions, at line 1.
         with _Steps(request) as device:
             placed = device.survey(None, is_steady=False)
         if not reuse.repeats(placed.reply, adopt.survey):
