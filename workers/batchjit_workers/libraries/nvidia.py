@@ -11,6 +11,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 from batchjit_workers.diagnostics.faults import Ending
+from batchjit_workers.libc import libc
 from batchjit_workers.libraries import placement
 from batchjit_workers.protocol import InputKind, Libraries
 
@@ -18,6 +19,8 @@ from batchjit_workers.protocol import InputKind, Libraries
 _ENDINGS = {0: Ending.DONE, 5: Ending.REFUSED, 6: Ending.REFUSED}
 _HEAP_EXHAUSTED = 14
 _FLOW_CALLBACK = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
+# A C function that does nothing else, whatever it is given.
+_RETURNS_ZERO = libc.pthread_mutexattr_destroy
 _INPUT_TYPES: dict[InputKind, int] = {
     "cubin": 1,
     "ptx": 2,
@@ -103,7 +106,14 @@ class Program:
     def ask_before_back_end(self, may_go_on: Callable[[], bool]) -> None:
         """NVRTC first polls for a cancel after its front end, errors or not. 12.6 never does."""
         answer = functools.cache(may_go_on)
-        self._poll = _FLOW_CALLBACK(lambda payload, reserved: int(not answer()))
+
+        def poll(payload: int | None, reserved: int | None) -> int:
+            if answer():
+                # Hundreds of polls follow, and Python would add some milliseconds to a compile.
+                _call("nvrtc", "SetFlowCallback", self._handle, _RETURNS_ZERO, None)
+            return int(not answer())
+
+        self._poll = _FLOW_CALLBACK(poll)
         if hasattr(_loaded["nvrtc"], "nvrtcSetFlowCallback"):
             _call("nvrtc", "SetFlowCallback", self._handle, self._poll, None)
 
