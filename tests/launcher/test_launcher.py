@@ -90,6 +90,17 @@ def test_unchanged_kernels_keep_their_code_under_todays_stub(project, source):
     assert like_nvcc(project, *arguments) == "reused"
 
 
+def test_the_depfile_has_the_files_that_line_directives_name(project):
+    named = ['1 "a.y"', '7 "not.y"', '1 "<not>"', '1 "not/"', '7 "b.y"', "1"]
+    lines = "".join(f"#line {each}\nint v{n};\n" for n, each in enumerate(named))
+    project.write("system/system.h", '#line 1 "system.y"\nint w;\n')
+    on_device = '#ifdef __CUDA_ARCH__\n#line 1 "device.y"\nint x;\n#endif\n'
+    project.write("plain.cu", f"#include <system.h>\n{lines}{on_device}{PLAIN}")
+    arguments = "-c", "plain.cu", "-isystem", "system"
+    assert like_nvcc(project, *arguments, "-MD") == "compiled"
+    assert like_nvcc(project, *arguments, "-MMD", "-MP") == "hit"
+
+
 def test_a_link_to_a_system_header_is_followed_again(project):
     project.write("plain.cu", "#include <value.h>\n" + PLAIN.replace("1", "VALUE"))
     link, objects = project.root / "system/a-long-way-to-the-headers", []

@@ -30,6 +30,11 @@ def includes(text: bytes) -> list[Include]:
 
 
 def entered(preprocessed: bytes) -> tuple[tuple[bytes, bool], ...]:
-    """By GCC's line markers: each included file, and whether it is a system header."""
-    found = re.findall(rb'\n# 1 "(.*)" 1( 3)?', preprocessed)
-    return tuple(dict.fromkeys((name, bool(system)) for name, system in found))
+    """Each file that GCC's line markers put at line 1, and whether it is a system header.
+
+    That is how nvcc finds dependencies, so `#line 1 "parser.y"` counts as an include does.
+    """
+    found = re.findall(rb'\n# 1 "(?!<)(.*)"(?: [12])?( 3)?', preprocessed)
+    # With -g, one marker has the working folder.
+    files = ((name, bool(system)) for name, system in found if not name.endswith(b"/"))
+    return tuple(dict.fromkeys(files))
