@@ -24,7 +24,7 @@ from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit.toolchain.nvcc import IdentifiedNvcc, NvccFinder, version_of
-from batchjit_workers.files import digest
+from batchjit_workers.files import clean_text, digest
 from batchjit_workers.protocol import FOLDER, READS_CLOCK, Listed, ListedCompile, Products, View
 
 # The variables that the preprocessor reads by itself. They are part of the key.
@@ -102,6 +102,9 @@ class DeviceBuild:
         text = self._snapshot.content(self._source)
         if text is None or self._source.startswith("@"):
             raise PassOn("its source is no plain file")
+        # Jobs get the cleaned text. To GCC, CR CR LF was two line ends, and is now one.
+        if text != clean_text(text):
+            raise PassOn("its source has doubled line ends or byte-order marks")
         # A job belongs to a module, whose settings say which shortcuts it can take.
         table = {"name": "launcher", "modules": {"nvcc": {"compiler": "nvcc", "code": " "}}}
         (module,) = load.origin(table, None).load(None).modules

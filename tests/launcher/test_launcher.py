@@ -101,6 +101,13 @@ def test_the_depfile_has_the_files_that_line_directives_name(project):
     assert like_nvcc(project, *arguments, "-MMD", "-MP") == "hit"
 
 
+@pytest.mark.parametrize(("end", "outcome"), [("\r\n", "compiled"), ("\r\r\n", "passed_on")])
+def test_lines_are_counted_as_nvcc_counts_them(project, end, outcome):
+    text = "\ufeff\n\n" + PLAIN.replace("1", "__LINE__")
+    project.write("plain.cu", text.replace("\n", end).encode())
+    assert like_nvcc(project, "-c", "plain.cu") == outcome
+
+
 def test_a_link_to_a_system_header_is_followed_again(project):
     project.write("plain.cu", "#include <value.h>\n" + PLAIN.replace("1", "VALUE"))
     link, objects = project.root / "system/a-long-way-to-the-headers", []
