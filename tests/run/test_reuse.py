@@ -83,6 +83,19 @@ def test_messages_are_todays_and_those_of_ptxas_come_again(compiler, project, al
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["k.cu", "ptxas_k.cu"])
+def test_code_that_the_optimizer_spoke_of_is_not_kept(with_nvcc, always_keeping, name):
+    project = with_nvcc
+    project.manifest(f"[modules.k]\nsources = '{name}'\noptions = ['-opt-info=inline']\n")
+    project.write(name, SOURCE)
+    first = said(project.build())
+    project.write(name, "\n" + SOURCE)
+    run = project.build()
+    assert reused(run) == 0
+    assert said(run) != first
+
+
+@pytest.mark.slow
 def test_nvcc_keeps_code_that_moved_unless_it_knows_its_line(with_nvcc, always_keeping):
     project = with_nvcc
     lambda_ = (
