@@ -54,7 +54,7 @@ class Products(Message, frozen=True):
     files: dict[str, bytes]
     # One for each step.
     logs: tuple[str, ...]
-    # Each file that the preprocessor entered, and whether it is a system header.
+    # Each file that belongs in the depfile, and whether it is a system header.
     entered: tuple[tuple[bytes, bool], ...]
 
 
