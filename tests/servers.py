@@ -60,7 +60,8 @@ def s3_server(folder):
         for part in ("master", "volume", "filer", "s3")
         for kind in ("", ".grpc")
     }
-    command = [WEED, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"]
+    command = [WEED, "-logtostderr", "server", "-s3", f"-dir={folder}"]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
     command += [f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
     command += [
         "-master.volumeSizeLimitMB=64",
@@ -78,11 +79,13 @@ def s3_server(folder):
         )
         with contextlib.suppress(Exception):
             urllib.request.urlopen(urllib.request.Request(bucket, method="POST")).close()
+        # SeaweedFS 4.18 takes one write and then warms up for 15 s, in which writes stall or fail.
         with contextlib.suppress(Exception):
-            return store.put("ready", b"x" * 5000)
+            store.put("first", b"x" * 5000)
+            return store.put("second", b"x" * 5000)
 
     with running(command, folder / "log", cwd=folder):
-        wait_for(ready)
+        wait_for(ready, seconds=120, pause=0.1)
         yield ports["s3.port"]
 
 
