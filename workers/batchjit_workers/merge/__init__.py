@@ -8,12 +8,18 @@ The headers are parsed once, and each variant's text follows in a namespace of i
     }
     namespace batchjit_v1_ { ... }              // THREADS is 256
 
-A namespace can change which function a call finds, and the variants could meet through macros,
-pragmas and variables. So each part here proves one thing, and raises `Declined` where it cannot:
+Variants that differ only in their listed kernels need no namespaces: their text is compiled as is.
+
+These parts write the program:
 
     split.py           which text is shared and which is each variant's own
-    homes.py           that text which adds to a header's namespace stands inside it
+    loops.py           which small headers are better as own text
+    homes.py           where text that adds to a header's namespace must stand
     program.py         the program, with guards that the compiler itself checks
+
+A namespace can change which function a call finds, and the variants could meet through macros,
+pragmas and variables. These parts check that, and the group is `Declined` where one is in doubt:
+
     declarations.py    what the own text declares, as the compiler expanded it
     overloads.py       that its own calls find the same of those
     lookup.py          that no header could find, or miss, one of those names
@@ -25,6 +31,7 @@ pragmas and variables. So each part here proves one thing, and raises `Declined`
     warnings.py        whose each warning is
 
 `compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py`
-the errors. The parent adds spot checks against plain compiles. It builds a declined group's
-variants one by one, or merges again without those that failed.
+the errors. The groups come from `batchjit/plan/merging.py`. `batchjit/run/rounds.py` adds spot
+checks against plain compiles, and replaces a declined group: its variants are built one by one, or
+merged again without those that failed.
 """

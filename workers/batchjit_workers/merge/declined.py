@@ -7,7 +7,8 @@ DECLINE_PREFIX = "batchjit declines: "
 class Declined(Exception):
     """Why these variants must not be merged, as a sentence without its subject.
 
-    The source's other groups are given up too, unless an #if may keep the reason from them.
+    The source's other groups are given up too, unless an #if may keep the reason from them:
+    see `_holds_for_every_group` in `compile.py`.
     """
 
     def __init__(self, reason: str, file: str = "", line: int = 0, *, locate_by: str = "") -> None:
