@@ -74,6 +74,8 @@ def macros_above(group: list[Wanted], trapped: list[str]) -> Macros:
     """The macros in force above the group's first variant.
 
     Those that vary anywhere in the module are trapped, so that all its groups can share a PCH.
+    If only N varies, they are `T=float, N=__batchjit_N, __batchjit_N=<trap>`. That is also how the
+    worker learns which macros vary.
     """
     first = group[0].macros
     if all(each.macros == first for each in group):

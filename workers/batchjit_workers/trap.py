@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterable
 
 OURS = "__batchjit_"
-# The preprocessor itself objects to this, even in a string, and no option or pragma silences it.
+# Malformed on purpose. The preprocessor itself objects wherever this is expanded, even on the way
+# into a string through `#x`, and no option or pragma silences it.
 TRAP = "__has_include(1)"
 _PLAIN_VALUE = re.compile(
     r'(?:[-\w .,:<>()\[\]+*&|^~%!=]|/(?![/*])|(?<!\w)"[-\w .,:]*")*', re.ASCII
@@ -20,7 +21,7 @@ def macros(name: str) -> list[tuple[str, str]]:
     return [(name, OURS + name), (OURS + name, TRAP)]
 
 
-def release(name: str, value: str) -> str:
+def set_value(name: str, value: str) -> str:
     """The directives that give a trapped macro its value."""
     return f"#undef {OURS}{name}\n#define {OURS}{name} {value}\n"
 
@@ -29,7 +30,7 @@ def give(name: str, value: str | None) -> str:
     """The same, for a value of `values`. None: the compile has no such macro."""
     if value is None:
         return f"#undef {name}\n"
-    return "" if stays_trapped(name, value) else release(name, value)
+    return "" if stays_trapped(name, value) else set_value(name, value)
 
 
 def values(given: Iterable[tuple[str, str]]) -> dict[str, str]:

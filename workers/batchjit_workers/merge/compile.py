@@ -67,7 +67,7 @@ def compile_merged(request: Compile, compile_one: CompileOne) -> Reply:
         return undecided.reply
     except Declined as why:
         if request.prefix and request.prefix.create:
-            # The job goes on without a PCH, and is declined then.
+            # This request was only for the PCH. The job is sent again without one, and declined.
             return Reply(Unfinished())
         reply = Reply(merging.not_merged(why), pch=PchReport("used") if request.prefix else None)
     read_by_the_checks = Reply(Unfinished(), reads=files.reads)
@@ -113,13 +113,14 @@ class _Merging:
     def in_namespaces(self) -> Reply:
         self._files.check_search()
         given = self._request.name, self._source, self._variant_macros(), self._files
-        shared = Split(*given, copies_loops=False)
-        # More rules apply to own text, so a header that breaks one is shared after all.
+        sharing_loops = Split(*given, copies_loops=False)
+        # First try the whole merge with the headers of `loops.py` as own text. More rules apply to
+        # own text, so if that is declined, share them after all.
         with contextlib.suppress(Declined):
-            copied = Split(*given, copies_loops=True)
-            if copied.has_copied_loops:
-                return self._with_split(copied)
-        return self._with_split(shared)
+            copying_loops = Split(*given, copies_loops=True)
+            if copying_loops.has_copied_loops:
+                return self._with_split(copying_loops)
+        return self._with_split(sharing_loops)
 
     def _with_split(self, split: Split) -> Reply:
         request = self._request
@@ -181,8 +182,12 @@ class _Merging:
         return self._attempts.compile(text, merged.expressions(), expand=True, gate=gate)
 
     def _compile_with_probes(self, merged: Program) -> tuple[Run, Declarations, _Doubts]:
+        """Compile with probes for the guessed names, and once more if the guess fell short.
+
+        `gate` sees the real names before code is generated, and cancels if one has no probe.
+        """
         # By expanded text. The checks are slow enough not to be made twice.
-        passed: dict[bytes, tuple[Declarations, _Doubts]] = {}
+        checked: dict[bytes, tuple[Declarations, _Doubts]] = {}
 
         def probes() -> str:
             return program.name_probes(merged.declared)
@@ -194,11 +199,11 @@ class _Merging:
             declared = self._declared(so_far)
             if not _covers(probes(), program.name_probes(declared)):
                 raise Cancel
-            passed[so_far.expanded] = declared, self._check_headers(merged, declared)
+            checked[so_far.expanded] = declared, self._check_headers(merged, declared)
 
         run = self._compile(merged, merged.text(after=probes()), gate)
-        if run.image and run.expanded in passed:
-            return run, *passed[run.expanded]
+        if run.image and run.expanded in checked:
+            return run, *checked[run.expanded]
 
         # It failed, or the gate cancelled it, or this compiler calls no gate.
         try:
@@ -215,7 +220,9 @@ class _Merging:
             merged.declared = declared
             run = self._compile(merged, merged.text(after=probes()), gate)
         decline_if_failed(run, declared)
-        return run, *(passed.get(run.expanded) or (declared, self._check_headers(merged, declared)))
+        if run.expanded in checked:
+            return run, *checked[run.expanded]
+        return run, declared, self._check_headers(merged, declared)
 
     def _declared(self, run: Run) -> Declarations:
         declared, text, end = Declarations(), run.expanded.decode("latin-1"), 0

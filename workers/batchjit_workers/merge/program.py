@@ -115,6 +115,7 @@ class Program:
         code = "".join(own.piece.text for own in self._homes.own if own.piece.is_code)
         code = _LINKAGE.sub('extern "C++"', code)
         with contextlib.suppress(Declined):
+            # `add` closes the brace.
             guessed.add(f"namespace {HERE} {{{code}".replace(HERE, namespace_of(0)), "")
         return guessed
 
@@ -177,7 +178,7 @@ class Program:
         values = dict(member.macros)
         for name in self._varying:
             if name not in self.sometimes_defined:
-                yield trap.release(name, values[name])
+                yield trap.set_value(name, values[name])
                 continue
             yield f"#undef {name}\n"
             if name in values:

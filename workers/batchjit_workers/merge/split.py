@@ -1,8 +1,9 @@
 """Split a source into the text that all variants share and the text that each has for itself.
 
-The shared text is the source's leading directives, as long as none mentions a macro that varies.
-A later include of a header that depends on nothing is moved up to join them. Any other header of
-the user's is copied into the variant's own text.
+The shared text starts with the *head*: the source's leading directives, as long as none mentions a
+macro that varies. It ends with the last include among those, or the #endif around it. A later
+include of a header that depends on nothing is moved up to join it. Any other header of the user's
+is copied into the variant's own text.
 
 These are guesses from the text. If one is wrong, a trap or a guard in `program.py` fails.
 """
@@ -97,7 +98,8 @@ class Split:
         self._take_head(every[:count])
         self._take(name, every[count:])
 
-    def _is_each_variants(self, header: Header) -> bool:
+    def _must_be_copied(self, header: Header) -> bool:
+        """Whether it is own text. If a loop is why, `has_copied_loops` records that."""
         names = {name for name, _, _ in self._files.closure(header.name, set())}
         texts = [self._files.text(name) or "" for name in names]
         is_small = sum(map(len, texts)) < loops.MOST_BYTES
@@ -140,7 +142,7 @@ class Split:
                 piece.word not in (*_IN_THE_HEAD, *_OPENS, *_TURNS, "endif")
                 or not piece.text.endswith("\n")
                 or (piece.word == "include" and not include)
-                or (self._is_each_variants(header) if header else False)
+                or (self._must_be_copied(header) if header else False)
                 or _has_c_macro(piece.text)
                 or (not include and self._tainted.intersection(piece.words()))
             ):
@@ -224,7 +226,7 @@ class Split:
             movable
             and not self._expands
             and self._files.find(include, self._source) == header
-            and not self._is_each_variants(header)
+            and not self._must_be_copied(header)
         ):
             self._copy(header, file, piece.line)
             return
