@@ -142,7 +142,8 @@ class Module:
         if (name, device) in module._loaded:
             return module
         gpus = gpus_of(cuda, device)
-        if not gpus or not all(too_new(cuda, image) for image in module._fitting(gpus)):
+        usable = [image for image in module._fitting(gpus) if not too_new(cuda, image)]
+        if usable or not gpus:
             return module
         # By GPU and not by kernel, so that all its kernels see one copy of each variable.
         number = gpus[0][1]

@@ -23,7 +23,8 @@ class Rounds:
     def next(self) -> Plan | None:
         fatbins, witnesses = self._replace_declined(), list[Job]()
         # Only once no group is declined is it known which is each source's first.
-        for groups in () if fatbins else spot_checks.by_source(self._standing()):
+        to_check = [] if fatbins else list(spot_checks.by_source(self._standing()))
+        for groups in to_check:
             if first_compile(groups[0]) not in self._known:
                 continue  # It is another shard's, or it failed, or this is a dry run.
             checks = spot_checks.of(groups, self._known)

@@ -373,9 +373,10 @@ class _Merging:
         return texts | {self._request.name: self._source}
 
     def _place_of(self, why: Declined) -> tuple[str, int]:
-        for name, text in self._users_texts().items() if why.locate_by else ():
-            if found := re.search(why.locate_by, masked(text)):
-                return name, text.count("\n", 0, found.start()) + 1
+        if why.locate_by:
+            for name, text in self._users_texts().items():
+                if found := re.search(why.locate_by, masked(text)):
+                    return name, text.count("\n", 0, found.start()) + 1
         return why.file or self._request.name, why.line
 
     def _suspects(self) -> tuple[int, ...]:

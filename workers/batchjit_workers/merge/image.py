@@ -29,14 +29,16 @@ def check(data: bytes, whole: Ptx, *, optimized: bool) -> None:
     for symbol, space, _ in variables(ptx):
         if space == "const" and variant_in(symbol) is not None:
             raise Declined(f"`{shown(symbol)}` {IS_CONSTANT}", locate_by="__constant__")
-    for text in whole.shown_namespaces():
+    if text := next(whole.shown_namespaces(), None):
         raise Declined(
             f"its code holds the text `{text}`, which shows the variant's namespace",
             locate_by="__PRETTY_FUNCTION__|__func__|__FUNCTION__",
         )
-    for symbol in dict.fromkeys(_FUNCTION.findall(ptx)) if optimized else ():
-        _check_function(ptx, symbol)
-    for symbol in linker.undefined_in(data, target.replace("sm_", "compute_"))[:1]:
+    if optimized:
+        for symbol in dict.fromkeys(_FUNCTION.findall(ptx)):
+            _check_function(ptx, symbol)
+    if undefined := linker.undefined_in(data, target.replace("sm_", "compute_")):
+        symbol = undefined[0]
         raise Declined(
             f"`{shown(symbol)}` is declared but not defined", locate_by=name_pattern(symbol)
         )
@@ -61,7 +63,8 @@ def _check_function(ptx: str, symbol: str) -> None:
 
 
 def check_not_shared(writable: list[str]) -> None:
-    for symbol in writable:
+    if writable:
+        symbol = writable[0]
         raise Declined(
             f"the variants would share the variable `{shown(symbol)}`; make it const, or define"
             " it in the source",
@@ -71,7 +74,9 @@ def check_not_shared(writable: list[str]) -> None:
 
 def check_symbols(data: bytes, were_c: set[tuple[int, str]]) -> None:
     for symbol in contents.of_ptx(data, ()).kernels:
-        for _, name in were_c if CUTLASS_MARK in symbol else ():
+        if CUTLASS_MARK not in symbol:
+            continue
+        for _, name in were_c:
             if f"_{len(name)}{name}E" in symbol and CUTLASS_MARK not in name:
                 raise Declined(
                     f"with `{CUTLASS_MARK}` in its symbol, `{name}` would be optimized in another"
