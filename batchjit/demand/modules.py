@@ -36,7 +36,7 @@ def variants_of(
     manifest: Manifest, module: Module, snapshot: Snapshot, progress: Progress
 ) -> list[Variant]:
     sources = variants.Sources(module, snapshot)
-    Tally().add(module, sources, [])
+    Tally().admit(module, sources, [])
     return Recorded(manifest, snapshot, progress.notice).every(module, sources)
 
 
@@ -93,7 +93,7 @@ class Delivery:
 
     def _prepared(self, module: Module) -> Module:
         module = planner.defining(module, self._request.options.define, self._pass.progress.notice)
-        Tally().add_unexpanded(module)
+        Tally().admit_unexpanded(module)
         return generated.prepared(module, self._pass.snapshot) if module.is_generated else module
 
     def _asked(self, module: Module) -> Iterator[_Asked]:

@@ -20,7 +20,7 @@ from batchjit_workers.variables import COMPILERS_OWN
 
 def witnesses(planner: ModulePlanner, fatbin: PackJob, listing: Wanted) -> list[Job]:
     """`listing` is the fatbin's variant, with the kernels that are listed and the new one."""
-    return [planner.witness(each, listing, "variables") for each in compiles_of(fatbin)]
+    return [planner.plan_witness(each, listing, "variables") for each in compiles_of(fatbin)]
 
 
 def in_sources(asked: list[Job], results: Results) -> list[str] | None:

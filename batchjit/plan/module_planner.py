@@ -121,9 +121,9 @@ class ModulePlanner:
     def merged(
         self, group: list[Wanted], trapped: list[str], file: str, retries: int = _RETRIES
     ) -> PackJob:
-        """The group's fatbin. If it is declined, its `replace` plans more jobs during the build."""
+        """The group's fatbin. If it is declined, more jobs are planned during the build."""
 
-        def replace(suspects: set[int]) -> Replacement:
+        def plan_replacement(suspects: set[int]) -> Replacement:
             if not suspects or not retries:
                 return Replacement(self.apart(group), [])
             alone = self.apart([group[number] for number in sorted(suspects)])
@@ -133,14 +133,18 @@ class ModulePlanner:
             return Replacement(alone, [self.merged(rest, trapped, file, retries - 1)])
 
         job = self._fatbin(group, merging.macros_above(group, trapped), file)
-        job.replace = replace
+        job.plan_replacement = plan_replacement
         # Variants that differ only in their `kernels` are compiled from the very same text.
         if any(each.macros != group[0].macros for each in group):
-            job.witness = functools.cache(lambda like, n: self.witness(like, group[n], "code"))
+            job.plan_witness = functools.cache(
+                lambda like, n: self.plan_witness(like, group[n], "code")
+            )
         return job
 
-    def witness(self, like: CompileJob, variant: Wanted, of: Literal["code", "variables"]) -> Job:
-        """A compile of that job's source, for its arch, and of one variant."""
+    def plan_witness(
+        self, like: CompileJob, variant: Wanted, of: Literal["code", "variables"]
+    ) -> Job:
+        """Add a compile of that job's source, for its arch, and of one variant."""
         recipe = msgspec.structs.replace(
             like.recipe,
             macros=variant.macros,

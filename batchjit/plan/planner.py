@@ -87,7 +87,7 @@ def make(
         sources = variants.Sources(module, snapshot)
         for doubt in variants.doubts(module, sources):
             notice(doubt)
-        tally.add(module, sources, targets)
+        tally.admit(module, sources, targets)
         planner = ModulePlanner(planned, module, targets, toolchain, snapshot, notice)
         planners.append((planner, module, sources))
     every_of = Recorded(manifest, snapshot, notice).every
@@ -113,6 +113,7 @@ def make(
                 continue
             file = f"{variants.file_stem(module.name, {}, clashes=clashes)}.{number}.fatbin"
             fatbins.append(planner.merged(group, trapped, file))
+    # Plan each source's first witness now, so that it runs beside its group.
     for first, *_ in spot_checks.by_source(fatbins):
         spot_checks.first_of(first).witness()
     return Plan.of(planned, fatbins, modules)

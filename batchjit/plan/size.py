@@ -19,10 +19,12 @@ LIMITS = {
 
 
 class Tally:
+    """Adds up the size of a build, and raises when it passes a limit."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
 
-    def add(self, module: Module, sources: Sources, targets: list[Arch]) -> None:
+    def admit(self, module: Module, sources: Sources, targets: list[Arch]) -> None:
         """Count a module in, or refuse it."""
         # What all combinations share is multiplied out, so a huge matrix is never expanded.
         shared = _one_combination(module, sources.shared(), targets)
@@ -37,7 +39,7 @@ class Tally:
                 own = _one_combination(module, sources.of(values), targets)
                 self._count(module, {what: own[what] - shared[what] for what in own})
 
-    def add_unexpanded(self, module: Module) -> None:
+    def admit_unexpanded(self, module: Module) -> None:
         """Refuse a matrix that would take too long to expand, without trying."""
         matrix = module.matrix
         what, each = ("steps of `where`", _steps(matrix)) if matrix.conditions else ("images", 1)

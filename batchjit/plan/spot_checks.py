@@ -28,8 +28,9 @@ class SpotCheck(NamedTuple):
     number: int
 
     def witness(self) -> Job:
-        assert self.group.witness
-        return self.group.witness(self.merged, self.number)
+        """The first call adds the job to the plan."""
+        assert self.group.plan_witness
+        return self.group.plan_witness(self.merged, self.number)
 
     def objection(self, known: Known) -> Diagnostic | None:
         witness = self.witness()
@@ -46,7 +47,7 @@ def by_source(fatbins: Iterable[PackJob]) -> Iterator[list[PackJob]]:
     """The groups that stand or fall together."""
     found: dict[tuple[str, str], list[PackJob]] = {}
     for job in fatbins:
-        if job.witness:
+        if job.plan_witness:
             found.setdefault((job.module.name, first_compile(job).recipe.source), []).append(job)
     yield from found.values()
 

@@ -55,12 +55,12 @@ class Rounds:
         return [
             each
             for job in self._standing()
-            if job.replace and (why := imageless.declined(job, self._known))
+            if job.plan_replacement and (why := imageless.declined(job, self._known))
             for each in self._replace(job, why, imageless.suspects(job, self._known))
         ]
 
     def _replace(self, job: PackJob, why: Diagnostic, suspects: set[int]) -> list[PackJob]:
-        assert job.replace
-        replacement = job.replace(suspects)
+        assert job.plan_replacement
+        replacement = job.plan_replacement(suspects)
         self.replaced[job] = why, replacement
         return replacement.alone + replacement.rest

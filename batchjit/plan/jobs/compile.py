@@ -28,6 +28,7 @@ class CompileJob(Job, eq=False, kw_only=True):
 
     @property
     def is_spot_check(self) -> bool:
+        # The other witnesses, those of `demand/variables.py`, belong to no group and have no scout.
         return self.is_witness and self.scout is not None
 
     def key(self, known: Known) -> str:

@@ -14,7 +14,7 @@ _ESTIMATE = Estimate(0.001, 64 * MIB)
 _ASSEMBLING = Estimate(0.05, 256 * MIB)
 
 
-# `replace` leads back to all the jobs, and only the garbage collector can free such a circle.
+# `plan_replacement` leads back to all the jobs, a circle that only the garbage collector can free.
 class PackJob(Job, eq=False, kw_only=True, gc=True):
     """`needs` gives the image of each of `archs`."""
 
@@ -34,10 +34,10 @@ class PackJob(Job, eq=False, kw_only=True, gc=True):
     unlisted: tuple[dict[str, str], ...] = ()
     # For a merged group: plans what takes its place if it is declined. It is given the numbers of
     # the variants that seem to be why.
-    replace: "Callable[[set[int]], Replacement] | None" = None
+    plan_replacement: "Callable[[set[int]], Replacement] | None" = None
     # For a group that needs a spot check: plans, once, the plain compile of a variant that stands
     # for one of the group's compiles. It is given that compile and the variant's number.
-    witness: Callable[[CompileJob, int], Job] | None = None
+    plan_witness: Callable[[CompileJob, int], Job] | None = None
 
     @property
     def trivial(self) -> bool:
