@@ -1,7 +1,7 @@
 """The way from a manifest to checked results, which `build`, `watch`, `jit` and `show` all take.
 
 A *pass* works on one snapshot of the files. The `Engine` reads the manifest, sets the pass up, and
-hands it to an *ending*, which plans what it wants, runs it and delivers it. `pipeline.py` publishes
+hands it to a *task*, which plans what it wants, runs it and delivers it. `pipeline.py` publishes
 a folder, and `demand/modules.py` hands modules back to a program. If an input changes meanwhile,
 the engine starts over with a new pass.
 """
@@ -109,7 +109,7 @@ class Engine:
         options: Options,
         progress: Progress,
         control: Control,
-        ending: Callable[[Pass], T],
+        task: Callable[[Pass], T],
         *,
         keeps_images: bool = False,
         reuses: bool = True,
@@ -144,9 +144,7 @@ class Engine:
             )
             with contextlib.closing(batch):
                 toolchain = compilers.toolchain
-                return ending(
-                    Pass(manifest, options, toolchain, snapshot, batch, progress, control)
-                )
+                return task(Pass(manifest, options, toolchain, snapshot, batch, progress, control))
 
         # Under `watch` it is the user who edits, and may go on doing so.
         is_watching, passes = self._lasting and not self._on_demand, itertools.count(1)

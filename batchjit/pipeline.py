@@ -1,4 +1,4 @@
-"""The ending of a pass that publishes the output folder. `run` is the outline of a build."""
+"""Plan, compile and publish the output folder. `run` is the outline of a build."""
 
 import contextlib
 import functools

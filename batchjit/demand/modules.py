@@ -1,4 +1,4 @@
-"""The ending of a pass that hands a module's variants back to the program that asked."""
+"""Plan, compile and return the variants that one request of a program asks for."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

@@ -36,11 +36,11 @@ def build(
     path: str | None, wanted: Wanted, options: Options, listener: events.Listener, control: Control
 ) -> tuple[Entry, bytes]:
     progress = Progress(listener)
-    ending = functools.partial(_image, wanted)
+    task = functools.partial(_image, wanted)
     with contextlib.closing(Engine()) as engine:
         origin, local = load.origin(path, None), replace(options, remote_cache=None)
         try:
-            made = engine.run(origin, local, progress, control, ending, keeps_images=True)
+            made = engine.run(origin, local, progress, control, task, keeps_images=True)
         except BuildError:
             listener(progress.summary(ok=False))
             raise
