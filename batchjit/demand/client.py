@@ -54,7 +54,7 @@ class Client:
             made_from=sources,
             kernel=kernel,
             gpu=gpu,
-            in_use=_gpus_in_use(),
+            in_use=_capabilities_in_use(),
         )
         return made
 
@@ -105,8 +105,8 @@ def for_package(archive: str) -> Client:
     return Client(archive, options.resolve({}), None, ServiceProcess())
 
 
-def _gpus_in_use() -> tuple[int, ...]:
-    """This thread's GPU, or else all. It never starts CUDA, which would spoil it for a fork."""
+def _capabilities_in_use() -> tuple[int, ...]:
+    """Of this thread's GPU, or else of all. It never starts CUDA, which would spoil a fork."""
     try:
         driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
     except OSError:

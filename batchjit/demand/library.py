@@ -63,6 +63,7 @@ class JitLibrary(CompilingLibrary):
     """The modules of a manifest, compiled as they are asked for. Safe to share between threads."""
 
     def __init__(self, client: Client) -> None:
+        # Not `Library.__init__`, which would read an index.
         self._client = client
         self._start_compiling(lambda: client)
         # A program may generate sources without end, so these last only while it holds them.

@@ -37,9 +37,9 @@ class Request(NamedTuple):
     # user's files, or the checksum of a package's archive.
     made_from: Inputs | str | None = None
     kernel: str | None = None
-    # A GPU that needs an image, whatever the options say.
+    # A compute capability, such as 90, that needs an image whatever the options say.
     gpu: int | None = None
-    # The GPUs that the program uses, if it has started CUDA.
+    # Those of the GPUs that the program uses, if it has started CUDA.
     in_use: tuple[int, ...] = ()
 
 

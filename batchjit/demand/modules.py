@@ -130,6 +130,7 @@ class Delivery:
             planned, module, archs, toolchain, snapshot, self._pass.progress.notice
         )
         distinct = {frozenset(each.variant.texts.items()): each for each in every}
+        # There is no index here, so a place only keeps the request's order.
         fatbins = {
             key: self._fatbin(jobs, each, len(planned.jobs)) for key, each in distinct.items()
         }

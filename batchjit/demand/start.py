@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from batchjit.demand.library import JitLibrary
 
 # All others are about the output folder, or about files that describe one build.
+# `no_merge` asks for what `jit` always does.
 _KEYWORDS = (
     *("jobs", "module", "arch", "profile", "define", "cuda", "cache_dir", "no_cache", "no_pch"),
     *("no_merge", "pch_heap", "max_memory", "timeout", "keep_going", "explain", "json", "dask"),

@@ -49,6 +49,7 @@ def _for_gpu(gpu: int, module: Module, toolchain: Toolchain) -> Arch | None:
     # A module's own list says what its code needs, which a later GPU has too.
     if module.own_archs and all(arch.suffix or arch.number > gpu for arch in named):
         return None
+    # If the GPU is too old, the compiler's error says so.
     if gpu in supported or gpu < min(supported):
         return Arch("sm", gpu)
     # The GPU is newer than the compiler, so the driver must finish the work.

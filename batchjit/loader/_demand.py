@@ -5,14 +5,14 @@ A miss goes from `Library.module` through `_find_or_compile`, `_compile_and_reme
 `_ask_compiler` to `Compiler.make`. An *entry* is a dict as in the index, with these keys more:
 
     library          the library's name
-    sources          what it was made from, which later compiles must find unchanged
+    sources          an opaque fingerprint of its files, which later compiles must find unchanged
     unlisted         whether the manifest lacks it, so that it is recorded; only if made on demand
     refused          why it must not be used, or None; only if made on demand
     cache_file       where its fatbin may be written, or None; only if made on demand
     image_data       the bytes of each image, by its arch; only if made on demand
     instantiation    the one kernel that it was made for, or None
 
-An *origin* is as much of an entry as says which module, and which sources, a request is about.
+A *subject* is as much of an entry as says which module, and which sources, a request is about.
 """
 
 from __future__ import annotations
@@ -45,10 +45,10 @@ class Compiler(Protocol):
     ) -> list[tuple[dict[str, Any], bytes] | None]:
         """Each variant's index entry and fatbin, with only this kernel if one is named.
 
-        `sources` is that of an earlier entry, which the new ones must agree with. An entry also
-        says if the manifest leaves it `unlisted`, and why it is `refused`, if it is. None
-        stands for an optional variant that failed. If all did, it raises an error with the
-        attribute `none_left`.
+        `sources` is the fingerprint of an earlier entry, which the new ones must agree with.
+        `gpu` is a compute capability, such as 90, that needs an image. An entry also says if the
+        manifest leaves it `unlisted`, and why it is `refused`, if it is. None stands for an
+        optional variant that failed. If all did, it raises an error with the attribute `none_left`.
         """
 
 
@@ -61,9 +61,9 @@ class CompilingFallback(Fallback):
         self._compiler = compiler
 
     def compile_variants(
-        self, origin: dict[str, Any], wanted: list[dict[str, str]]
+        self, subject: dict[str, Any], wanted: list[dict[str, str]]
     ) -> list[Module | None]:
-        return self._ask_compiler(origin, wanted, None, None)
+        return self._ask_compiler(subject, wanted, None, None)
 
     def instantiation(self, entry: dict[str, Any], kernel: str) -> Module | None:
         return self._ask_compiler(entry, [entry["variant"]], kernel, None)[0]
@@ -73,22 +73,22 @@ class CompilingFallback(Fallback):
 
     def _ask_compiler(
         self,
-        origin: dict[str, Any],
+        subject: dict[str, Any],
         wanted: list[dict[str, str]],
         kernel: str | None,
         gpu: int | None,
     ) -> list[Module | None]:
-        name, compiler = origin["name"], self._compiler()
+        name, compiler = subject["name"], self._compiler()
         if not compiler:
             for variant in wanted if gpu is None else ():
-                record(origin["library"], name, variant, kernel)
+                record(subject["library"], name, variant, kernel)
             what = f"{f'`{kernel}` of ' if kernel else ''}{name}({shown(wanted[0])})"
             raise NoCompiler(
                 f"{what} was not built{f' for sm_{gpu}' if gpu else ''}, and compiling it needs"
                 " batchjit; pip install batchjit's wheel, or a clone of its repository"
             )
         try:
-            every = compiler.make(name, wanted, origin["sources"], kernel, gpu)
+            every = compiler.make(name, wanted, subject["sources"], kernel, gpu)
         except RuntimeError as error:
             # A package has a class of its own, which is the one that its users catch.
             if type(error).__name__ != "LoadError":
@@ -97,6 +97,7 @@ class CompilingFallback(Fallback):
         return [made and self.module_of(*made, kernel) for made in every]
 
     def module_of(self, entry: dict[str, Any], data: bytes, kernel: str | None = None) -> Module:
+        # Even if it is refused: once recorded, it is compiled together with the other kernels.
         if entry["unlisted"]:
             record(entry["library"], entry["name"], entry["variant"], kernel)
         if entry["refused"]:
@@ -140,11 +141,11 @@ class CompilingLibrary(Library):
         )
 
     def _compile_and_remember(
-        self, origin: dict[str, Any], wanted: list[dict[str, str]], *, raise_if_all_fail: bool
+        self, subject: dict[str, Any], wanted: list[dict[str, str]], *, raise_if_all_fail: bool
     ) -> list[Module | None]:
         held = self._by_variant
         try:
-            made = self._on_demand.compile_variants(origin, wanted) if wanted else []
+            made = self._on_demand.compile_variants(subject, wanted) if wanted else []
         except Exception as error:
             if raise_if_all_fail or not hasattr(error, "none_left"):
                 raise
@@ -203,9 +204,9 @@ class PackageLibrary(CompilingLibrary):
                 all_are_left_out = place == len(wanted) - 1 and not found and not lacking
                 if raise_if_all_fail and all_are_left_out:
                     raise
-        origin = self._any_entry() | {"name": name}
+        subject = self._any_entry() | {"name": name}
         made = self._compile_and_remember(
-            origin, list(lacking.values()), raise_if_all_fail=raise_if_all_fail and not found
+            subject, list(lacking.values()), raise_if_all_fail=raise_if_all_fail and not found
         )
         found.update(zip(lacking, made))  # noqa: B905 - Python 3.9
         return [found.get(place) for place in range(len(wanted))]

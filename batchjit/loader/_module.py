@@ -48,7 +48,7 @@ class Module:
         self._spellings = {squeezed(name): name for name in self.kernels}
         self._loaded: dict[tuple[str, int], Any] = {}
         self._launchers: dict[str, Any] = {}
-        # What was compiled later: by an instantiation's name, and by a GPU's number.
+        # What was compiled later: by an instantiation's name, and by a compute capability.
         self._supplied: dict[str | int, Module] = {}
 
     @property
@@ -146,10 +146,10 @@ class Module:
         if usable or not gpus:
             return module
         # By GPU and not by kernel, so that all its kernels see one copy of each variable.
-        number = gpus[0][1]
-        if number not in module._supplied:
-            module._supply(number, module._fallback.image(module._entry, number))
-        return module._supplied.get(number, module)
+        capability = gpus[0][1]
+        if capability not in module._supplied:
+            module._supply(capability, module._fallback.image(module._entry, capability))
+        return module._supplied.get(capability, module)
 
     def _supply(self, key: str | int, module: Module | None) -> None:
         if module:
