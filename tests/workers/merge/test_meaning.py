@@ -332,3 +332,16 @@ attempts.Attempts.compile = compile
     project.manifest(f"[modules.k]\nsources = 'k.cu'\narchs = 80\n{settings}", HEAD)
     assert project.build(env={"PYTHONPATH": str(site)}).events("notice") == []
     assert sorted(log.read_text().split()) == ["False", "True"]
+
+
+def test_variants_that_share_their_source_are_not_told_to_define_it_there(project):
+    listing = MATRIX + "\nmacros = []\nkernels = 't<{N}>'"
+    kernel = "template <int I> __global__ void t(int* p) { *p = f(I); }\n"
+    cases = {
+        "variable": "__device__ int n;\n__device__ int f(int i) { return n += i; }\n",
+        "function": "__device__ __noinline__ int f(int i) { return clock() / i; }\n",
+    }
+    cases = {name: ("", text + kernel, listing) for name, text in cases.items()}
+    reasons = verified(project, cases, command="build")
+    advice = {name: why.rpartition("; ")[2] for name, why in reasons.items()}
+    assert advice == {"variable": "make it const", "function": "make it __forceinline__"}

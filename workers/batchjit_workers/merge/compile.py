@@ -315,7 +315,8 @@ class _Merging:
         """The reply, if the code shares nothing. `lowered` has each `member_key`."""
         made, data = image_of(run, declared), self._attempts.ptx_in(run)
         code, members = Ptx(data), self._request.members
-        image.check(data, code, optimized=self._attempts.optimized)
+        optimized, has_own_text = self._attempts.optimized, bool(self.varying)
+        image.check(data, code, optimized=optimized, has_own_text=has_own_text)
         image.check_symbols(data, declared.were_c)
         self._check_variables(data, set(lowered.values()))
 
@@ -355,7 +356,8 @@ class _Merging:
 
         text = self._program.shared_text() if self._program else self._source
         probed = text.encode("latin-1")
-        image.check_not_shared(variables.writable(data, listed, probed, self._attempts, is_shared))
+        writable = variables.writable(data, listed, probed, self._attempts, is_shared)
+        image.check_not_shared(writable, has_own_text=bool(self.varying))
 
     def _unasked(self) -> bytes:
         """The PTX with nothing listed in `kernels`."""

@@ -16,7 +16,7 @@ _FUNCTION = re.compile(r"^(?:\.(?:visible|weak) )?\.func\s+(?:\([^)]*\)\s*)?([\w
 _COMPILERS_ROUTINE = re.compile(r"\$|__internal_|__nv_(?!static)")
 
 
-def check(data: bytes, whole: Ptx, *, optimized: bool) -> None:
+def check(data: bytes, whole: Ptx, *, optimized: bool, has_own_text: bool) -> None:
     ptx, target = whole.code, directive(data, "target")
     if not target:
         raise Declined("the compiler gave no PTX to check")
@@ -36,7 +36,7 @@ def check(data: bytes, whole: Ptx, *, optimized: bool) -> None:
         )
     if optimized:
         for symbol in dict.fromkeys(_FUNCTION.findall(ptx)):
-            _check_function(ptx, symbol)
+            _check_function(ptx, symbol, has_own_text)
     if undefined := linker.undefined_in(data, target.replace("sm_", "compute_")):
         symbol = undefined[0]
         raise Declined(
@@ -44,14 +44,14 @@ def check(data: bytes, whole: Ptx, *, optimized: bool) -> None:
         )
 
 
-def _check_function(ptx: str, symbol: str) -> None:
+def _check_function(ptx: str, symbol: str, has_own_text: bool) -> None:
     """The optimizer fits a function to the constants that all its callers give it."""
     if variant_in(symbol) is not None:
         return
     if not _COMPILERS_ROUTINE.match(symbol):
         raise Declined(
             f"`{shown(symbol)}` is not inlined, so one copy would be optimized for all"
-            " variants; make it __forceinline__, or define it in the source",
+            f" variants; make it __forceinline__{_or_move_it(has_own_text)}",
             locate_by=name_pattern(symbol),
         )
     if flow.gets_mixed_constants(ptx, symbol):
@@ -62,14 +62,19 @@ def _check_function(ptx: str, symbol: str) -> None:
         )
 
 
-def check_not_shared(writable: list[str]) -> None:
+def check_not_shared(writable: list[str], *, has_own_text: bool) -> None:
     if writable:
         symbol = writable[0]
         raise Declined(
-            f"the variants would share the variable `{shown(symbol)}`; make it const, or define"
-            " it in the source",
+            f"the variants would share the variable `{shown(symbol)}`; make it const"
+            + _or_move_it(has_own_text),
             locate_by=name_pattern(symbol),
         )
+
+
+def _or_move_it(has_own_text: bool) -> str:
+    """Variants that differ only in their kernels share the source too."""
+    return ", or define it in the source" if has_own_text else ""
 
 
 def check_symbols(data: bytes, were_c: set[tuple[int, str]]) -> None:
