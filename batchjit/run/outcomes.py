@@ -6,8 +6,7 @@ from batchjit.cache.results import Made
 from batchjit.plan.jobs.base import Job
 from batchjit_workers.protocol import Contents, Diagnostic, Errors, Image, NotMerged, Reply
 
-# What ptxas and the linker say of the code has no line to show that it is about the code.
-_ABOUT_THE_CODE = re.compile(r"ptxas|(?:undefined|duplicate) symbol `|.*\buses too much\b")
+_LINKER_ON_THE_CODE = re.compile(r"(?:undefined|duplicate) symbol `|.*\buses too much\b")
 
 
 def made_by(job: Job, reply: Reply) -> Made | None:
@@ -41,4 +40,7 @@ def _may_be_left_out(job: Job) -> bool:
 
 def _is_about_the_code(said: Diagnostic) -> bool:
     """An error in the options is no reason to leave a variant out."""
-    return said.severity != "error" or bool(said.line or _ABOUT_THE_CODE.match(said.message))
+    if said.severity != "error" or said.line:
+        return True
+    # What ptxas and the linker say of the code has no line.
+    return said.is_from_ptxas or bool(_LINKER_ON_THE_CODE.match(said.message))

@@ -5,8 +5,9 @@ from xml.etree import ElementTree
 import pytest
 
 import batchjit
+from batchjit.run import outcomes
 from batchjit_workers.diagnostics import faults, logs
-from batchjit_workers.protocol import Errors, Fault
+from batchjit_workers.protocol import Errors, Fault, Reply
 from support import CONFIGS, ENDLESS, HALF, READABLE, storing
 
 HEAD = READABLE.replace("compute_80", "sm_80") + "optional = true\n"
@@ -147,6 +148,21 @@ def test_a_fault_of_the_machine_is_no_result(log, kept):
     said = logs.diagnostics(log)
     assert faults.outcome(faults.Ending.REFUSED, said) == (Errors() if kept else Fault())
     assert faults.outcome(faults.Ending.BROKE, said) == Fault()
+
+
+@pytest.mark.parametrize(
+    ("log", "left_out"),
+    [
+        ("ptxas error   : Entry function 'k' uses too much shared data", True),
+        ("ptxas fatal   : Unresolved extern function 'f'", True),
+        ("ptxas k.ptx, line 9; error   : Unknown symbol 'x'", True),
+        ("ptxas_k.cu: error: unknown option", False),
+    ],
+)
+def test_an_error_with_no_line_leaves_a_variant_out_if_ptxas_gave_it(planned, log, left_out):
+    (job,) = planned("[modules.k]\nsources = 'k.cu'\narchs = 80\noptional = true").compiles
+    reply = Reply(Errors(), diagnostics=logs.diagnostics(log))
+    assert bool(outcomes.made_by(job, reply)) == left_out
 
 
 TEMPLATE = "template <int M> __global__ void k(int* out) " + BODY % "M != 3 && M != 5 ? M : -1"

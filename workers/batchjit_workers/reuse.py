@@ -25,8 +25,6 @@ from batchjit_workers.protocol import (
 )
 
 C = TypeVar("C", bound=Compile)
-# How ptxas's messages start. The optimizer's start with a file's name, which may be ptxas_test.cu.
-_PTXAS = "ptxas: ", "ptxas "
 
 
 class Reusing(Generic[C]):
@@ -100,6 +98,6 @@ def _call(request: Compile) -> str:
 def _code(run: Run) -> Code:
     assert run.image
     every = run.reply.diagnostics[run.earlier_messages :]
-    said = tuple(each for each in every if each.message.startswith(_PTXAS) and not each.code)
+    said = tuple(each for each in every if each.is_from_ptxas and not each.code)
     others = tuple(each.gist for each in every if each not in said)
     return Code(run.image.data, run.image.contents, run.ptx, said, others)

@@ -76,6 +76,11 @@ class Diagnostic(Message, frozen=True):
         """What stays the same when the code moves. A numbered message may name other lines."""
         return str(self.code or self.message)
 
+    @property
+    def is_from_ptxas(self) -> bool:
+        # Other messages may start with a file's name, such as ptxas_test.cu.
+        return self.message.startswith(("ptxas: ", "ptxas "))
+
 
 class Resources(Message, frozen=True):
     registers: int
