@@ -228,14 +228,17 @@ class Scheduler(Generic[T, M]):
         return True
 
     async def _run(self, task: T, run: Step, lane: _Lane[M], memory: int) -> None:
-        with self._running[task]:
-            if await run():
-                self._release(task)
-            elif not self._keep_going:
-                self._stopping = True
+        try:
+            with self._running[task]:
+                if await run():
+                    self._release(task)
+                elif not self._keep_going:
+                    self._stopping = True
+        finally:
+            # The machine serves later batches too, however this one ends.
+            lane.machine.running -= 1
+            lane.machine.memory_in_use -= memory
         del self._running[task]
-        lane.machine.running -= 1
-        lane.machine.memory_in_use -= memory
         if lane.machine in self._machines:
             self._free.append(lane)
         self._changed.set()

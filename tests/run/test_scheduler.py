@@ -1,5 +1,6 @@
 """The scheduler's logic, with made-up tasks in place of compiles."""
 
+import contextlib
 from typing import NamedTuple
 
 import anyio
@@ -172,3 +173,26 @@ def test_every_task_runs_once_within_each_machines_cores_and_memory(rows, sizes)
     for machine, load in work.loads:
         assert len(load) <= machine.cores
         assert sum(load) <= machine.memory or len(load) == 1
+
+
+@pytest.mark.parametrize("how", ["cancelled", "raising"])
+def test_a_batch_that_is_cut_short_leaves_its_machine_free(how):
+    machine = Machine("m", 2, 100)
+
+    async def main():
+        class Cut(FakeWork):
+            def began(self, task, reconsider):
+                if how == "raising":
+                    raise InterruptedError
+                scope.cancel()
+
+        work = Cut({name: Task(9, memory=50) for name in "abc"})
+        scheduler = Scheduler(list(work.tasks), work)
+        scheduler.add_machine(machine)
+        with anyio.CancelScope() as scope, contextlib.suppress(ExceptionGroup):
+            await scheduler.run()
+        return work
+
+    work = anyio.run(main)
+    assert (work.started, work.finished) == (["a", "b"], [])
+    assert (machine.running, machine.memory_in_use) == (0, 0)
