@@ -67,7 +67,11 @@ class Client:
             service = self._service()
             answer = service.ask(request, self._hear)
             if answer and answer.error:
-                raise answer.error
+                try:
+                    raise answer.error
+                finally:
+                    # The error holds this frame. A cycle would keep the caller's modules alive.
+                    del answer
             if answer:
                 return answer.value
             service.give_up()

@@ -1,5 +1,7 @@
 """`compile` and `compile_all`, and the bare images of what they give."""
 
+import contextlib
+import gc
 import re
 import runpy
 import weakref
@@ -138,6 +140,20 @@ def test_a_module_lasts_as_long_as_it_is_held_or_until_its_header_changes(projec
     held = weakref.ref(module)
     del module
     assert held() is None
+
+
+def test_a_caught_error_keeps_no_module_alive(watched):
+    def tune():
+        module = watched.library.compile(storing(1))
+        with contextlib.suppress(batchjit.BuildError):
+            watched.library.compile(storing("missing"))
+        return weakref.ref(module)
+
+    gc.disable()
+    try:
+        assert tune()() is None
+    finally:
+        gc.enable()
 
 
 def test_a_string_is_not_recorded_and_a_fork_can_compile(project):
