@@ -4,8 +4,6 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from batchjit.demand.client import Client
 from batchjit.errors import suggest
 from batchjit.loader import Module
@@ -37,7 +35,7 @@ class _Source(CompilingFallback):
         table = document.copied(
             label, {key: given[key] for key in _KEYS if given.get(key) or key == "code"}
         )
-        self.generated, self.key = Generated(label, table), msgspec.json.encode(table)
+        self.generated, self.key = Generated(label, table), repr(table)
         compiler = _Bound(client, self.generated)
         super().__init__(lambda: compiler)
 
@@ -67,7 +65,7 @@ class JitLibrary(CompilingLibrary):
         self._client = client
         self._start_compiling(lambda: client)
         # A program may generate sources without end, so these last only while it holds them.
-        self._compiled = weakref.WeakValueDictionary[bytes, Module]()
+        self._compiled = weakref.WeakValueDictionary[str, Module]()
 
     def compile(
         self,
@@ -91,7 +89,7 @@ class JitLibrary(CompilingLibrary):
 
     def _compile(self, sources: list[_Source]) -> list[Module]:
         found = {each.key: module for each in sources if (module := self._compiled.get(each.key))}
-        fresh: dict[bytes, _Source] = {}
+        fresh: dict[str, _Source] = {}
         for each in sources:
             if each.key not in found:
                 fresh.setdefault(each.key, each)

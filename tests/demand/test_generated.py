@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import math
 import re
 import runpy
 import weakref
@@ -100,6 +101,14 @@ def test_numpys_scalars_can_be_defines(watched):
     code = storing("(int)(2 * F) + YES\n#ifdef NO\n+ 100\n#endif\n")
     defines = {"F": numpy.float32(2.5), "YES": numpy.True_, "NO": numpy.False_}
     assert stored(watched.library.compile(code, defines=defines)) == [6]
+
+
+def test_defines_that_are_spelled_differently_get_their_own_modules(watched):
+    code = "#define Q(x) #x\n#define TEXT(x) Q(x)\n" + storing("TEXT(V)[0] * 10 + sizeof(TEXT(V))")
+    texts = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan, "0": 0, "0.0": 0.0, "-0.0": -0.0}
+    sources = [{"code": code, "defines": {"V": value}} for value in texts.values()]
+    found = [stored(each) for each in watched.library.compile_all(sources)]
+    assert found == [[ord(text[0]) * 10 + len(text) + 1] for text in texts]
 
 
 def test_a_line_directive_names_the_file_for_a_profiler(project):
