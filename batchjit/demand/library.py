@@ -114,7 +114,7 @@ class JitLibrary(CompilingLibrary):
         verdicts: dict[int, bool] = {}
 
         def is_current(entry: dict[str, Any], *generated: Generated) -> bool:
-            # Those that were made together share one record of their files.
+            # Those that were made together from the same files share one record of them.
             sources = entry["sources"]
             if id(sources) not in verdicts:
                 verdicts[id(sources)] = self._client.ask("is_current", generated, made_from=sources)

@@ -1,6 +1,7 @@
 """Plan, compile and return the variants that one request of a program asks for."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -40,6 +41,10 @@ def variants_of(
     return Recorded(manifest, snapshot, progress.notice).every(module, sources)
 
 
+def _with_needs(job: Job) -> set[Job]:
+    return {job}.union(*map(_with_needs, job.needs))
+
+
 class _Asked(NamedTuple):
     module: Module
     choices: Choices
@@ -55,6 +60,8 @@ class Delivery:
         self._modules = [self._prepared(each) for each in modules]
         self._witnesses: list[Job] = []
         self._has_prebuilt_inputs = False
+        # Variants that read the same files share one, which `reload` then checks once.
+        self._records: dict[Hashable, Inputs] = {}
         earlier = request.made_from
         if isinstance(earlier, Inputs) and (names := changed(earlier, current.snapshot)):
             raise LookupError(
@@ -71,15 +78,15 @@ class Delivery:
         plan = Plan.of(planned, list(known), self._modules)
         kept = self._checked(batch.run(plan, present=lambda job: None))
 
-        # A package's files are known by their archive's checksum.
-        made_from, made = request.made_from or self._inputs(), {}
+        made = {}
         for job, entry in kept:
             is_unlisted = bool(request.kernel) or not known[job]
             # `_demand.py` in the loader says what these are for.
             more = {
                 "cache_file": batch.results.store.path("fatbin", entry.sha256),
                 "library": self._pass.manifest.name,
-                "sources": made_from,
+                # A package's files are known by their archive's checksum.
+                "sources": request.made_from or self._inputs(job),
                 "unlisted": is_unlisted and not request.gpu and not job.module.is_generated,
                 "refused": self._refusal(job, entry),
                 "image_data": {
@@ -149,23 +156,34 @@ class Delivery:
         self._has_prebuilt_inputs = any(map(variants.link_kind, each.names))
         return fatbin
 
-    def _read(self) -> set[str]:
-        """The user's files that the compiles read, or looked for."""
+    def _inputs(self, fatbin: PackJob) -> Inputs:
+        """The user's files that its jobs read or looked for, and those that all jobs depend on."""
         results, snapshot = self._pass.batch.results, self._pass.snapshot
-        lists = {each for result in results.known.values() for each in result.reads}
-        names = snapshot.sources().union(*(results.reads(each) or () for each in lists))
-        # Debug info has the toolkit's headers read by their real paths.
-        aliases = snapshot.view.aliases.items()
-        toolkit = tuple(f"{place}/" for alias, place in aliases if belongs_to_toolkit(alias))
-        return {
-            name for name in names if not belongs_to_toolkit(name) and not name.startswith(toolkit)
-        }
+        jobs = _with_needs(fatbin)
+        lists = frozenset(each for job in jobs for each in results.known[job].reads)
+        sources = frozenset(job.recipe.source for job in jobs if job.recipe) & self._sources
+        if (lists, sources) not in self._records:
+            names = self._common_names.union(sources, *(results.reads(e) or () for e in lists))
+            # Debug info has the toolkit's headers read by their real paths.
+            aliases = snapshot.view.aliases.items()
+            toolkit = tuple(f"{place}/" for alias, place in aliases if belongs_to_toolkit(alias))
+            own = (n for n in names if not belongs_to_toolkit(n) and not n.startswith(toolkit))
+            self._records[lists, sources] = Inputs(
+                {name: snapshot.state(name) for name in own}, snapshot.globs
+            )
+        return self._records[lists, sources]
 
-    def _inputs(self) -> Inputs:
-        names = {self._pass.manifest.path.rpartition("/")[2], *self._read()}
-        return Inputs(
-            {name: self._pass.snapshot.state(name) for name in names}, self._pass.snapshot.globs
-        )
+    @functools.cached_property
+    def _sources(self) -> set[str]:
+        """The files among the sources of the request's compiles."""
+        names = {job.recipe.source for job in self._pass.batch.results.known if job.recipe}
+        return names & self._pass.snapshot.sources()
+
+    @functools.cached_property
+    def _common_names(self) -> set[str]:
+        """The manifest, and all else that planning has read, such as files of options."""
+        manifest = self._pass.manifest.path.rpartition("/")[2]
+        return {manifest, *self._pass.snapshot.sources() - self._sources}
 
     def _refusal(self, job: PackJob, entry: Entry) -> str | None:
         kernel = self._request.kernel

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import math
+import operator
 import re
 import runpy
 import weakref
@@ -149,6 +150,24 @@ def test_a_module_lasts_as_long_as_it_is_held_or_until_its_header_changes(projec
     held = weakref.ref(module)
     del module
     assert held() is None
+
+
+def test_an_edit_outdates_only_the_modules_of_a_request_that_read_the_file(project):
+    project.manifest("[modules.k]\nsources = '{OP}.cu'\nmatrix.OP = ['a', 'b']")
+    for name in "ab":
+        project.write(f"{name}.cu", "#define STEP 1\n" + TEMPLATE)
+    library, texts = Watched(project).library, ['#include "a.cu"', '#include "b.cu"']
+    strings = library.compile_all(texts)
+    library.prefetch("k", [{"OP": "a"}, {"OP": "b"}])
+    variants = [library.module("k", OP=name) for name in "ab"]
+    project.write("b.cu", "#define STEP 2\n" + TEMPLATE)
+    for spared, outdated in (strings, variants):
+        assert spared.symbol("fill<1>") == "_Z4fillILi1EEvPi"
+        with pytest.raises(LookupError, match=r"b\.cu has changed"):
+            outdated.symbol("fill<1>")
+    assert library.reload()
+    now = [*library.compile_all(texts), *(library.module("k", OP=name) for name in "ab")]
+    assert list(map(operator.is_, now, strings + variants)) == [True, False] * 2
 
 
 def test_a_caught_error_keeps_no_module_alive(watched):
