@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack, cast
 import msgspec
 
 from batchjit import events, options
-from batchjit.errors import suggest
+from batchjit.errors import explaining, suggest
 from batchjit.manifest import load
 from batchjit.reports.terminal import Terminal
 from batchjit.run.control import Background, Control
@@ -81,8 +81,9 @@ def _start(manifest: Manifest, given: BuildOptions) -> Background:
             on_event(msgspec.to_builtins(event))
 
     def run(control: Control) -> BuildResult:
-        chosen = options.resolve(given)
-        with Session(load.origin(manifest, given.get("root")), chosen, emit) as session:
+        with explaining():
+            chosen, origin = options.resolve(given), load.origin(manifest, given.get("root"))
+        with Session(origin, chosen, emit) as session:
             summary = session.build(control)
         out = Path(session.snapshot.out)
         return BuildResult(out, summary.compiled, summary.linked, summary.cached, summary.seconds)

@@ -1,9 +1,10 @@
 """The errors that batchjit raises, and help in wording them."""
 
+import contextlib
 import difflib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class BatchjitError(Exception):
@@ -58,6 +59,14 @@ def explained(error: BaseException) -> BaseException:
     if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
         return BuildError("cannot start a thread; raise `ulimit -v` or `ulimit -u`")
     return error
+
+
+@contextlib.contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explained(error) from None
 
 
 def _in_a_folder() -> bool:

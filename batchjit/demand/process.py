@@ -13,7 +13,7 @@ from typing import Any
 
 from batchjit.demand import messages
 from batchjit.demand.messages import Answer, Request
-from batchjit.errors import explained
+from batchjit.errors import explaining
 from batchjit.run.hosts import interpreter
 from batchjit.text import absolute
 
@@ -29,10 +29,8 @@ class ServiceProcess:
     """A fork holds copies of these sockets, so they are shut down and not only closed."""
 
     def __init__(self) -> None:
-        try:
+        with explaining():
             self._child = _Child()
-        except OSError as error:
-            raise explained(error) from None
         self._has_spoken = False
         self._requests: set[socket.socket] = set()
         weakref.finalize(self, self._child.close).atexit = False

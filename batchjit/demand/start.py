@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Unpack
 
 from batchjit.demand.process import ServiceProcess
-from batchjit.errors import ConfigError, suggest
+from batchjit.errors import ConfigError, explaining, suggest
 
 if TYPE_CHECKING:
     from batchjit.api import BuildOptions, Manifest
@@ -34,14 +34,9 @@ def jit(manifest: "Manifest" = None, **options: "Unpack[BuildOptions]") -> "JitL
             raise TypeError(f"unknown option `{name}`; {suggest(name, _KEYWORDS)}")
         if name not in _KEYWORDS and value:
             raise ConfigError(f"`{name}` is for `build`, since `jit` writes no files; drop it")
-    library = JitLibrary(
-        Client(
-            load.origin(manifest, options.get("root")),
-            resolve(options),
-            options.get("on_event"),
-            service,
-        )
-    )
+    with explaining():
+        origin, chosen = load.origin(manifest, options.get("root")), resolve(options)
+    library = JitLibrary(Client(origin, chosen, options.get("on_event"), service))
     # A mistake in the manifest shows here, and not at some later miss.
     library.modules()
     return library

@@ -236,3 +236,13 @@ def test_it_warns_of_what_a_build_warns_of(project):
     assert [each["message"] for each in project.build().events("diagnostic")] == [
         warning["message"]
     ]
+
+
+@pytest.mark.parametrize("call", ["build", "jit"])
+@pytest.mark.parametrize("manifest", [None, {"name": "test"}])
+def test_a_removed_current_folder_is_a_config_error(tmp_path, monkeypatch, call, manifest):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    with pytest.raises(batchjit.ConfigError, match="the current folder has been removed"):
+        getattr(batchjit, call)(manifest)
