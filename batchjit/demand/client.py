@@ -34,6 +34,7 @@ class Client:
         # By the id of the process that they belong to.
         self._locks: dict[int, threading.Lock] = {}
         self._services: dict[int, ServiceProcess] = {os.getpid(): first}
+        self._surroundings = first.surroundings
         self._said: set[str] = set()
 
     def make(
@@ -85,7 +86,7 @@ class Client:
         with self._locks.setdefault(process, threading.Lock()):
             held = self._services.get(process)
             if held is None or not held.is_alive():
-                held = self._services[process] = ServiceProcess()
+                held = self._services[process] = ServiceProcess(self._surroundings)
             return held
 
     def _hear(self, event: events.Event) -> None:

@@ -9,7 +9,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchjit.demand import messages
 from batchjit.demand.messages import Answer, Request
@@ -25,12 +25,31 @@ SILENT_SECONDS = 60.0
 _PARTING_SECONDS = 5.0
 
 
+class Surroundings(NamedTuple):
+    """Every service of a library gets the same, so no result depends on when one was started."""
+
+    environment: dict[str, str]
+    folder: str
+
+    @classmethod
+    def now(cls) -> "Surroundings":
+        # The service must import what this process would. The script's own folder goes last, where
+        # it can give a package's headers but cannot hide a module.
+        first = int(not sys.flags.safe_path)
+        paths = filter(None, map(absolute, [*sys.path[first:], *sys.path[:first]]))
+        environment = os.environ | {"PYTHONPATH": ":".join(paths)}
+        # make's job slots are not for a program that it merely started.
+        environment.pop("MAKEFLAGS", None)
+        return cls(environment, absolute(".") or "")
+
+
 class ServiceProcess:
     """A fork holds copies of these sockets, so they are shut down and not only closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, surroundings: Surroundings | None = None) -> None:
+        self.surroundings = surroundings or Surroundings.now()
         with explaining():
-            self._child = _Child()
+            self._child = _Child(self.surroundings)
         self._has_spoken = False
         self._requests: set[socket.socket] = set()
         weakref.finalize(self, self._child.close).atexit = False
@@ -99,7 +118,7 @@ def _end_services() -> None:
 class _Child:
     """The process itself. It is reaped only by `close`, so until then no other gets its id."""
 
-    def __init__(self) -> None:
+    def __init__(self, surroundings: Surroundings) -> None:
         self.python, self._owner = interpreter.find(), os.getpid()
         self.is_dismissed = self.killed = False
         # How the names of its temporary folders start.
@@ -107,7 +126,7 @@ class _Child:
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             try:
-                self._pid = _spawn(self.python, theirs.fileno(), self._prefix)
+                self._pid = _spawn(self.python, theirs.fileno(), self._prefix, surroundings)
             except OSError:
                 self.control.close()
                 raise
@@ -163,19 +182,13 @@ def _remove_temporary(prefix: str) -> None:
                 shutil.rmtree(entry.path, ignore_errors=True)
 
 
-def _spawn(python: str, control: int, prefix: str) -> int:
-    # The service must import what this process would. The script's own folder goes last, where
-    # it can give a package's headers but cannot hide a module.
-    first = int(not sys.flags.safe_path)
-    paths = filter(None, map(absolute, [*sys.path[first:], *sys.path[:first]]))
-    environment = os.environ | {"PYTHONPATH": ":".join(paths), interpreter.MARK: python}
-    # make's job slots are not for a program that it merely started.
-    environment.pop("MAKEFLAGS", None)
+def _spawn(python: str, control: int, prefix: str, surroundings: Surroundings) -> int:
+    arguments = str(IDLE_SECONDS), prefix, surroundings.folder
     # Popen waits for a pipe to close, which another thread's fork could hold open for ever.
     return os.posix_spawn(
         python,
-        [python, "-P", "-m", "batchjit.demand.service", str(IDLE_SECONDS), prefix],
-        environment,
+        [python, "-P", "-m", "batchjit.demand.service", *arguments],
+        surroundings.environment | {interpreter.MARK: python},
         file_actions=[
             (os.POSIX_SPAWN_DUP2, control, 0),
             (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),

@@ -83,6 +83,10 @@ def _run(listening: socket.socket, responder: Responder, idle_seconds: float) ->
 
 def main() -> None:
     del os.environ[interpreter.MARK]
+    idle_seconds, prefix, folder = sys.argv[1:]
+    # Relative paths in the environment start there.
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
     # What the program left inheritable, such as a pipe that someone waits on, is not ours to hold.
     for name in os.listdir("/proc/self/fd"):
         if int(name) > 2:
@@ -97,9 +101,9 @@ def main() -> None:
     # A service manager sends these to each process of a program.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, stop)
-    responder = Responder(sys.argv[2])
+    responder = Responder(prefix)
     try:
-        _run(listening, responder, float(sys.argv[1]))
+        _run(listening, responder, float(idle_seconds))
     finally:
         responder.close(patiently=not signals)
     if signals:

@@ -181,6 +181,24 @@ def test_idle_compilers_are_let_go_and_come_back(project, monkeypatch):
     assert not any(Path(f"/proc/{pid}").exists() for pid in services)
 
 
+def test_a_later_service_has_the_environment_and_the_folder_of_the_first(with_nvcc):
+    with_nvcc.manifest("")
+    with_nvcc.write("inc/v.h", "#define V 10\n")
+    with_nvcc.write("other/inc/v.h", "#define V 20\n")
+    code = f"""
+        import os, batchjit
+        library = batchjit.jit()
+        os.environ["NVCC_APPEND_FLAGS"] = "-DN=2"
+        os.chdir("other")
+        if child := os.fork():
+            os.waitpid(child, 0)
+        text = "#include <v.h>\\nstatic_assert(V + N == 11);\\n" + {storing(1)!r}
+        print(library.compile(text).kernels)
+    """
+    env = {"NVCC_APPEND_FLAGS": "-DN=1", "CPATH": "inc"}
+    assert run(with_nvcc, code, env=env) == ["('k',)"] * 2
+
+
 def test_the_program_gets_no_thread_and_no_compiler(project):
     project.manifest(STORE)
     code = """
