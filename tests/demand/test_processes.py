@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -114,6 +115,30 @@ def test_a_miss_delays_no_hit_and_no_fork_and_ends_on_ctrl_c(slow):
         printed = process.communicate("\n", timeout=60)[0]
     assert printed.splitlines() == ["True {'N': '9'}", "True {'N': '3'}", "{'N': '4'}"]
     wait_for(lambda: is_clean(slow))
+
+
+def test_ctrl_c_while_a_pch_is_made_leaves_its_memory_and_disk_free(project):
+    project.manifest("")
+    project.write("slow.h", ENDLESS)
+    code = f"""
+        import signal, batchjit
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        library = batchjit.jit(jobs=1, max_memory="600MiB")
+        try:
+            library.compile_all(['#include "slow.h"\\n' + end for end in ("", ";", ";;")])
+        except KeyboardInterrupt:
+            print(library.compile({HALF + storing(1)!r}).kernels)
+            input()
+    """
+    with start(project, code, stdin=subprocess.PIPE) as process:
+        (listing,) = wait_for(lambda: list(project.scratch.glob("**/*list")))
+        process.send_signal(signal.SIGINT)
+        try:
+            wait_for(lambda: select.select([process.stdout], [], [], 0)[0])
+            assert process.stdout.readline() == "('k',)\n"
+            wait_for(lambda: not listing.exists())
+        finally:
+            process.kill()
 
 
 def test_a_fork_neither_ends_its_parents_compilers_nor_keeps_them_alive(project):

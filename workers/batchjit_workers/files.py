@@ -79,7 +79,7 @@ def clean_text(data: bytes) -> bytes:
 
 
 def job_folder(worker: int) -> str:
-    """Where a worker's programs keep their files. The server removes it when the worker ends."""
+    """Where a worker's compilers keep their files. The server removes it when the worker ends."""
     return f"{os.environ['TMPDIR']}/job-{worker}"
 
 

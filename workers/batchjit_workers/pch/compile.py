@@ -20,7 +20,6 @@ Whenever anything is unusual, the reply is `Unfinished`, and the parent compiles
 That is also why no injected text can show in an error.
 """
 
-import contextlib
 import mmap
 import os
 import re
@@ -30,7 +29,7 @@ from msgspec.structs import replace
 from batchjit_workers import trap
 from batchjit_workers.compilation import Gate, Run
 from batchjit_workers.diagnostics import logs
-from batchjit_workers.files import read_file
+from batchjit_workers.files import job_folder, read_file
 from batchjit_workers.libraries import placement
 from batchjit_workers.nvrtc import compiler
 from batchjit_workers.pch import doubts, loading, questions
@@ -90,8 +89,9 @@ def _unfinished(report: PchReport, seconds: float = 0.0) -> Run:
 
 def create(request: Compile, prefix: Prefix) -> Run:
     path, above = _path(prefix), _above(request, prefix)
-    options = [f"--create-pch={path}", f"-Xcudafe=--list={path}.list"]
-    options += [f"-Xcudafe=--xref={path}.xref"] if prefix.optional else []
+    os.makedirs(folder := job_folder(os.getpid()), exist_ok=True)
+    options = [f"--create-pch={path}", f"-Xcudafe=--list={folder}/list"]
+    options += [f"-Xcudafe=--xref={folder}/xref"] if prefix.optional else []
     # The PCH is whole at the stop point, and others wait for it, so the compile ends there.
     text = above + (_STOP + _TRIAL_AND_END).encode()
     run, announced, said, trial = _run(request, prefix, text, options)
@@ -99,7 +99,7 @@ def create(request: Compile, prefix: Prefix) -> Run:
     # The trial uses a trapped macro, which must be an error, and comes before the last one.
     trap_works = bool(errors) and not errors[0] and errors[-1]
 
-    written = _take(f"{path}.list")
+    written = read_file(f"{folder}/list") or b""
     # The leading directives are listed twice: NVRTC reads them once to look for the stop point.
     written = written[written.find(f'\nL 1 "{request.name}"\n'.encode()) + 1 :]
     head, stopped, _ = written.rpartition(f"\nN{_STOP}".encode())
@@ -110,7 +110,7 @@ def create(request: Compile, prefix: Prefix) -> Run:
         *doubts.in_diagnostics(request, said, above.count(b"\n"), listing),
     ]
 
-    tested = _tested(request, prefix, _take(f"{path}.xref"))
+    tested = _tested(request, prefix, read_file(f"{folder}/xref") or b"")
     report = PchReport("created", 0, run.heap_needed, 0, run.reply.reads, said, tested=tested)
     if run.heap_exhausted:
         report = replace(report, status="exhausted")
@@ -136,13 +136,6 @@ def _above(request: Compile, prefix: Prefix) -> bytes:
 
 def _path(prefix: Prefix) -> str:
     return os.path.join(os.environ["TMPDIR"], prefix.file)
-
-
-def _take(path: str) -> bytes:
-    data = read_file(path) or b""
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
-    return data
 
 
 def _defines(request: Compile, prefix: Prefix, *, without: tuple[str, ...] = ()) -> list[str]:
