@@ -306,7 +306,7 @@ class ModulePlanner:
             code = self._module.code
             if code and name == self._inline:
                 text = clean_text(code.value.encode())
-                if self._flags.debug:
+                if self._flags.debug and not self._module.is_generated:
                     # The name stays beside the manifest, so that includes resolve as ever.
                     published = re.sub(r'["\\\n]', _octal, f"{self._snapshot.out}/{name}")
                     text = f'#line 1 "{published}"\n'.encode() + text

@@ -112,10 +112,16 @@ def test_defines_that_are_spelled_differently_get_their_own_modules(watched):
     assert found == [[ord(text[0]) * 10 + len(text) + 1] for text in texts]
 
 
-def test_a_line_directive_names_the_file_for_a_profiler(project):
+@pytest.mark.slow
+def test_debug_info_and_a_line_directive_for_a_profiler_keep_the_pch(project):
     project.manifest("debug = 'lines'")
-    module = Watched(project).library.compile('#line 1 "/saved/k.cu"\n' + storing(1))
-    assert b'"/saved/k.cu"' in module.image()
+    watched = Watched(project, jobs=1)
+    for number in range(3):
+        code = f'{HALF}#line 3 "/saved/{number}.cu"\n{storing(number)}'
+        image = watched.library.compile(code).image()
+    assert b'"/saved/2.cu"' in image
+    assert uses(watched) == [None, "created", "used"]
+    assert image == Watched(project, no_cache=True, no_pch=True).library.compile(code).image()
 
 
 @pytest.mark.parametrize(
