@@ -49,6 +49,13 @@ def test_one_notice_names_the_file_the_line_and_the_fix(
         assert fix in notice
 
 
+def test_inline_code_with_debug_info_is_told_to_move_to_a_file(project, any_loss_counts):
+    code = f"code = '''#include <cooperative_groups.h>\n{storing('NT')}'''"
+    project.manifest("debug = 'lines'\n" + FOUR.replace("sources = 'k.cu'", code))
+    (notice,) = notices(project)
+    assert notice.endswith("with debug info, `code` gets none; move it to a file in `sources`")
+
+
 def test_no_notice_where_nothing_is_lost_or_none_was_wanted(project, any_loss_counts):
     project.write("k.cu", HALF + storing("NT"))
     project.manifest(FOUR)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from batchjit.plan.jobs.base import Job
+from batchjit.plan.variants import inline_name
 from batchjit.run.pch import scan
 from batchjit.run.pch.groups import Family
 from batchjit_workers.cpp.includes import includes
@@ -48,9 +49,16 @@ class Losses:
 
 
 def _in_source(family: Family) -> Diagnostic | None:
-    source = family.recipe.source
-    if line := scan.line_in_the_way(family.jobs[0].text):
+    source, job = family.recipe.source, family.jobs[0]
+    if line := scan.line_in_the_way(job.text):
         reason = "it holds only the plain directives at the top; move the includes above this line"
+        # The planner puts a #line above all of it.
+        if (
+            family.recipe.folder
+            and source == inline_name(job.module)
+            and not job.module.is_generated
+        ):
+            reason = "with debug info, `code` gets none; move it to a file in `sources`"
         return Diagnostic("remark", reason, source, line)
     for name, value in family.fixed_macros:
         reason = f"the value {value} of {name} is not plain enough to share one; simplify it"
