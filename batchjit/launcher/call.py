@@ -102,10 +102,11 @@ class _Call:
         """Without a seed, a source that defines nothing external gets a new module id each time."""
         if "--frandom-seed" in steps.split.words:
             return steps
-        words = [word.replace(self._folder, "") for word in steps.preprocess.words]
-        # A link needs an id of its own for each relocatable object, even of one source.
-        output = "--device-c" in steps.split.words and os.path.abspath(self._object)
-        seed = digest(ascii((steps.split.after("--orig_src_path_name"), words, output)).encode())
+        # Objects that share an id share their anonymous namespaces in a link, even those of one
+        # source. So the seed has all that tells two of them apart.
+        every = [steps.preprocess, steps.split, *(s for d in steps.devices for s in d.steps())]
+        words = [word.replace(self._folder, "") for step in every for word in step.words]
+        seed = digest(ascii((os.getcwd(), self._object, words)).encode())
         arguments = [*self._arguments, f"--frandom-seed={int(seed[:8], 16) >> 1}"]
         return listing.of(self._nvcc, arguments, self._folder)
 

@@ -1,6 +1,7 @@
 """`batchjit-nvcc` gives the files, the messages and the status of nvcc."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -143,18 +144,19 @@ def test_it_works_where_pip_hides_the_installed_packages(project):
 
 
 def test_a_source_with_no_external_name_hits_and_shares_its_id_with_no_other(project):
-    project.write("plain.cu", f"static {PLAIN}")
+    source = project.write("plain.cu", f"namespace {{ {PLAIN} }}")
+    (project.root / "other").mkdir()
 
-    def module_id(output):
-        _, outcome = counted(
-            project, lambda: run(project, LAUNCHER, NVCC, "-dc", "plain.cu", "-o", output)
-        )
-        symbols = run(project, "nm", output).stdout
-        return outcome, [each for each in symbols.split() if b"RegisterLinkedBinary" in each]
+    def module_id(output, *flags, folder="."):
+        command = "env", "-C", folder, LAUNCHER, NVCC, "-c", source, "-o", output, *flags
+        _, outcome = counted(project, lambda: run(project, *command))
+        symbols = run(project, "nm", f"{folder}/{output}").stdout
+        return outcome, re.search(rb"_GLOBAL__N__\w+", symbols)[0]
 
-    first, again, other = map(module_id, ["a.o", "a.o", "b.o"])
-    assert again == ("hit", first[1])
-    assert other[1] != first[1]
+    first = module_id("a.o")[1]
+    assert module_id("a.o") == ("hit", first)
+    others = module_id("b.o"), module_id("a.o", folder="other"), module_id("a.o", "-Xptxas=-O1")
+    assert len({first, *(name for _, name in others)}) == 4
 
 
 def test_what_it_does_not_understand_goes_to_nvcc(project):
