@@ -145,6 +145,17 @@ def test_an_include_folder_that_was_a_link_to_another(with_nvcc):
     assert (with_nvcc.build().compiled, with_nvcc.value("k")) == (1, 2)
 
 
+@pytest.mark.parametrize("option", ["-Ideps", "-Xcompiler=-iquote,deps"])
+def test_an_include_folder_that_was_a_link_to_one_of_gccs_own(with_nvcc, option):
+    (link := with_nvcc.root / "deps").symlink_to("/usr/include")
+    with_nvcc.write("k.cu", '#include "sysexits.h"\n' + storing("EX_USAGE"))
+    with_nvcc.manifest(f"options = ['{option}']\n" + K)
+    assert [with_nvcc.build().compiled for _ in range(2)] == [1, 0]
+    link.unlink()
+    with_nvcc.write("deps/sysexits.h", "#define EX_USAGE 2\n")
+    assert (with_nvcc.build().compiled, with_nvcc.value("k")) == (1, 2)
+
+
 def test_shards_fill_a_remote_cache_and_dask_leaves_the_compiles_here(with_nvcc, new_project):
     with_nvcc.write("k.cu", storing("V"))
     with_nvcc.manifest(K + "matrix.V = [1, 2]")

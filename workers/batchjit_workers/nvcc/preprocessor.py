@@ -16,6 +16,8 @@ from batchjit_workers.nvcc import programs, tracer
 from batchjit_workers.protocol import NvccCompile, Reads, View
 
 _RECORD = struct.Struct("lll")
+# As in tracer.cpp.
+_FOLDER = -1
 _PLACE = re.compile(r"^(\S.*?):(\d+)(?::\d+)?: (?:fatal )?(error|warning|note): ", re.MULTILINE)
 _NOISE = re.compile(
     r"^(?:(?:In file included| +) from .*|compilation terminated\.|cc1plus: \w+ warnings .*)\n",
@@ -48,8 +50,11 @@ def run(
     ending, log, peak = programs.run(command, request.view.root, {**variables, **tracing})
 
     texts: dict[str, bytes | None] = {}
-    unreadable, unsteady = set(), False
+    unreadable, searched, unsteady = set(), [], False
     for name, error, data in _records(read_file(f"{folder}/log") or b""):
+        if error == _FOLDER:
+            searched.append(name)
+            continue
         seen = None if error else clean_text(data)
         unsteady |= texts.setdefault(name, seen) != seen
         if error and error not in ABSENT:
@@ -61,7 +66,7 @@ def run(
                 f"error: the header {name} cannot be read ({os.strerror(error)}); check the"
                 " permissions and links along that path\n"
             )
-    for dropped, kept in _repeated_folders(request.view, command):
+    for dropped, kept in _repeated_folders(request.view, searched):
         # GCC searches a folder only once, but a link may lead elsewhere tomorrow.
         inside = {name: text for name, text in texts.items() if name.startswith(kept)}
         texts = {dropped + name[len(kept) :]: text for name, text in inside.items()} | texts
@@ -86,10 +91,8 @@ def source_name(request: NvccCompile) -> str:
     return f"./{request.name}" if request.name.startswith("@") else request.name
 
 
-def _repeated_folders(view: View, command: list[str]) -> Iterator[tuple[str, str]]:
+def _repeated_folders(view: View, folders: list[str]) -> Iterator[tuple[str, str]]:
     """Each pair of names for one include folder."""
-    folders = [word[2:] for word in command if word.startswith("-I")]
-    folders += [word for before, word in itertools.pairwise(command) if before == "-isystem"]
     places = {f"{each.rstrip('/')}/": os.path.realpath(view.locate(each)) for each in folders}
     return ((a, b) for a, b in itertools.permutations(places, 2) if places[a] == places[b])
 

@@ -2,7 +2,7 @@
 //
 // $BATCHJIT_TRACE names a folder. `source` there is the text to serve as $BATCHJIT_SOURCE, each
 // alias such as `<nvcc>` is a link, and `log` gets a Record, a name and the bytes for each open.
-// GCC reads a copy of the very bytes that are logged.
+// GCC reads a copy of the very bytes that are logged. Each include folder gets a Record too.
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,6 +22,9 @@ namespace {
 struct Record {
   long error, name_bytes, text_bytes;
 };
+
+// In place of an error.
+const int FOLDER = -1;
 
 const char *folder, *source;
 // Negative in the programs around the preprocessor, whose files are no inputs.
@@ -128,7 +131,10 @@ int traced_open(const char* name, int flags, ...) {
 // GCC forgets an include folder that is missing. Told of an empty one, it tries each path there.
 int traced_stat(const char* name, struct stat* status) {
   if (log_file < 0) return fstatat(AT_FDCWD, name, status, 0);
-  if (fstatat(AT_FDCWD, located(name).text, status, 0) == 0) return 0;
+  if (fstatat(AT_FDCWD, located(name).text, status, 0) == 0) {
+    if (S_ISDIR(status->st_mode)) record(name, FOLDER, "", 0);
+    return 0;
+  }
   if (errno != ENOENT && errno != ENOTDIR) return -1;
   static ino_t invented;
   memset(status, 0, sizeof *status);
