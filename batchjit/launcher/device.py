@@ -39,6 +39,7 @@ _UNSEEN_BY_NVIDIA = re.compile(
 )
 # With these, what a step writes may name the working folder.
 _NAMES_THE_FOLDER = re.compile(r"-g(?:\d|gdb.*|dwarf.*)?|-[a-z-]*(?:line-?info|debug|lto)[\w=-]*")
+_FOLDER_FLAG = re.compile(r"^-(?:I|isystem|iquote|idirafter)")
 _FORWARDING = re.compile(rb'(?:#.*\n|\n)+(?:exec )?"?(/[\w./+-]+)"? "\$@"\s*')
 _PRODUCTS = msgspec.msgpack.Decoder(Products)
 
@@ -160,6 +161,7 @@ class DeviceBuild:
                 listed,
                 self._as_gcc_runs(device.preprocess),
                 self._variables,
+                self._linked_folders(device.preprocess),
                 names_folder and (os.getcwd(), place),
             ),
         )
@@ -188,6 +190,13 @@ class DeviceBuild:
         if not commands:
             raise PassOn("the host compiler does not show its commands")
         return commands
+
+    def _linked_folders(self, step: Step) -> list[str]:
+        """Where the links among the include folders lead. GCC may name a header by that path."""
+        named = [_FOLDER_FLAG.sub("", word) for word in step.words]
+        named += [each for value in self._variables.values() for each in value.split(":")]
+        places = {os.path.abspath(e): os.path.realpath(e) for e in named if os.path.isdir(e)}
+        return [real for given, real in places.items() if real != given]
 
     def _command(self, step: Step) -> tuple[str, ...]:
         words = (word.replace(self._folder, FOLDER) for word in step.words[1:])

@@ -120,6 +120,17 @@ def test_a_link_to_a_system_header_is_followed_again(project):
     assert objects[0] != objects[1]
 
 
+def test_a_folder_of_equal_headers_behind_a_link_is_named_as_it_is_now(project):
+    project.write("plain.cu", f"#ifdef __CUDA_ARCH__\n#include <value.h>\n#endif\n{PLAIN}")
+    link = project.root / "the-current-release"
+    arguments = "-c", "plain.cu", "-MD", "-isystem", link
+    link.symlink_to(project.write("1/value.h", "").parent)
+    run(project, LAUNCHER, NVCC, *arguments, "-o", os.devnull, "-MF", os.devnull)
+    link.unlink()
+    link.symlink_to(project.write("2/value.h", "").parent)
+    assert like_nvcc(project, *arguments) == "compiled"
+
+
 def test_a_wrapper_for_gcc_gets_its_variables_and_they_are_in_the_key(project):
     project.write("plain.cu", PLAIN.replace("1", "VALUE"))
     project.write("g++", '#!/bin/sh\nexec g++ $SITE_FLAGS "$@"\n').chmod(0o755)
