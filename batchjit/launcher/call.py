@@ -22,7 +22,7 @@ from batchjit.launcher.request import PassOn, Request
 from batchjit.options import Options
 from batchjit.run.hosts import capacity, jobserver
 from batchjit.run.progress import Progress
-from batchjit_workers.cpp.includes import entered
+from batchjit_workers.cpp.includes import Entered, entered
 from batchjit_workers.files import digest
 from batchjit_workers.libc import die_with_parent
 from batchjit_workers.protocol import FOLDER, Products
@@ -70,12 +70,13 @@ class _Call:
         self._host_step(steps.preprocess)
         self._host_step(self._seeded(steps).split if nvcc.programs.takes_seed else steps.split)
 
-        build = device.DeviceBuild(steps, nvcc, self._folder)
+        on_host = entered(Path(steps.preprocess.after("-o")).read_bytes())
+        build = device.DeviceBuild(steps, nvcc, self._folder, on_host)
         products, summary = build.run(replace(chosen, jobs=self._jobs()), store, progress)
         for arch, made in zip(steps.devices, products, strict=True):
             self._take(arch, made)
         if steps.depfile:
-            Path(steps.depfile).write_bytes(self._dependencies(products))
+            Path(steps.depfile).write_bytes(self._dependencies(on_host, products))
 
         *packing, compiling = steps.finishing
         for step in packing:
@@ -124,9 +125,9 @@ class _Call:
         for step, log in zip(arch.steps(), made.logs, strict=True):
             self._said[step.place] = b"", log.replace(FOLDER, self._folder).encode()
 
-    def _dependencies(self, products: list[Products]) -> bytes:
-        steps, host = self._listing, self._listing.preprocess.after("-o")
-        by_file = {host: entered(Path(host).read_bytes())}
+    def _dependencies(self, on_host: Entered, products: list[Products]) -> bytes:
+        steps = self._listing
+        by_file = {steps.preprocess.after("-o"): on_host}
         for arch, made in zip(steps.devices, products, strict=True):
             by_file[arch.preprocess.after("-o")] = made.entered
         every = (each for file in steps.preprocessed for each in by_file[file])

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
+from collections import Counter
 
 import msgspec
 
@@ -24,6 +25,7 @@ from batchjit.run.progress import Progress
 from batchjit.snapshot import Snapshot
 from batchjit.toolchain import installation
 from batchjit.toolchain.nvcc import IdentifiedNvcc, NvccFinder, version_of
+from batchjit_workers.cpp.includes import Entered
 from batchjit_workers.files import clean_text, digest
 from batchjit_workers.protocol import FOLDER, READS_CLOCK, Listed, ListedCompile, Products, View
 
@@ -90,12 +92,15 @@ def _check_is_followed(device: Device) -> None:
 
 
 class DeviceBuild:
-    def __init__(self, listing: Listing, nvcc: IdentifiedNvcc, folder: str) -> None:
-        """Once cudafe++ has written the module id into `folder`."""
+    def __init__(
+        self, listing: Listing, nvcc: IdentifiedNvcc, folder: str, on_host: Entered
+    ) -> None:
+        """Once the host's preprocessor has run, and cudafe++ has written the module id."""
         self._listing, self._nvcc, self._folder = listing, nvcc, folder
         self._source = listing.split.after("--orig_src_file_name")
         self._snapshot = Snapshot(View(os.getcwd(), {}))
         self._variables = {n: v for n, v in sorted(os.environ.items()) if _VARIABLES.fullmatch(n)}
+        self._twins = self._with_equal_texts([os.fsdecode(name) for name, _ in on_host])
 
     def run(
         self, options: Options, store: Store, progress: Progress
@@ -161,6 +166,7 @@ class DeviceBuild:
                 listed,
                 self._as_gcc_runs(device.preprocess),
                 self._variables,
+                self._twins,
                 self._linked_folders(device.preprocess),
                 names_folder and (os.getcwd(), place),
             ),
@@ -190,6 +196,12 @@ class DeviceBuild:
         if not commands:
             raise PassOn("the host compiler does not show its commands")
         return commands
+
+    def _with_equal_texts(self, names: list[str]) -> list[bytes]:
+        """`#pragma once` skips one of these by its time, and the host's step shows if it did."""
+        states = {name: state for name in names if (state := self._snapshot.state(name))}
+        copies = Counter(states.values())
+        return [os.fsencode(name) for name, state in states.items() if copies[state] > 1]
 
     def _linked_folders(self, step: Step) -> list[str]:
         """Where the links among the include folders lead. GCC may name a header by that path."""

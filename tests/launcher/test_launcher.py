@@ -131,6 +131,17 @@ def test_a_folder_of_equal_headers_behind_a_link_is_named_as_it_is_now(project):
     assert like_nvcc(project, *arguments) == "compiled"
 
 
+def test_host_and_device_agree_on_pragma_once_headers_with_one_text(project):
+    for folder in "12":
+        os.utime(project.write(f"{folder}/a.h", '#pragma once\n#include "v.h"\n'), (9, 9))
+        project.write(f"{folder}/v.h", f"#undef V\n#define V {folder}\n")
+    project.write("plain.cu", '#include "1/a.h"\n#include "2/a.h"\n' + PLAIN.replace("1", "V"))
+    # GCC takes the two for one until their times differ.
+    assert like_nvcc(project, "-c", "plain.cu", "-MD") == "compiled"
+    (project.root / "2/a.h").touch()
+    assert like_nvcc(project, "-c", "plain.cu", "-MD") == "compiled"
+
+
 def test_a_wrapper_for_gcc_gets_its_variables_and_they_are_in_the_key(project):
     project.write("plain.cu", PLAIN.replace("1", "VALUE"))
     project.write("g++", '#!/bin/sh\nexec g++ $SITE_FLAGS "$@"\n').chmod(0o755)

@@ -12,6 +12,9 @@ _INCLUDE = re.compile(
 )
 
 
+Entered = tuple[tuple[bytes, bool], ...]
+
+
 class Include(NamedTuple):
     # Empty if a macro gives the name.
     name: str
@@ -29,7 +32,7 @@ def includes(text: bytes) -> list[Include]:
     return [Include(os.fsdecode(quoted or angled), bool(quoted)) for quoted, angled in found]
 
 
-def entered(preprocessed: bytes) -> tuple[tuple[bytes, bool], ...]:
+def entered(preprocessed: bytes) -> Entered:
     """Each file that GCC's line markers put at line 1, and whether it is a system header.
 
     That is how nvcc finds dependencies, so `#line 1 "parser.y"` counts as an include does.

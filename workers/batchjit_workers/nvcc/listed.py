@@ -91,7 +91,7 @@ class _Steps(DeviceSteps):
 
     def _for_gcc(self) -> Mapping[str, str]:
         # It may be a wrapper, which must do here what it does for the host's steps.
-        return {**os.environ, **self._variables}
+        return {**os.environ, **self._variables, "BATCHJIT_REAL_TIMES": "1"}
 
     def _toolkit(self) -> str:
         return f"{self._variables['_HERE_']}/../"

@@ -97,9 +97,10 @@ int serve(const char* name) {
   free(text);
   close(file);
   // `#pragma once` takes two files with the same text and time for one. A time is no input, so
-  // each file gets one that stands for its identity.
+  // each file gets one that stands for its identity. Beside a host step, it must keep its own.
   timespec identity = {static_cast<time_t>((status.st_ino ^ status.st_dev << 20) & INT_MAX), 0};
-  timespec times[] = {identity, identity};
+  timespec time = getenv("BATCHJIT_REAL_TIMES") ? status.st_mtim : identity;
+  timespec times[] = {time, time};
   if (futimens(copy, times) || lseek(copy, 0, SEEK_SET)) fail();
   return copy;
 }
