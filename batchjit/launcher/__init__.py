@@ -13,6 +13,8 @@ import signal
 import sys
 from typing import NoReturn
 
+# The programs named nvcc that this call has been handed to already.
+_TRIED = "_BATCHJIT_NVCC_TRIED"
 _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
@@ -45,10 +47,19 @@ def _nvcc_and_arguments(words: list[str]) -> tuple[str | None, list[str]]:
         words = words[1:]
     elif os.path.basename(first) == "nvcc" or _is_a_program(first):
         return first, words[1:]
-    # A link named nvcc may lead here.
-    ours = os.path.realpath(sys.argv[0])
+    return _next_on_path(), words
+
+
+def _next_on_path() -> str | None:
+    """A link named nvcc may lead here. ccache's would then hand the call back to it."""
     found = (shutil.which("nvcc", path=folder or ".") for folder in os.get_exec_path())
-    return next((each for each in found if each and os.path.realpath(each) != ours), None), words
+    every, ours = list(filter(None, found)), os.path.realpath(sys.argv[0])
+    others = [each for each in every if os.path.realpath(each) != ours]
+    tried = os.environ.get(_TRIED, "").split(":")
+    chosen = next((each for each in others if each not in tried), None)
+    if chosen and others != every:
+        os.environ[_TRIED] = ":".join([*tried, chosen])
+    return chosen
 
 
 def _is_a_program(word: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 
 from batchjit.launcher import request
 from launcher.helpers import LAUNCHER, NVCC, calls, counted, like_nvcc, run
-from support import wait_for
+from support import needs, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_process]
 
@@ -223,6 +224,19 @@ def test_it_finds_nvcc_on_the_path_and_does_without_a_cache(project):
     assert b"warning: BATCHJIT_CACHE_SIZE" in ended.stderr
     assert b"Free Software" in run(project, LAUNCHER, "g++", "--version").stdout
     assert b"no nvcc on PATH" in run(project, LAUNCHER, "-c", "k.cu", env={"PATH": "/"}).stderr
+
+
+@needs("ccache")
+@pytest.mark.parametrize("order", [1, -1])
+def test_its_link_and_ccaches_do_not_hand_a_call_back_and_forth(project, order):
+    folders = [project.root / name for name in ("ours", "ccaches")]
+    for folder, program in zip(folders, (LAUNCHER, shutil.which("ccache")), strict=True):
+        folder.mkdir()
+        (folder / "nvcc").symlink_to(program)
+    path = ":".join([*map(str, folders[::order]), os.path.dirname(NVCC), os.environ["PATH"]])
+    env = {"PATH": path, "CCACHE_DIR": str(project.root / "ccache")}
+    ended = run(project, "timeout", "60", "nvcc", "--version", env=env)
+    assert (ended.returncode, b"release" in ended.stdout) == (0, True)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
