@@ -166,6 +166,15 @@ def test_it_works_where_pip_hides_the_installed_packages(project):
     assert calls(project)["passed_on"] == 1
 
 
+@pytest.mark.parametrize(("name", "text"), [("types.py", ""), ("signal.py", "not Python")])
+def test_a_projects_file_that_hides_one_of_pythons_breaks_no_build(project, name, text):
+    hiding = project.write(name, text)
+    ended = run(project, LAUNCHER, NVCC, "--version", env={"PYTHONPATH": ":/nowhere"})
+    hiding.unlink()
+    assert (ended.returncode, b"release" in ended.stdout) == (0, True)
+    assert calls(project)["passed_on"] == 1
+
+
 def test_a_source_with_no_external_name_hits_and_shares_its_id_with_no_other(project):
     source = project.write("plain.cu", f"namespace {{ {PLAIN} }}")
     (project.root / "other").mkdir()
