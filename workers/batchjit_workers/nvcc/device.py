@@ -23,6 +23,9 @@ from batchjit_workers.protocol import (
     Survey,
 )
 
+# LTO-IR has every position, and a weaker optimizer keeps dead code that the fingerprint has lost.
+_BEYOND_A_FINGERPRINT = {"-lto", "-olto", "-O0", "-O1", "-O2"}
+
 
 class DeviceSteps:
     """Within `with`, it has an empty folder. It serves for one `compile` or one `survey`."""
@@ -72,8 +75,7 @@ class DeviceSteps:
         reply = self._reply(self._generate(preprocessed))
         ptx = self._ptx() if request.needs_ptx else b""
         run = Run(reply, preprocessed if request.expand else b"", ptx)
-        # LTO-IR has every position.
-        if not reply.image or not request.reuse or {"-lto", "-olto"}.intersection(self._cicc):
+        if not reply.image or not request.reuse or _BEYOND_A_FINGERPRINT.intersection(self._cicc):
             return run
         front = fingerprint.front_end_ended(self._cicc) - self._started
         pays = compilation.is_worth_keeping(request, front, front, reply.seconds - front)
