@@ -15,6 +15,7 @@ def text(
         raise PassOn("a header's name has a backslash or a quote")
     # nvcc escapes nothing else, and nothing in the target.
     names = [name.replace(b" ", b"\\ ") for name in names]
-    rule = os.fsencode(request.target or target) + b" : " + b" \\\n    ".join(names) + b"\n"
+    named = target if request.target is None else request.target
+    rule = os.fsencode(named) + b" : " + b" \\\n    ".join(names) + b"\n"
     phony = (b"\n" + name + b":\n" for name in names[1:] if request.has_phony_targets)
     return rule + b"".join(phony)

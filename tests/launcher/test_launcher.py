@@ -100,7 +100,7 @@ def test_the_depfile_has_the_files_that_line_directives_name(project):
     project.write("plain.cu", f"#include <system.h>\n{lines}{on_device}{PLAIN}")
     arguments = "-c", "plain.cu", "-isystem", "system"
     assert like_nvcc(project, *arguments, "-MD") == "compiled"
-    assert like_nvcc(project, *arguments, "-MMD", "-MP") == "hit"
+    assert like_nvcc(project, *arguments, "-MMD", "-MP", "-MT", "") == "hit"
 
 
 @pytest.mark.parametrize(("end", "outcome"), [("\r\n", "compiled"), ("\r\r\n", "passed_on")])
