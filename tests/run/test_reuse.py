@@ -98,8 +98,9 @@ def test_code_that_the_optimizer_spoke_of_is_not_kept(with_nvcc, always_keeping,
 @pytest.mark.slow
 def test_code_that_is_not_fully_optimized_is_not_kept(with_nvcc, always_keeping):
     with_nvcc.manifest("[modules.k]\nsources = 'k.cu'\noptions = ['-w', '-Xcicc', '-O0']\n")
-    for dead in ("", "; if (0) *out = 2"):
-        with_nvcc.write("k.cu", storing(f"out[1]{dead}"))
+    # Only from the second edit on does the fingerprint alone decide.
+    for rest in ("; *out = 9", "", "; if (0) *out = 2"):
+        with_nvcc.write("k.cu", storing(f"out[1]{rest}"))
         run = with_nvcc.build()
     assert reused(run) == 0
     assert with_nvcc.outputs() == with_nvcc.clean_build()[0]
