@@ -379,13 +379,13 @@ class Declarations:
         is_guide = words[:end] in ([words[0]], ["explicit", words[1]]) and words[end + 1] == "->"
         is_qualified = "::" in words[max(end - 2, 0) : end]
         is_destructor = words[end - 2 : end - 1] == ["~"]
-        if is_guide or is_qualified or is_destructor:
+        inner = kept[end].inner if words[end] == "(" else ()
+        # The name is inside the brackets: `int (*p)[4]`, or `lib::T (f)(int)`.
+        bracketed = (inner and inner[0].text in "*&") or words[end : end + 2] == ["(", "("]
+        if (is_guide or is_qualified or is_destructor) and not bracketed:
             # A part of the variant's own class or namespace. Any other is an error when merged.
             return None
-        inner = kept[end].inner if words[end] == "(" else ()
         name = words[end - 1]
-        # The name is inside the brackets: `int (*p)[4]`, or `int (f)(int)`.
-        bracketed = (inner and inner[0].text in "*&") or words[end : end + 2] == ["(", "("]
         if end < 2 or name in _KEYWORDS or not WORD.fullmatch(name) or bracketed:
             raise self._declined(_UNCLEAR, kept[min(end, len(kept) - 1)].offset if kept else 0)
         if words[end] == "(":
