@@ -150,6 +150,7 @@ ORDINARY = {
     "printing": ("", "__device__ int a, b;\n" + storing('a = b = N; printf("x"); assert(out[1])') + "__global__ void empty() {}\n"),
     "cutlass": ("namespace cutlass { struct P { int* p; }; }\n", 'extern "C" __global__ void __launch_bounds__(32 * N) k(cutlass::P a) { *a.p = N; }\n', MATRIX + "\nkernels = 'k'"),
     "long_symbol": (f"struct {'Long' * 300} {{ int* p; }};\n", f'extern "C" __global__ void k({"Long" * 300} a) {{ *a.p = N; }}\n'),
+    "half_typed": ("", storing("N") + "#if 0\nnamespace\n#endif\n"),
     "base_arch": ("", storing("N"), MATRIX + "\nbase_arch = 75"),
     "debug": ("", storing("N"), MATRIX + "\ndebug = 'full'"),
 }  # fmt: skip

@@ -314,7 +314,7 @@ class Declarations:
         instantiates = "template" in words[:2] and "<" not in (each.text for each in statement[:3])
         if instantiates or first.text == "static_assert" or words[:2] == ["using", "namespace"]:
             return
-        if first.text == "namespace":
+        if first.text == "namespace" and statement[1:]:
             return self._declare(statement[1], "namespace alias")
         if "operator" in words:
             at = words.index("operator")
