@@ -99,6 +99,10 @@ SILENT_CHANGES = {
     "chosen_by_the_linker": ("", storing("N"), "-kernels-used=k chooses by name", MATRIX + "\nlto = true\nlink_options = '-kernels-used=k'"),
     "quoted_to_print": ('#define SHOW(x) printf("%s", #x)\nnamespace lib {}\n', "namespace lib { constexpr int W = N; }\n" + storing("SHOW(lib::W)"), "how merging rewrites"),
     "bracketed_after_a_scope": ("namespace lib { using T = long; }\n", "__device__ lib::T (max)(lib::T a, int b) { return N; }\n" + storing("max(1.5f, 0.f)"), "cannot tell what this declares"),
+    "after_a_greater_than": (
+        "#include <vector_types.h>\ntemplate <class T> __device__ auto below(T t, int) -> decltype(0>limit(t)) { return 1; }\ntemplate <class T> __device__ int below(T, long) { return 0; }\n",
+        "__device__ int limit(float2) { return N; }\n" + storing("below(float2(), 0)"), "could call `limit`",
+    ),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),

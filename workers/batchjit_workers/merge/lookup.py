@@ -86,7 +86,8 @@ class Shared:
 
     def _calls(self, name: str, after: str = "") -> bool:
         # The name comes first in the pattern, which makes the search many times faster.
-        alone = rf"{re.escape(name)}(?<![\w.>:]{re.escape(name)})\b"
+        word = re.escape(name)
+        alone = rf"{word}(?<![\w.]{word})(?<![^-]->{word})(?<!::{word})\b"
         # A macro of the user's might put the brackets after it.
         users, toolkits = alone + after, alone + (after or r"\s*[(<]")
         return bool(re.search(users, self._macros_above)) or any(
