@@ -103,6 +103,10 @@ SILENT_CHANGES = {
         "#include <vector_types.h>\ntemplate <class T> __device__ auto below(T t, int) -> decltype(0>limit(t)) { return 1; }\ntemplate <class T> __device__ int below(T, long) { return 0; }\n",
         "__device__ int limit(float2) { return N; }\n" + storing("below(float2(), 0)"), "could call `limit`",
     ),
+    "anonymous_and_directive": (
+        "namespace { __device__ int f(int) { return 1; } }\nnamespace lib { inline __device__ int f(float) { return 2; } }\n",
+        "using namespace lib;\n" + storing("::f(1.f) + N"), "`::f` would not follow",
+    ),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),

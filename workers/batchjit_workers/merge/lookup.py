@@ -29,7 +29,8 @@ _COMPUTED_TEST = re.compile(r"#\s*define\b.*\bdefined\b|\bdefined\s*[,)]")
 # How far to read back for the call that an argument belongs to.
 _CALL_LENGTH = 2000
 _HARMLESS_CALL = re.compile(r"(?:assert\w*|printf)\s*\((?:(?:[^;()]|\([^;()]*\))*(?:,|&&))?\s*\Z")
-_DIRECTIVE = re.compile(r"using\s+namespace\b")
+# An anonymous namespace comes with one.
+_DIRECTIVE = re.compile(r"\busing\s+namespace\b|\bnamespace\s*\{")
 _SHOWS_NAMES = re.compile("__PRETTY_FUNCTION__|__builtin_FUNCTION|source_location")
 
 
@@ -111,9 +112,9 @@ class Shared:
         Without one of a header's, such a call finds the same, or else it does not compile.
         """
         scopes = {"", *(home[-1] for home in declared.homes)} if declared.used() else set()
-        texts = self.users.values()
+        texts = [*self.users.values(), self._macros_above]
         for scope in sorted(scopes & declared.called_through.keys()):
-            if any(_DIRECTIVE.search(text) for text in texts):
+            if any(_DIRECTIVE.search(masked(text)) for text in texts):
                 word = declared.called_through[scope]
                 raise Declined(
                     f"`{scope}::{word}` would not follow the source's `using namespace`; name the"
