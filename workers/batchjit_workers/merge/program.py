@@ -15,11 +15,12 @@ import re
 from collections.abc import Container, Iterable
 
 from batchjit_workers import trap
-from batchjit_workers.cpp.text import DIRECTIVE, WORD, masked
+from batchjit_workers.cpp.text import WORD
 from batchjit_workers.merge.branches import Branches
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import DECLINE_PREFIX, Declined
 from batchjit_workers.merge.homes import HERE, Home, Homes, opens, spelled
+from batchjit_workers.merge.macros import Macros
 from batchjit_workers.merge.split import Own, Split
 from batchjit_workers.merged_names import PREFIXED, member_key, namespace_of
 from batchjit_workers.protocol import Member
@@ -37,7 +38,6 @@ _COUNTER_AFTER = (
 )
 _PROBES, _USES = "batchjit_probe", "batchjit_uses"
 _NO_MACROS = {*WORD.findall("defined and or not xor bitand bitor compl and_eq or_eq xor_eq not_eq")}
-_IDENTIFIER = re.compile(r"\b(?!\d|__VA_)\w+")
 _LINKAGE = re.compile(r'\bextern\s*"C"')
 
 
@@ -198,30 +198,14 @@ class Program:
         # The next variant must not see this one's macros.
         yield from (f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros)
 
-    def _leading_from(self, macros: set[str]) -> set[str]:
-        """All the words that these may expand to, through the user's macros above the own text."""
-        found, waiting = set(macros), list(macros)
-        while waiting:
-            fresh = self._definitions.get(waiting.pop(), set()) - found
-            found |= fresh
-            waiting += fresh
-        return found
-
     @functools.cached_property
-    def _definitions(self) -> dict[str, set[str]]:
-        texts = map(masked, [self.split.head, *self.split.shared_texts()])
-        lines = [
-            each["rest"]
-            for text in texts
-            for each in DIRECTIVE.finditer(text)
-            if each["word"] == "define"
-        ]
-        lines += self.split.defines
-        lines += [f"{name} {value}" for member in self._members for name, value in member.macros]
-        found: dict[str, set[str]] = {}
-        for name, *words in filter(None, map(_IDENTIFIER.findall, lines)):
-            found.setdefault(name, set()).update(words)
-        return found
+    def _macros_above(self) -> Macros:
+        return self._macros_in([])
+
+    def _macros_in(self, own_texts: list[str]) -> Macros:
+        split = self.split
+        values = (f"{name} {value}" for member in self._members for name, value in member.macros)
+        return Macros([split.head, *split.shared_texts(), *own_texts], [*split.defines, *values])
 
     def _moved(self) -> Iterable[str]:
         """A header that is moved up must not meet the text that it passes, through any macro."""
@@ -231,7 +215,7 @@ class Program:
             tested = {
                 word for each in passed if each.word in ("if", "elif") for word in each.words()
             }
-            words = sorted((spelled_out | self._leading_from(tested)) - _NO_MACROS)
+            words = sorted((spelled_out | self._macros_above.reached_from(tested)) - _NO_MACROS)
             was = f"batchjit_was{number}_"
             yield from (f"#ifdef {word}\n#define {was}{word}\n#endif\n" for word in words)
             # What that text defines is trapped, however the header might come to expand it.

@@ -1,0 +1,29 @@
+"""Follow the user's macros to the words that they may expand to, under any #if."""
+
+import re
+from collections.abc import Iterable
+
+from batchjit_workers.cpp.text import DIRECTIVE, masked
+
+_IDENTIFIER = re.compile(r"\b(?!\d|__VA_)\w+")
+
+
+class Macros:
+    def __init__(self, texts: Iterable[str], given: Iterable[str]) -> None:
+        """`given` are definitions from outside the texts, such as `TILE=4 * N`."""
+        directives = (each for text in texts for each in DIRECTIVE.finditer(masked(text)))
+        self.definitions = [each["rest"] for each in directives if each["word"] == "define"]
+        self.definitions += given
+        self._words: dict[str, set[str]] = {}
+        for name, *words in filter(None, map(_IDENTIFIER.findall, self.definitions)):
+            self._words.setdefault(name, set()).update(words)
+
+    def reached_from(self, words: Iterable[str]) -> set[str]:
+        """What stands in the definitions of these, and in those of the macros there."""
+        found: set[str] = set()
+        waiting = list(words)
+        while waiting:
+            fresh = self._words.get(waiting.pop(), set()) - found
+            found |= fresh
+            waiting += fresh
+        return found
