@@ -107,6 +107,8 @@ SILENT_CHANGES = {
         "namespace { __device__ int f(int) { return 1; } }\nnamespace lib { inline __device__ int f(float) { return 2; } }\n",
         "using namespace lib;\n" + storing("::f(1.f) + N"), "`::f` would not follow",
     ),
+    "math_below": ("", storing("fmod(1.f * *out, N)") + "#include <cmath>\n", "k.cu:3: this header cannot be shared"),
+    "math_below_a_macro": ("#define OP fmod\n", storing("OP(1.f * *out, N)") + "#include <cmath>\n", "k.cu:3: this header cannot be shared"),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
@@ -159,6 +161,7 @@ ORDINARY = {
     "cutlass": ("namespace cutlass { struct P { int* p; }; }\n", 'extern "C" __global__ void __launch_bounds__(32 * N) k(cutlass::P a) { *a.p = N; }\n', MATRIX + "\nkernels = 'k'"),
     "long_symbol": (f"struct {'Long' * 300} {{ int* p; }};\n", f'extern "C" __global__ void k({"Long" * 300} a) {{ *a.p = N; }}\n'),
     "half_typed": ("", storing("N") + "#if 0\nnamespace\n#endif\n"),
+    "math_above_its_use": ("", "struct S {};\n#include <cmath>\n" + storing("fmod(1.f * *out, N)")),
     "base_arch": ("", storing("N"), MATRIX + "\nbase_arch = 75"),
     "debug": ("", storing("N"), MATRIX + "\ndebug = 'full'"),
 }  # fmt: skip
@@ -246,6 +249,19 @@ def test_a_guard_that_another_file_defines_is_a_condition(project, early, value,
     source = '#include "outer.h"\nconstexpr int n = N;\n#include "inner.h"\n'
     source += "#ifndef V\n#define V 7\n#endif\n" + storing("V + n")
     assert reason in str(verified(project, {"k": ("", early + source)})["k"])
+
+
+def test_a_copied_header_asks_for_no_file_beside_it_through_any_macro(project):
+    header = '#define HAS(x) __has_include(x)\n#define TUNED HAS("tuned.h")\n'
+    asking = {"a": '__has_include("tuned.h")', "b": 'HAS("tuned.h")', "c": "TUNED"}
+    asking["fine"] = "defined(__has_include) && __has_include(<no_such.h>)"
+    for name, test in asking.items():
+        project.write(f"{name}/inc/tuned.h", "")
+        choice = f"#if N == 1 && {test}\n#define V 64\n#else\n#define V 1\n#endif\n"
+        project.write(f"{name}/inc/config.h", choice)
+    source = '#include "inc/config.h"\n' + storing("V")
+    reasons = verified(project, dict.fromkeys(asking, (header, source)))
+    assert [name for name in asking if "looks beside" in str(reasons[name])] == ["a", "b", "c"]
 
 
 def test_a_header_has_the_namespace_in_which_it_is_included(project):

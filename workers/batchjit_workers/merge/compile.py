@@ -28,7 +28,15 @@ from batchjit_workers.diagnostics import blame
 from batchjit_workers.images import contents
 from batchjit_workers.images.outline import Ptx
 from batchjit_workers.libraries import nvidia
-from batchjit_workers.merge import dynamic_shared, holdings, image, lookup, program, warnings
+from batchjit_workers.merge import (
+    displaced,
+    dynamic_shared,
+    holdings,
+    image,
+    lookup,
+    program,
+    warnings,
+)
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined, DeclinedThisGroup
 from batchjit_workers.merge.failures import decline_if_failed, has_failed_guard, image_of
@@ -126,6 +134,8 @@ class _Merging:
         request = self._request
         self._check_pch_is_shared_text(split)
         merged = self._program = Program(split, request.members, self.varying)
+        displaced.check_math_headers(split, merged.all_macros)
+        displaced.check_copied_headers(split, request.name, merged.all_macros)
         for name in sorted(merged.sometimes_defined):
             if any(re.search(rf"(?:\b|-D){name}\b", each) for each in request.options):
                 raise Declined(f"an option names {name}, which some variants leave undefined")

@@ -198,6 +198,13 @@ class Program:
         # The next variant must not see this one's macros.
         yield from (f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros)
 
+    def all_macros(self) -> Macros:
+        return self._all_macros
+
+    @functools.cached_property
+    def _all_macros(self) -> Macros:
+        return self._macros_in([own.piece.text for own in self.split.own if not own.piece.is_code])
+
     @functools.cached_property
     def _macros_above(self) -> Macros:
         return self._macros_in([])

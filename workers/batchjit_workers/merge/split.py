@@ -22,11 +22,9 @@ _MAX_OWN_BYTES = 4 << 20
 _MAX_DEPTH = 64
 _IN_THE_HEAD = {"define", "undef", "include", "pragma", "error", "warning", "#"}
 _OPENS, _TURNS = ("if", "ifdef", "ifndef"), ("elif", "elifdef", "elifndef", "else")
-# These add overloads for built-in types, which earlier code of the variant's must not see.
-_OVERLOADING = re.compile(r"(?:cmath|math\.h|cstdlib|stdlib\.h|complex)$")
-_OVERLOADED = re.compile(
-    r"\b(?:l*abs|l*div|f?m(?:ax|in)|pow|fm(?:od|a)|atan2|hypot|copysign|fdim|rem\w+|next\w+"
-    r"|ldexp|scalb\w+|is[a-z]+|signbit|fpclassify)\s*\("
+TOO_LATE = (
+    "this header cannot be shared from here; include it at the top of the source, whatever the"
+    " variant"
 )
 PLACES = ("__INCLUDE_LEVEL__", "__builtin_COLUMN")
 _ONCE = re.compile(r"ragma\W+once\b")
@@ -83,7 +81,6 @@ class Split:
         self._bytes = self._braces = 0
         # Whether the own text so far has more than directives that expand no macro of a header's.
         self._expands = False
-        self._calls_math = False
         self._varying = set(varying)
         # A header that tests one of these gives it a default, and has no include guard.
         self._given = self._varying | {each.partition("=")[0] for each in files.given.defines}
@@ -185,7 +182,6 @@ class Split:
             elif piece.word not in ("", *_IN_THE_HEAD):
                 raise Declined(f"#{piece.word} cannot stand in a variant's text", file, piece.line)
             elif not piece.word:
-                self._calls_math |= bool(_OVERLOADED.search(piece.code))
                 self._braces += piece.code.count("{") - piece.code.count("}")
             if piece.word in ("if", "elif"):
                 self._expands |= not self._varying.issuperset({*piece.words()} - {"defined"})
@@ -194,9 +190,6 @@ class Split:
                 raise Declined(
                     "this counts differently when merged; use __LINE__", file, piece.line
                 )
-            elsewhere = os.path.dirname(file) != os.path.dirname(self._source)
-            if elsewhere and re.search(r"__has_include\s*\(\s*[^<\s]", piece.code):
-                raise Declined("__has_include looks beside this header; use <>", file, piece.line)
             self.own.append(Own(file, piece, any(block.directives for block in self._blocks)))
 
     def _include(self, file: str, piece: Piece) -> None:
@@ -210,14 +203,8 @@ class Split:
         if not header:
             if include[0].strip() in self._included and "assert" not in include[0]:
                 return
-            too_late = self._calls_math and _OVERLOADING.search(include[1] or include[2])
-            if not movable or too_late or self._files.find(include, self._source):
-                raise Declined(
-                    "this header cannot be shared from here; include it at the top of the source,"
-                    " whatever the variant",
-                    file,
-                    piece.line,
-                )
+            if not movable or self._files.find(include, self._source):
+                raise Declined(TOO_LATE, file, piece.line)
         elif self._is_in(header):
             self._check_guard_holds(header, file, piece.line)
             self.left_out[header.name] = self._files.text(header.name) or ""
