@@ -109,6 +109,14 @@ SILENT_CHANGES = {
     ),
     "math_below": ("", storing("fmod(1.f * *out, N)") + "#include <cmath>\n", "k.cu:3: this header cannot be shared"),
     "math_below_a_macro": ("#define OP fmod\n", storing("OP(1.f * *out, N)") + "#include <cmath>\n", "k.cu:3: this header cannot be shared"),
+    "declared_by_a_macro": (
+        "#define DYNAMIC(name, n) extern __shared__ __align__(n) char name[]\n", "template <int A> __global__ void t(int* p) { DYNAMIC(s, 16 << A); *p = s[*p]; }\n",
+        "the alignment of `s`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'\noptions = '-w'",
+    ),
+    "aligned_by_a_macro": (
+        "#define ALIGNED __align__(128)\n" + "".join(f"template <class T> __device__ int at{n}(T i) {{ extern __shared__ {how} char s[]; return s[i]; }}\n" for n, how in enumerate(["", "ALIGNED"])),
+        storing("0; if constexpr (N == 1) *out = at0(*out); else *out = at1(*out)"), "the alignment of `s`",
+    ),
     "two_sources": ("", storing("N"), "several inputs", MATRIX + "\ncode = '__device__ void f() {}'"),
     "relocatable": ("", storing("N"), "by name", MATRIX + "\noptions = '-rdc=true'"),
     "listed_variable": ("", "__device__ int n;\ntemplate <int I> __global__ void t() { n += I; }\n", "share the variable `n`", MATRIX + "\nmacros = []\nkernels = 't<{N}>'"),
@@ -162,6 +170,7 @@ ORDINARY = {
     "long_symbol": (f"struct {'Long' * 300} {{ int* p; }};\n", f'extern "C" __global__ void k({"Long" * 300} a) {{ *a.p = N; }}\n'),
     "half_typed": ("", storing("N") + "#if 0\nnamespace\n#endif\n"),
     "math_above_its_use": ("", "struct S {};\n#include <cmath>\n" + storing("fmod(1.f * *out, N)")),
+    "typed_by_a_macro": ("#define REAL float\ntemplate <class T> __device__ int at(T i) { extern __shared__ __align__(32) REAL s[]; return s[i]; }\n", storing("at(*out + N)")),
     "base_arch": ("", storing("N"), MATRIX + "\nbase_arch = 75"),
     "debug": ("", storing("N"), MATRIX + "\ndebug = 'full'"),
 }  # fmt: skip

@@ -334,8 +334,10 @@ class _Merging:
         for key, symbol in lowered.items():
             number, expression = split_member_key(key)
             listed[number][expression] = symbol
-        texts = [*self._users_texts().values(), *self._files.given.defines]
-        dynamic_shared.check(code.code, texts)
+        users, defines = [*self._users_texts().values()], self._files.given.defines
+        constants = (f"{name} {value}" for name, value in self._request.macros)
+        dynamic_shared.check(code.code, users, [*defines, *constants])
+        texts = [*users, *defines]
         symbols = [set(each.values()) for each in listed]
         held = holdings.held(data, symbols, texts, self._unasked, same_text=not self.varying)
         signatures = contents.kernels_of_ptx(code.code)
