@@ -273,6 +273,19 @@ def test_a_copied_header_asks_for_no_file_beside_it_through_any_macro(project):
     assert [name for name in asking if "looks beside" in str(reasons[name])] == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize(
+    ("first", "last"), [("#pragma once\n", ""), ("#if !defined(H@)\n#define H@\n", "#endif\n")]
+)
+def test_headers_under_an_if_are_copied_once_for_each_branch(project, first, last):
+    # Copied once for each path to them, these would pass the limit on own text.
+    for number in range(30):
+        includes = "".join(f'#include "{n}.h"\n' for n in range(max(number - 3, 0), number))
+        text = f"{first}{includes}constexpr int v@ = N + @;\n{last}"
+        project.write(f"k/{number}.h", text.replace("@", str(number)))
+    source = '#if N == 1\n#include "29.h"\n#elif N == 2\n#include "9.h"\n#endif\n#include "5.h"\n'
+    assert verified(project, {"k": ("", source + storing("v0 + v5"))}) == {"k": None}
+
+
 def test_a_header_has_the_namespace_in_which_it_is_included(project):
     header, own, _ = (each.replace("@", "") for each in LOOKUPS["home_type"])
     hook = "template <class T> __device__ int hook(T, int) { return 2; }"

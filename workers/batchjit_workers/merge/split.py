@@ -27,6 +27,7 @@ TOO_LATE = (
     " variant"
 )
 PLACES = ("__INCLUDE_LEVEL__", "__builtin_COLUMN")
+_NOT_DEFINED = re.compile(r"\s*#\s*(?:ifndef\s|if\s*!\s*defined[\s(])[\s(]*([\w$]+)[\s)]*")
 _ONCE = re.compile(r"ragma\W+once\b")
 # Where this comes out of a macro, it must be rewritten like the variant's own.
 _C_IN_A_MACRO = re.compile(r'^[ \t]*#[ \t]*define\b.*\bextern\s*"C"', re.MULTILINE)
@@ -53,6 +54,8 @@ class _Block(NamedTuple):
     """An open conditional, with its directives so far. An include guard has none."""
 
     directives: list[Piece]
+    # The headers that its present branch has surely read so far.
+    included: set[str]
 
 
 class Split:
@@ -164,12 +167,13 @@ class Split:
             self._included.add(os.path.normpath(header.name) if header else include[0].strip())
 
     def _take(self, file: str, every: list[Piece], guards: Container[Piece] = ()) -> None:
-        """`guards` are the #ifndef lines that only keep a header from being read twice."""
+        """`guards` are the conditions that only keep a header from being read twice."""
         for piece in every:
             if piece.word in _OPENS:
-                self._blocks.append(_Block([] if piece in guards else [piece]))
+                self._blocks.append(_Block([] if piece in guards else [piece], set()))
             elif piece.word in _TURNS and self._blocks:
                 self._blocks[-1].directives.append(piece)
+                self._blocks[-1].included.clear()
             elif piece.word == "endif" and self._blocks:
                 self._blocks.pop()
             elif piece.word in ("define", "undef"):
@@ -228,7 +232,7 @@ class Split:
         guard = self._guard(every)
         if not (_surely_once(every) or (guard and guard not in self._undefined)):
             return False
-        known = {*self._included, *self._open}
+        known = {*self._included, *self._open}.union(*(block.included for block in self._blocks))
         for name in self._included.intersection(map(os.path.normpath, self.shared)):
             known |= self._surely_below(name, set())
         return os.path.normpath(header.name) in known
@@ -277,7 +281,7 @@ class Split:
             self.include_guards.add(guard)
             # Where another file defines it, it is a condition like any other.
             if self._definers.get(guard, set()) <= {name}:
-                guards += [each for each in every if each.word == "ifndef"][:1]
+                guards += [each for each in every if each.word in _OPENS][:1]
         if any(map(_is_once, every)):
             # The pragma becomes a #define, which holds from just where the pragma would.
             macro = f"batchjit_once_{key.encode(errors='replace').hex()}"
@@ -285,11 +289,11 @@ class Split:
             self.include_guards.add(macro)
             guards.append(first)
             every = [first, *(define if _is_once(each) else each for each in every), last]
-        surely = not any(block.directives for block in self._blocks)
+        around = [self._included, *(block.included for block in self._blocks if block.directives)]
         self._open.append(key)
         self._take(name, every, guards)
         self._open.pop()
-        self._included.update([key] if surely else [])
+        around[-1].add(key)
 
 
 def _check_plain(text: str, file: str) -> None:
@@ -331,15 +335,16 @@ def _surely_once(every: list[Piece]) -> bool:
 
 def guard_of(every: list[Piece]) -> str | None:
     """The macro of an include guard around the whole of a header."""
-    if [each.word for each in every[:2]] != ["ifndef", "define"]:
+    tested = _NOT_DEFINED.fullmatch(every[0].code) if every[1:] else None
+    if not tested or every[1].word != "define":
         return None
     depth = 0
     for piece in every[:-1]:
         depth += (piece.word in _OPENS) - (piece.word == "endif")
         if not depth or (depth == 1 and piece.word in _TURNS):
             return None
-    tested, defined = (each.words()[:1] for each in every[:2])
-    return tested[0] if tested and tested == defined and every[-1].word == "endif" else None
+    is_guard = every[1].words()[:1] == [tested[1]] and every[-1].word == "endif"
+    return tested[1] if is_guard else None
 
 
 def mentioned(names: Iterable[str], text: str) -> str | None:
