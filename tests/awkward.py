@@ -211,6 +211,7 @@ LOOKUPS = {
     "own_directive": ("inline __device__ int f@(int) { return 1; }\n", "namespace own@ { __device__ int f@(double) { return N; } }\nusing namespace own@;\n#define V@ f@(1)\n", "`f` too"),
     "using": ("inline __device__ int f@(int) { return 1; }\nnamespace lib@ { inline __device__ int f@(double) { return 2; } }\n", "using lib@::f@;\n#define V@ (f@(1) + N)\n", "`f` too"),
     "own_type": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "struct Own@ {};\n#define V@ (call@(Own@()) + N)\n", "a call reaches `hook` only through a type"),
+    "own_type_after_a_sign": (_FALLBACK + _CALL.replace("return ", "return 1>0?2>hook@(t, 0):") + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "struct Own@ {};\n#define V@ (call@(Own@()) + N)\n", "a call reaches `hook` only through a type"),
     "own_lambda": (_FALLBACK + _CALL + "template <class T> __device__ int hook@(T, int) { return 2; }\n", "#define V@ (call@([] {}) + N)\n", "a call reaches `hook` only through a type"),
     "own_template": ("struct H@ { __device__ operator float() const { return 1; } };\n", "__device__ int act@(float) { return 1; }\ntemplate <class T> __device__ int apply@(T t) { return act@(t); }\n__device__ int act@(H@) { return 2; }\n#define V@ (apply@(H@()) + N)\n", "could call `act`"),
     "after_a_comparison": ("inline __device__ int f@(int) { return 1; }\ntemplate <bool, class T> using If@ = T;\n", "template <int W = N> __device__ If@<W < 99, int> f@(double) { return 2; }\n#define V@ f@(1)\n", "`f` too"),
