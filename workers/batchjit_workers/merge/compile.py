@@ -134,8 +134,7 @@ class _Merging:
         request = self._request
         self._check_pch_is_shared_text(split)
         merged = self._program = Program(split, request.members, self.varying)
-        displaced.check_math_headers(split, merged.all_macros)
-        displaced.check_copied_headers(split, request.name, merged.all_macros)
+        displaced.check(merged, request.name)
         for name in sorted(merged.sometimes_defined):
             if any(re.search(rf"(?:\b|-D){name}\b", each) for each in request.options):
                 raise Declined(f"an option names {name}, which some variants leave undefined")

@@ -1,11 +1,13 @@
 """Check the text that merging takes from its place, as it is written and through any macro."""
 
+import functools
 import os
 import re
 from collections.abc import Callable
 
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.macros import Macros
+from batchjit_workers.merge.program import Program
 from batchjit_workers.merge.split import TOO_LATE, Split
 
 # These add overloads for built-in types, which earlier code of the variant's must not see.
@@ -19,7 +21,14 @@ _LOOKS_BESIDE = re.compile(r"__has_include\s*\(\s*[^<\s]")
 _STRING_ARGUMENT = re.compile(r'\(\s*"')
 
 
-def check_math_headers(split: Split, macros: Callable[[], Macros]) -> None:
+def check(merged: Program, source: str) -> None:
+    # Reading every header's macros is slow, and seldom needed.
+    macros = functools.cache(lambda: merged.macros(with_own=True))
+    _check_math_headers(merged.split, macros)
+    _check_copied_headers(merged.split, source, macros)
+
+
+def _check_math_headers(split: Split, macros: Callable[[], Macros]) -> None:
     """One that is moved up must pass no code that could call its functions."""
     for moved in split.moved:
         passed = (own.piece for own in split.own[: moved.passed] if own.piece.is_code)
@@ -29,7 +38,7 @@ def check_math_headers(split: Split, macros: Callable[[], Macros]) -> None:
                 raise Declined(TOO_LATE, moved.file, moved.line)
 
 
-def check_copied_headers(split: Split, source: str, macros: Callable[[], Macros]) -> None:
+def _check_copied_headers(split: Split, source: str, macros: Callable[[], Macros]) -> None:
     """In the copy of one from another folder, `__has_include` would look beside the source."""
     for file, piece, _ in split.own:
         if os.path.dirname(file) == os.path.dirname(source):

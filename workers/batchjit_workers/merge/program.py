@@ -198,21 +198,16 @@ class Program:
         # The next variant must not see this one's macros.
         yield from (f"#ifndef {_HAD}{name}\n#undef {name}\n#endif\n" for name in self._macros)
 
-    def all_macros(self) -> Macros:
-        return self._all_macros
-
-    @functools.cached_property
-    def _all_macros(self) -> Macros:
-        return self._macros_in([own.piece.text for own in self.split.own if not own.piece.is_code])
+    def macros(self, *, with_own: bool) -> Macros:
+        """The user's, from above the own text or from that too."""
+        split = self.split
+        own = [each.piece.text for each in split.own if with_own and not each.piece.is_code]
+        values = (f"{name} {value}" for member in self._members for name, value in member.macros)
+        return Macros([split.head, *split.shared_texts(), *own], [*split.defines, *values])
 
     @functools.cached_property
     def _macros_above(self) -> Macros:
-        return self._macros_in([])
-
-    def _macros_in(self, own_texts: list[str]) -> Macros:
-        split = self.split
-        values = (f"{name} {value}" for member in self._members for name, value in member.macros)
-        return Macros([split.head, *split.shared_texts(), *own_texts], [*split.defines, *values])
+        return self.macros(with_own=False)
 
     def _moved(self) -> Iterable[str]:
         """A header that is moved up must not meet the text that it passes, through any macro."""
