@@ -22,6 +22,7 @@ pragmas and variables. These parts check that, and the group is `Declined` where
 
     declarations.py    what the own text declares, as the compiler expanded it
     overloads.py       that its own calls find the same of those
+    displaced.py       that an include or a header means the same where merging puts it
     lookup.py          that no header could find, or miss, one of those names
     own_types.py       nor miss a function of its own, for lack of a global type
     image.py           that the finished code shares nothing between variants
@@ -30,8 +31,8 @@ pragmas and variables. These parts check that, and the group is `Declined` where
     branches.py        which variants a spot check needs, to see the code under every #if
     warnings.py        whose each warning is
 
-`compile.py` puts them in order, `files.py` and `mentions.py` read the headers, and `failures.py`
-the errors. The groups come from `batchjit/plan/merging.py`. `batchjit/run/rounds.py` adds spot
-checks against plain compiles, and replaces a declined group: its variants are built one by one, or
-merged again without those that failed.
+`compile.py` puts them in order, `files.py`, `macros.py` and `mentions.py` read the headers, and
+`failures.py` the errors. The groups come from `batchjit/plan/merging.py`. `batchjit/run/rounds.py`
+adds spot checks against plain compiles, and replaces a declined group: its variants are built one
+by one, or merged again without those that failed.
 """

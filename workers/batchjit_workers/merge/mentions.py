@@ -16,7 +16,8 @@ _EVENT = re.compile(
     | [{}]
     | \busing\s+[\w:\s,]+::\s*(?P<used>\w+)\s*;
     # A call or a declaration: an unqualified name, any template arguments, and then arguments.
-    | (?<![\w.])(?<![^-]->)(?<!::) (?P<call> operator\s*[^\s\w(]+ | \w+ ) (?= \s*(?:<[^;{}()]*>\s*)? \((?!\s*\)) )
+    | (?<![\w.])(?<![^-]->)(?<!::)
+      (?P<call> operator\s*[^\s\w(]+ | \w+ ) (?= \s*(?:<[^;{}()]*>\s*)? \((?!\s*\)) )
     """,
     re.MULTILINE | re.VERBOSE,
 )
