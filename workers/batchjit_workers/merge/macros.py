@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterable
 
-from batchjit_workers.cpp.text import DIRECTIVE, masked
+from batchjit_workers.cpp.text import masked
 
+# Masking whole headers takes too long. This finds each definition, and those in comments too.
+_DEFINITION = re.compile(
+    r"(?:\#|\*/)(?:[ \t]|\\\n)*+define\b(?=((?:[^\n\\/]++|\\.|/\*.*?\*/|/)*+))", re.DOTALL
+)
 _IDENTIFIER = re.compile(r"\b(?!\d|__VA_)\w+")
 
 
 class Macros:
     def __init__(self, texts: Iterable[str], given: Iterable[str]) -> None:
         """`given` are definitions from outside the texts, such as `TILE=4 * N`."""
-        directives = (each for text in texts for each in DIRECTIVE.finditer(masked(text)))
-        self.definitions = [each["rest"] for each in directives if each["word"] == "define"]
+        lines = (line for text in texts for line in _DEFINITION.findall(text))
+        self.definitions = [masked(line).partition("\n")[0] for line in lines]
         self.definitions += given
         self._words: dict[str, set[str]] = {}
         for name, *words in filter(None, map(_IDENTIFIER.findall, self.definitions)):
