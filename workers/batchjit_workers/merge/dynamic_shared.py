@@ -28,8 +28,11 @@ def check(ptx: str, texts: list[str], defines: list[str]) -> None:
         symbols = [symbol for _, symbol in arrays]
         shared = {_name_of(each) for each in symbols if variant_in(each) is None}
         own = {_name_of(each) for each in symbols if variant_in(each) is not None}
+        if not shared:
+            return
+        macros = Macros(texts, defines)
         for name in sorted(shared):
-            if name in own or not _has_one_alignment(name, texts, Macros(texts, defines)):
+            if name in own or not _has_one_alignment(name, texts, macros):
                 raise Declined(
                     f"the alignment of `{name}` may depend on which declaration comes first; give"
                     " each such array a name of its own, and a number as its alignment, with no"
