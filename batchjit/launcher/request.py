@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -47,7 +46,8 @@ def read(arguments: list[str]) -> Request:
         if value and _UNACCOUNTED.fullmatch(name):
             raise PassOn(f"{name} is set")
     first, last = (
-        shlex.split(os.environ.get(f"NVCC_{place}_FLAGS", "")) for place in ("PREPEND", "APPEND")
+        dialect.in_a_variable(os.environ.get(f"NVCC_{place}_FLAGS", ""))
+        for place in ("PREPEND", "APPEND")
     )
     given = dict(_flags([*first, *arguments, *last], depth=0))
     if odd := next(filter(_BY_ITSELF.fullmatch, given), None):

@@ -1,5 +1,6 @@
 """Take options that were written for nvcc, as far as NVRTC can give them the same meaning."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Sequence
@@ -9,6 +10,12 @@ from batchjit.manifest import words
 _FOR_THE_HOST_COMPILER = re.compile(r"(?:-Xcompiler|--compiler-options)[= ]+(.*)", re.DOTALL)
 _ITEM = re.compile(r'(?:\\.|"(?:\\.|[^"])*"|[^,])+', re.DOTALL)
 _WORD_IN_A_FILE = re.compile(r'(?:\\.|"(?:\\.|[^"\\])*"|[^\s"\\])+', re.DOTALL | re.ASCII)
+_WORD_IN_A_VARIABLE = re.compile(r'(?:"(?:\\.|[^"\\])*"|\S)+', re.ASCII)
+_WORD_IN_A_SHELL = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"|'[^']*'|\S)+""", re.ASCII)
+_BEFORE_A_MACRO = ("-D", "--define-macro", "-Xcompiler", "--compiler-options")
+_MAY_DEFINE = re.compile(
+    r"(?:-D[= ]?|--define-macro[= ])\w\S*=|(?:-Xcompiler|--compiler-options)[= ]\S*-D"
+)
 # nvcc preprocesses device code with the host compiler, so these reach it.
 _PREPROCESSING = re.compile(r"-[DUI].|-(?:isystem|include)=")
 # The host compiler's flags that neither make device code nor define a macro that it could need.
@@ -44,6 +51,22 @@ def in_a_file(text: str) -> list[str]:
     # nvcc undoes the escapes before it drops the quotes, so a quote that is to stay needs three
     # backslashes.
     return [re.sub(r'(?<!\\)"', "", unescaped(each)) for each in _WORD_IN_A_FILE.findall(text)]
+
+
+def in_a_variable(text: str) -> list[str]:
+    """The words that nvcc finds in NVCC_APPEND_FLAGS. They keep their quotes and backslashes."""
+    return _WORD_IN_A_VARIABLE.findall(text)
+
+
+def options_in_a_variable(text: str) -> list[str]:
+    """Read as a shell would, but for the words whose quotes nvcc may hand to a macro."""
+    typed = _WORD_IN_A_SHELL.findall(text)
+
+    def read(before: str, word: str) -> list[str]:
+        may_define = _MAY_DEFINE.match(f"{before} {word}" if before in _BEFORE_A_MACRO else word)
+        return [word] if may_define and in_a_variable(word) == [word] else shlex.split(word)
+
+    return [each for pair in itertools.pairwise(["", *typed]) for each in read(*pair)]
 
 
 def read_otherwise_by_nvcc(text: str, given: list[str]) -> str | None:

@@ -5,7 +5,6 @@ The compilers then run without those variables, so all that they say is in the c
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -69,7 +68,7 @@ def for_another_machine(options: Iterable[str], root: str) -> list[str]:
 
 def _from_variable(name: str) -> tuple[str, ...]:
     try:
-        return words.joined(shlex.split(os.environ.get(name, "")))
+        return words.joined(dialect.options_in_a_variable(os.environ.get(name, "")))
     except ValueError as error:
         raise ConfigError(f"{name} is no list of options: {str(error).lower()}") from None
 

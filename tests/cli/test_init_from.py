@@ -228,6 +228,11 @@ def test_the_flags_in_a_commands_variables_count(read):
     assert module.settings.defines == ("C=2", "A=3", "B")
 
 
+def test_a_macro_in_a_commands_variable_keeps_its_quotes(read):
+    (module,) = read("""NVCC_APPEND_FLAGS='-DA="x y"' nvcc -c ../src/k.cu""")
+    assert module.settings.defines == ('A="x y"',)
+
+
 def test_a_single_quote_in_nvccs_file_is_a_letter(project, read):
     project.write("build/a.rsp", "-DA='1'")
     assert read("nvcc -optf a.rsp -c ../src/k.cu")[0].settings.defines == ("A='1'",)

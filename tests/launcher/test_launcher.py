@@ -101,6 +101,7 @@ def test_the_depfile_has_the_files_that_line_directives_name(project):
     arguments = "-c", "plain.cu", "-isystem", "system"
     assert like_nvcc(project, *arguments, "-MD") == "compiled"
     assert like_nvcc(project, *arguments, "-MMD", "-MP", "-MT", "") == "hit"
+    assert like_nvcc(project, *arguments, env={"NVCC_APPEND_FLAGS": r'-MD -MT a\b"c d"'}) == "hit"
 
 
 @pytest.mark.parametrize(("end", "outcome"), [("\r\n", "compiled"), ("\r\r\n", "passed_on")])

@@ -133,6 +133,15 @@ def test_the_variables_of_nvcc_and_gcc_count_or_are_hidden(with_nvcc):
     assert "written.d" not in os.listdir(with_nvcc.root)
 
 
+def test_a_macro_in_nvccs_variable_keeps_its_quotes(with_nvcc):
+    with_nvcc.write("my folder/v.h", "")
+    with_nvcc.write("k.cu", "#include <v.h>\n" + storing("A + sizeof B + sizeof C"))
+    with_nvcc.manifest(K)
+    flags = """-DA='1' -I"my folder" -D B="1 + 2" -Xcompiler -DC='"7"'"""
+    with_nvcc.build(env={"NVCC_APPEND_FLAGS": flags})
+    assert with_nvcc.value("k") == ord("1") + 6 + 2
+
+
 def test_an_include_folder_that_was_a_link_to_another(with_nvcc):
     with_nvcc.write("first/other.h", "")
     with_nvcc.write("last/v.h", "#define V 1\n")

@@ -134,7 +134,7 @@ def _call_of_nvcc(commands: list[list[str]], directory: str) -> _Call | None:
 
 def _with_variables(arguments: list[str], variables: dict[str, str]) -> list[str]:
     first, last = (
-        _split(variables.get(name, ""), name, shlex.split)
+        _split(variables.get(name, ""), name, dialect.options_in_a_variable)
         for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     )
     host = [f"-ccbin={variables['NVCC_CCBIN']}"] if "NVCC_CCBIN" in variables else []
