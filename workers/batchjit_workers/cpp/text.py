@@ -104,3 +104,12 @@ def odd_spelling(text: str) -> re.Match[str] | None:
     """A place where `pieces` might not see the lines as the compiler does."""
     hiding = (each for each in _NOT_CODE.finditer(text) if "/*" in (each["open"] or ""))
     return _ODD_ANYWHERE.search(text) or _ODD_IN_CODE.search(masked(text)) or next(hiding, None)
+
+
+def unqualified(name: str = "") -> str:
+    """A pattern for a name that is no member and follows no `::`. Without one, for its place.
+
+    The name comes first, which makes a search many times faster.
+    """
+    word = re.escape(name)
+    return rf"{word}(?<![\w.]{word})(?<![^-]->{word})(?<!::{word})"

@@ -16,7 +16,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from batchjit_workers.cpp.text import masked
+from batchjit_workers.cpp.text import masked, unqualified
 from batchjit_workers.merge.declarations import Declarations, Name
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import Files
@@ -86,9 +86,7 @@ class Shared:
         return found
 
     def _calls(self, name: str, after: str = "") -> bool:
-        # The name comes first in the pattern, which makes the search many times faster.
-        word = re.escape(name)
-        alone = rf"{word}(?<![\w.]{word})(?<![^-]->{word})(?<!::{word})\b"
+        alone = rf"{unqualified(name)}\b"
         # A macro of the user's might put the brackets after it.
         users, toolkits = alone + after, alone + (after or r"\s*[(<]")
         return bool(re.search(users, self._macros_above)) or any(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from batchjit_workers.cpp.text import WORD, masked
+from batchjit_workers.cpp.text import WORD, masked, unqualified
 from batchjit_workers.merge.files import Files
 from batchjit_workers.merge.homes import Home
 
@@ -16,7 +16,9 @@ _EVENT = re.compile(
     | [{}]
     | \busing\s+[\w:\s,]+::\s*(?P<used>\w+)\s*;
     # A call or a declaration: an unqualified name, any template arguments, and then arguments.
-    | (?<![\w.])(?<![^-]->)(?<!::)
+    | """
+    + unqualified()
+    + r"""
       (?P<call> operator\s*[^\s\w(]+ | \w+ ) (?= \s*(?:<[^;{}()]*>\s*)? \((?!\s*\)) )
     """,
     re.MULTILINE | re.VERBOSE,

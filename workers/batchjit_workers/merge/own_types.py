@@ -12,7 +12,7 @@ The text is searched generously. A second compile then shows whether any find ma
 import functools
 import re
 
-from batchjit_workers.cpp.text import WORD
+from batchjit_workers.cpp.text import WORD, unqualified
 from batchjit_workers.merge.declarations import Declarations
 from batchjit_workers.merge.declined import Declined
 from batchjit_workers.merge.files import Files
@@ -27,7 +27,7 @@ _BUILT_IN_PARAMETER = re.compile(
     r"\s*(?:(?:const|volatile|unsigned|signed|u?int\d+_t|size_t|__half2?|__nv_bfloat162?"
     r"|u?(?:char|short|int|long|longlong|float|double)[1-4]?)\b\s*)+[\s*&]*(?:__restrict__\s*)?\w*\s*"
 )
-_CALL = re.compile(r"(?<![\w.])(?<![^-]->)(?<!::)(\w+)\s*\(")
+_CALL = re.compile(rf"{unqualified()}(\w+)\s*\(")
 # A name in lower case may be a macro under one #if, and a function under another.
 _MACRO = re.compile(r"#\s*define\s+([A-Z_][A-Z\d_]*)\b")
 _CONVERSION = re.compile(r"operator\s+(?!new\b|delete\b)[A-Za-z_:]")
