@@ -33,10 +33,6 @@ class State(msgspec.Struct, frozen=True, omit_defaults=True):
     fingerprint: str = ""
     likeness: str = ""
 
-    def blobs(self) -> tuple[str, ...]:
-        """Those that it still needs."""
-        return (self.code, self.image) + ((self.origin,) if not self.fingerprint else ())
-
 
 STATES = msgspec.msgpack.Decoder(list[State])
 _CODE = msgspec.msgpack.Decoder(Code)
@@ -48,8 +44,10 @@ class CodeTier(Protocol):
 
     async def look_up(self, kind: str, key: str) -> bytes | None: ...
 
+    def is_writing(self) -> bool: ...
+
     def share_code(self, lineage: str, state: State | None) -> None:
-        """Pass on a state of the local cache, in the background. None ends the lineage."""
+        """Pass on a local state, but not its origin, in the background. None ends the lineage."""
 
 
 def lineage_of(job: Job) -> str:

@@ -253,6 +253,9 @@ class _Tier:
             if fresh or mark(key, result) not in self._sightings:
                 self._uploads.send_nowait(_Upload(key, result, fresh))
 
+    def is_writing(self) -> bool:
+        return self._writing
+
     def share_code(self, lineage: str, state: codes.State | None) -> None:
         if self._writing:
             self._uploads.send_nowait(_CodeUpload(lineage, state))
@@ -290,7 +293,7 @@ class _Tier:
     async def _upload_code(self, lineage: str, state: codes.State | None) -> None:
         states = []
         if state:
-            for key in state.blobs():
+            for key in (state.code, state.image):
                 if (blob := self._results.store.get("blob", key)) is not None:
                     await self._once("put", key, functools.partial(self._put, "blob", key, blob))
             others = store.decode(await self._get(codes.KIND, lineage), codes.STATES)

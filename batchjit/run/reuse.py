@@ -9,6 +9,8 @@ Say a shared header gains a prototype, and a source that includes it takes 30 s 
 Otherwise the source is compiled, and its code is kept under the fingerprint from step 1. Only a
 compile whose back end was measured to take most of its time leaves a state, so no other is
 surveyed. Every doubt is settled by compiling.
+
+No text goes to a remote cache, so a cold build that writes to one takes its fingerprints at once.
 """
 
 import contextlib
@@ -96,7 +98,13 @@ class Reuse:
         return Trial(None, survey, seconds)
 
     async def learn(
-        self, job: Job, request: Compile, reply: Reply, lists: list[Reads], survey: Reply | None
+        self,
+        job: Job,
+        request: Compile,
+        reply: Reply,
+        lists: list[Reads],
+        survey: Reply | None,
+        ask: Ask,
     ) -> None:
         """From a full compile whose result is kept. `lists` have all that it read."""
         keepsake = reply.keepsake
@@ -120,8 +128,12 @@ class Reuse:
             whole = replace(keepsake, origin=origin)
             return self._codes.keep(codes.lineage_of(job), whole, fingerprint)
 
-        if state := await anyio.to_thread.run_sync(store):
+        state = await anyio.to_thread.run_sync(store)
+        if state and state.fingerprint:
             self._share(job, state)
+        elif state and self._remote and self._remote.is_writing():
+            with contextlib.suppress(WorkerDied, TimeoutError):
+                await self._fingerprinted(job, request, state, ask)
 
     async def _match(
         self, job: Job, request: Compile, today: Fingerprint, ask: Ask
@@ -131,8 +143,13 @@ class Reuse:
             return known[0]
         likely = (each for each in states if each.likeness == today.likeness)
         state = next((each for each in likely if not each.fingerprint), None)
-        if not state:
-            return None
+        state = state and await self._fingerprinted(job, request, state, ask)
+        return state if state and state.fingerprint == today.digest else None
+
+    async def _fingerprinted(
+        self, job: Job, request: Compile, state: State, ask: Ask
+    ) -> State | None:
+        """Survey the text that a state has kept, and store and share what that gives."""
         origin = codes.origin_in(await self._blob(state.origin))
         code = codes.code_in(await self._blob(state.code))
         # NVRTC gets the earlier texts, but finds them through today's links.
@@ -142,7 +159,7 @@ class Reuse:
         state = replace(state, fingerprint=_fingerprint(earlier, code))
         self._codes.add(codes.lineage_of(job), [state])
         self._share(job, state)
-        return state if state.fingerprint == today.digest else None
+        return state
 
     async def _code(self, state: State) -> Code | None:
         code = codes.code_in(await self._blob(state.code))

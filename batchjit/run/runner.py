@@ -127,10 +127,11 @@ class Runner:
         )
         # Merging must not make a build time out that would not without it.
         timeout = self._timeout and self._timeout * len(job.served())
+        ask = functools.partial(host.run, timeout=timeout)
         try:
             if reuse and isinstance(request, Compile):
                 if reuse.states(job):
-                    trial = await reuse.attempt(job, request, lambda each: host.run(each, timeout))
+                    trial = await reuse.attempt(job, request, ask)
                 request = replace(request, reuse=KEEP)
             self._narrator.starting(job, reused=bool(trial.reply) if trial.survey else None)
             if shortcut:
@@ -154,7 +155,7 @@ class Runner:
         if keep and self._remote:
             self._remote.share(job, fresh=True)
         if keep and reuse and isinstance(request, Compile) and not trial.reply:
-            await reuse.learn(job, request, reply, lists, trial.survey)
+            await reuse.learn(job, request, reply, lists, trial.survey, ask)
 
         peak = max(reply.peak_bytes, attempt.peak_bytes)
         seconds = reply.seconds + attempt.seconds + trial.seconds

@@ -2,6 +2,8 @@
 
 import pytest
 
+from batchjit.cache.codes import Codes
+from batchjit.cache.store import Store
 from batchjit_workers.nvcc import steady
 from demand.helpers import Watched
 from support import HALF, storing
@@ -205,6 +207,19 @@ def test_the_remote_cache_serves_machines_that_have_none(project, new_project, a
         other = new_project(f"other{number}", project.root)
         other.write("v.h", HEADER.replace("7", str(expected)) + f"struct Unused{number};\n")
         assert (reused(other.build(*remote)), other.value("k")) == (number != 1, expected)
+
+
+def test_the_text_that_a_cold_build_keeps_stays_on_its_machine(project, always_keeping):
+    remote = project.root.parent / "remote"
+    project.manifest(K)
+    project.build("--remote-cache", remote)
+    (kept,) = project.cache.glob("*/*/*.codes")
+    (state,) = Codes(Store(str(project.cache), 1 << 30, pytest.fail)).states(
+        kept.parent.name + kept.stem
+    )
+    shared = {each.parent.name + each.stem for each in remote.rglob("*.blob")}
+    assert state.origin and state.origin not in shared
+    assert state.fingerprint and {state.code, state.image} <= shared
 
 
 def test_a_state_that_has_lost_a_part_is_compiled(project, new_project, always_keeping):
