@@ -9,13 +9,15 @@ import struct
 import threading
 import weakref
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 # After the file's own header, each image has one with its size, that of the image, and flags.
 _HEADER_BYTES, _IMAGE = 16, struct.Struct("<4xIQ24xQ")
 _COMPRESSED = 1 << 13 | 1 << 15
 # Unloading waits for the GPU, which spoils a graph's capture. So no finalizer may do it.
 _let_go: list[int] = []
+# By their bytes' hash. None is ever closed, or its path would come to name another file.
+_nameless: dict[bytes, int] = {}
 
 
 class Fatbin:
@@ -37,7 +39,6 @@ class Fatbin:
         self.data, self.images, self._unloads = data, images or {}, unloads
         self.lock, self._code = threading.Lock(), None
         self._path, self._cache_file = path, cache_file
-        self._nameless: IO[bytes] | None = None
         self._unloading: weakref.finalize[..., Any] | None = None
 
     def code(self, cuda: Any) -> Any:
@@ -75,21 +76,26 @@ class Fatbin:
         if self._cache_file:
             with contextlib.suppress(OSError):
                 return _written(Path(self._cache_file), self.data)
-        if not self._nameless:
-            import tempfile
-
-            file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, file.close)
-            file.write(self.data)
-            file.flush()
-            self._nameless = file
-        return Path(f"/proc/{os.getpid()}/fd/{self._nameless.fileno()}")
+        return Path(f"/proc/{os.getpid()}/fd/{_descriptor_of(self.data)}")
 
 
 def unload_those_let_go(cuda: Any) -> None:
     with contextlib.suppress(IndexError):
         while True:
             cuda.cuLibraryUnload(_let_go.pop())
+
+
+def _descriptor_of(data: bytes) -> int:
+    import hashlib
+    import tempfile
+
+    key = hashlib.sha256(data).digest()
+    if key not in _nameless:
+        with tempfile.TemporaryFile() as file:
+            file.write(data)
+            file.flush()
+            _nameless[key] = os.dup(file.fileno())
+    return _nameless[key]
 
 
 def _written(path: Path, data: bytes) -> Path:

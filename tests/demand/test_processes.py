@@ -181,6 +181,21 @@ def test_a_modules_path_outlives_the_parent_and_litters_nothing(project, no_cach
     assert is_clean(project)
 
 
+def test_a_path_outlives_its_module_when_there_is_no_cache(project):
+    project.manifest(STORE)
+    code = """
+        import gc, batchjit
+        def made(n):
+            gc.collect()
+            module = batchjit.jit(no_cache=True).module("k", N=n)
+            return module.path, module.data
+        every = [made(n) for n in (3, 4, 3)]
+        print(all(path.read_bytes() == data for path, data in every), len(dict(every)))
+    """
+    with start(project, code) as process:
+        assert process.communicate() == ("True 2\n", "")
+
+
 def test_threads_that_miss_together_get_one_module_each(project):
     project.manifest(STORE)
     watched = Watched(project)
