@@ -24,7 +24,8 @@ _CONTROLS = re.compile(r"(-Xptxas=--?apply-controls=)(.*)")
 _RELOCATABLE = re.compile(
     r"-dc|--device-c|-ewp|--extensible-whole-program|(?:-rdc|--relocatable-device-code)[= ]+true"
 )
-_TILE = re.compile(r"--?(?:enable-tile|tile-only)")
+_WITH_TILES = re.compile(r"--?enable-tile")
+_ONLY_TILES = re.compile(r"--?tile-only")
 
 
 class Flags(msgspec.Struct, frozen=True):
@@ -72,7 +73,12 @@ def of(
         if idle:
             notice(f"leaving out {' '.join(dict.fromkeys(idle))}: no effect on device code")
         acting = [re.sub(r"^-isystem[= ]+", "-I", option) for option in acting]
-    for option in filter(_TILE.fullmatch, acting):
+    for option in filter(_WITH_TILES.fullmatch, acting):
+        notice(
+            f"module `{module.name}` has `{option}`, but its tile kernels are left out, since"
+            " batchjit packs no Tile IR; write --simt-only instead"
+        )
+    for option in filter(_ONLY_TILES.fullmatch, acting):
         settings.nodes.get("options", module.node).fail(
             f"`{option}` cannot be given here: the fatbin would lack the tile kernels, since"
             " batchjit packs no Tile IR; remove it, or write --simt-only to build all the others"
