@@ -20,6 +20,7 @@ from batchjit.launcher.request import PassOn
 _TEMPORARY = re.compile(r"tmpxft_[0-9a-f]{8}_[0-9a-f]{8}-")
 # Under --threads it keeps each step's messages in files.
 _REDIRECTION = re.compile(r"\s+> \S+_stdout 2>\S+_stderr\s*$")
+_THREADS_TWICE = re.compile(rb".*redefinition for option 'threads'.*\n")
 _DEPFILE = "-- Filter Dependencies -- > "
 # A line that a shell only splits into words, just as shlex does.
 _PLAIN = re.compile(
@@ -84,13 +85,12 @@ class Listing(NamedTuple):
 
 def of(nvcc: str, arguments: list[str], folder: str) -> Listing:
     """With all temporary files in `folder`."""
-    ended = subprocess.run(
-        [nvcc, "-dryrun", *arguments],
-        env=os.environ | {"TMPDIR": folder},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        check=False,
-    )
+    ended = _dry_run(nvcc, arguments, {"TMPDIR": folder})
+    if ended.returncode:
+        # Up to 12.8, nvcc cannot list its steps under --threads. The last value counts.
+        last = f"{os.environ.get('NVCC_APPEND_FLAGS', '')} --threads=1"
+        ended = _dry_run(nvcc, arguments, {"TMPDIR": folder, "NVCC_APPEND_FLAGS": last})
+        ended.stderr = _THREADS_TWICE.sub(b"", ended.stderr)
     if ended.returncode:
         raise PassOn("nvcc refuses it")
     if ended.stdout:
@@ -109,6 +109,20 @@ def of(nvcc: str, arguments: list[str], folder: str) -> Listing:
         elif not line.startswith(f"rm {folder}/"):
             steps.append(Step(len(steps), line, _words(line, variables)))
     return _sorted(steps, variables, said, depfile, folder)
+
+
+def _dry_run(
+    nvcc: str, arguments: list[str], variables: dict[str, str]
+) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        [nvcc, "-dryrun", *arguments],
+        env=os.environ | variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        # For make's jobserver.
+        close_fds=False,
+        check=False,
+    )
 
 
 def _words(line: str, variables: dict[str, str]) -> list[str]:

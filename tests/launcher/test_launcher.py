@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from batchjit.launcher import request
+from batchjit.launcher import listing, request
 from launcher.helpers import LAUNCHER, NVCC, calls, counted, like_nvcc, run
 from support import needs, wait_for
 
@@ -269,3 +269,10 @@ def test_flags_that_belong_to_other_programs_are_not_taken_for_nvccs():
     assert asked == request.Request("b", True, False, 4)
     with pytest.raises(request.PassOn, match="it has -v"):
         request.read(["-c", "-v"])
+
+
+def test_an_nvcc_that_cannot_list_its_threads_steps_is_asked_for_one_thread(project):
+    script = f'#!/bin/sh\n[ -n "$NVCC_APPEND_FLAGS" ] && exec {NVCC} "$@"\n'
+    (old := project.write("nvcc", script)).chmod(0o755)
+    steps = listing.of(str(old), ["-c", "k.cu", "-arch=sm_90a", "-t2"], str(project.root))
+    assert (len(steps.devices), steps.said) == (2, b"")
