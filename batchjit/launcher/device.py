@@ -89,6 +89,10 @@ def _check_is_followed(device: Device) -> None:
         odd += ["-o"] * (step.words.count("-o") > 1)
     if odd:
         raise PassOn(f"the cache cannot follow {odd[0].partition('=')[0]}")
+    # A worker's programs cannot reach make's pipe. Only threads of a split compile would ask it.
+    lines = [step.line for step in device.steps()[1:] if "-jobserver" in step.words]
+    if any("-split-compile" in line for line in lines):
+        raise PassOn("it has --split-compile with --jobserver")
 
 
 class DeviceBuild:

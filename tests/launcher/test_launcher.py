@@ -276,3 +276,15 @@ def test_an_nvcc_that_cannot_list_its_threads_steps_is_asked_for_one_thread(proj
     (old := project.write("nvcc", script)).chmod(0o755)
     steps = listing.of(str(old), ["-c", "k.cu", "-arch=sm_90a", "-t2"], str(project.root))
     assert (len(steps.devices), steps.said) == (2, b"")
+
+
+@needs("make")
+@pytest.mark.parametrize(
+    ("flag", "outcome"), [("-t2", "compiled"), ("--split-compile=2", "passed_on")]
+)
+def test_nvccs_own_use_of_the_jobserver(project, flag, outcome):
+    if b"--jobserver" not in run(project, NVCC, "--help").stdout:
+        pytest.skip("this nvcc has no --jobserver")
+    project.write("Makefile", f"all: ; +{LAUNCHER} {NVCC} -c plain.cu --jobserver {flag}\n")
+    ended, how = counted(project, lambda: run(project, "make", "-s", "-j2"))
+    assert (ended.returncode, ended.stderr, how) == (0, b"", outcome)
