@@ -66,6 +66,9 @@ class _Call:
 
     def run(self, chosen: Options, store: Store, progress: Progress) -> calls.Outcome:
         steps = self._listing
+        # Whatever a step took from a pipe would be lost to nvcc.
+        if not os.path.isfile(steps.split.after("--orig_src_file_name")):
+            raise PassOn("its source is no plain file")
         nvcc = device.identify(shutil.which(self._nvcc) or self._nvcc, steps, store)
         self._host_step(steps.preprocess)
         self._host_step(self._seeded(steps).split if nvcc.programs.takes_seed else steps.split)
@@ -138,7 +141,6 @@ class _Call:
         with subprocess.Popen(
             ["/bin/sh", "-c", step.line],
             env=os.environ | self._listing.variables | {"TMPDIR": self._folder},
-            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             # For make's jobserver.

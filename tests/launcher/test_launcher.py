@@ -288,3 +288,15 @@ def test_nvccs_own_use_of_the_jobserver(project, flag, outcome):
     project.write("Makefile", f"all: ; +{LAUNCHER} {NVCC} -c plain.cu --jobserver {flag}\n")
     ended, how = counted(project, lambda: run(project, "make", "-s", "-j2"))
     assert (ended.returncode, ended.stderr, how) == (0, b"", outcome)
+
+
+@pytest.mark.parametrize("feed", ["{} < host.cu", "cat host.cu | {}"])
+def test_a_source_on_standard_input_keeps_its_host_code(project, feed):
+    project.write("host.cu", "int answer() { return 42; }\n")
+    found = []
+    for by in (NVCC, f"{LAUNCHER} {NVCC}"):
+        ended = run(project, "sh", "-c", feed.format(f"{by} -x cu -c /dev/stdin -o a.o"))
+        found.append((ended.returncode, b"answer" in run(project, "nm", "a.o").stdout))
+        (project.root / "a.o").unlink(missing_ok=True)
+    assert found[0] == found[1]
+    assert "|" in feed or found[0] == (0, True)
