@@ -40,7 +40,9 @@ _UNSEEN_BY_NVIDIA = re.compile(
     r"--?(?:[\w-]*(?:time-trace|timing|profile|controls)|keep$|output-file|optf|options-file)"
 )
 # With these, what a step writes may name the working folder.
-_NAMES_THE_FOLDER = re.compile(r"-g(?:\d|gdb.*|dwarf.*)?|-[a-z-]*(?:line-?info|debug|lto)[\w=-]*")
+_NAMES_THE_FOLDER = re.compile(
+    r"-g(?:[1-3]|gdb.*|dwarf.*)?|-(?!fno-)[a-z-]*(?:line-?info|debug|lto)[\w=-]*"
+)
 _FOLDER_FLAG = re.compile(r"^-(?:I|isystem|iquote|idirafter)")
 _FORWARDING = re.compile(rb'(?:#.*\n|\n)+(?:exec )?"?(/[\w./+-]+)"? "\$@"\s*')
 _PRODUCTS = msgspec.msgpack.Decoder(Products)

@@ -300,3 +300,10 @@ def test_a_source_on_standard_input_keeps_its_host_code(project, feed):
         (project.root / "a.o").unlink(missing_ok=True)
     assert found[0] == found[1]
     assert "|" in feed or found[0] == (0, True)
+
+
+def test_a_new_build_folder_hits_if_debug_info_and_lto_are_turned_off(project):
+    (project.root / "other").mkdir()
+    command = LAUNCHER, NVCC, "-c", project.root / "plain.cu", "-Xcompiler=-g0,-fno-lto"
+    run(project, *command)
+    assert counted(project, lambda: run(project, "env", "-C", "other", *command))[1] == "hit"
