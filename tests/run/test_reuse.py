@@ -130,10 +130,10 @@ def test_nvcc_keeps_code_that_moved_unless_it_knows_its_line(with_nvcc, always_k
 
 
 def test_a_line_number_in_a_name_counts_as_a_position():
-    text = b"int THRUST_3001_NS;" + b"\n" * 5000
+    text = b"int THRUST_3001_NS, fft_1024, other_4012_too;" + b"\n" * 5000
     assert steady.shows_positions(b".shared .b8 __cuda_local_var_4012_7_non_const_x[4];", text)
     assert not steady.shows_positions(
-        b"_INTERNAL_12345678_4_k_cu THRUST_3001_NS $L__BB0_4012:", text
+        b"_INTERNAL_12345678_4_k_cu THRUST_3001_NS $L__BB0_4012: fft_1024_param_0", text
     )
 
 

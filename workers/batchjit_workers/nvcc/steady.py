@@ -26,8 +26,8 @@ _ASKS_FOR_A_LINE = (b"__builtin_LINE", b"__builtin_source_location", b"__LINE__"
 # An edit moves the stretches below it only if its own grows past a multiple of this.
 _ROUND_LINES = 1 << 14
 _MOST_BLANK_LINES = 1 << 22
-# A number between underscores, as the compiler's private names have a line.
-_NUMBER_IN_A_NAME = re.compile(rb"_(\d{4,})(?=_)")
+# A number between underscores, as the compiler's private names have a line, and the word before it.
+_NUMBER_IN_A_NAME = re.compile(rb"(?<![A-Za-z])([A-Za-z]*+)_(\d{4,})(?=_)")
 
 
 def text(preprocessed: bytes, toolkit: bytes) -> bytes:
@@ -92,5 +92,10 @@ def shows_positions(ptx: bytes, preprocessed: bytes) -> bool:
     if b"\t.file\t" in ptx or b".debug_" in ptx:
         return True
     lines = preprocessed.count(b"\n") + 1
-    numbers = set(_NUMBER_IN_A_NAME.findall(ptx))
-    return any(int(each) <= lines and b"_%b_" % each not in preprocessed for each in numbers)
+    # The source's own name may end with the number, as `fft_1024` does in `fft_1024_param_0`.
+    spelled = (
+        word + b"_" + number + (b"" if word else b"_")
+        for word, number in set(_NUMBER_IN_A_NAME.findall(ptx))
+        if int(number) <= lines
+    )
+    return any(each not in preprocessed for each in spelled)
