@@ -247,10 +247,11 @@ def run_jobs(project, *, lasting=False, cache=None, **given):
         batch = Batch("test", snapshot, compilers, store, None, chosen, progress, Control())
         with contextlib.suppress(BuildError):
             batch.run(plan, lambda job: None)
+    results = batch.results
     said = [each for each in heard if isinstance(each, events.Diagnostic)]
     return {
         events.label(job.module.name, job.variant): (
-            batch.results.data(job) if job in batch.results.known else None,
+            results.data(job) if job in results.known and results.hold(job) else None,
             [each for each in said if each.job == job.id],
         )
         for job in plan.compiles
