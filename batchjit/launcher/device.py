@@ -162,7 +162,8 @@ class DeviceBuild:
             source=self._source,
             source_digest=digest(text),
             output="ptx",
-            options=(f"-arch={arch}",),
+            # Only the check of the compiler gets these. The call has nvcc's own warnings already.
+            options=(f"-arch={arch}", "-Wno-deprecated-gpu-targets"),
             macros=(),
             expressions=(),
             stand_ins=None,
