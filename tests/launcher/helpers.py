@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from batchjit.toolchain import nvcc
 
 LAUNCHER = shutil.which("batchjit-nvcc", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
@@ -19,6 +21,11 @@ _VARYING = re.compile(rb"tmpxft_[0-9a-f]{8}|Compile time = .*")
 def run(project, *command, env=None):
     env = os.environ | project.env | (env or {})
     return subprocess.run(command, cwd=project.root, env=env, capture_output=True, check=False)
+
+
+def skip_without(project, option):
+    if option.encode() not in run(project, NVCC, "--help").stdout:
+        pytest.skip(f"this nvcc has no {option}")
 
 
 def calls(project):

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from batchjit.launcher import listing, request
-from launcher.helpers import LAUNCHER, NVCC, calls, counted, like_nvcc, run
+from launcher.helpers import LAUNCHER, NVCC, calls, counted, like_nvcc, run, skip_without
 from support import needs, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_process]
@@ -71,7 +71,7 @@ def test_a_compile_and_a_hit_for_several_archs(project):
         "-dc -dlto -arch=sm_80",
         "-c -G -no-compress -arch=sm_90 --options-file flags.rsp",
         *(
-            ["-dc -arch=sm_90a", "-c -lineinfo", "-c -arch=all-major -t0", "-c -O3 -x cu -MD"]
+            ["-dc -arch=sm_90a", "-c -lineinfo", "-c -arch=all-major -t0 -w", "-c -O3 -x cu -MD"]
             * ("LAUNCHER_ALL" in os.environ)
         ),
     ],
@@ -177,6 +177,7 @@ def test_a_projects_file_that_hides_one_of_pythons_breaks_no_build(project, name
 
 
 def test_a_source_with_no_external_name_hits_and_shares_its_id_with_no_other(project):
+    skip_without(project, "--frandom-seed")
     source = project.write("plain.cu", f"namespace {{ {PLAIN} }}")
     (project.root / "other").mkdir()
 
@@ -283,8 +284,7 @@ def test_an_nvcc_that_cannot_list_its_threads_steps_is_asked_for_one_thread(proj
     ("flag", "outcome"), [("-t2", "compiled"), ("--split-compile=2", "passed_on")]
 )
 def test_nvccs_own_use_of_the_jobserver(project, flag, outcome):
-    if b"--jobserver" not in run(project, NVCC, "--help").stdout:
-        pytest.skip("this nvcc has no --jobserver")
+    skip_without(project, "--jobserver")
     project.write("Makefile", f"all: ; +{LAUNCHER} {NVCC} -c plain.cu --jobserver {flag}\n")
     ended, how = counted(project, lambda: run(project, "make", "-s", "-j2"))
     assert (ended.returncode, ended.stderr, how) == (0, b"", outcome)
