@@ -66,8 +66,9 @@ class _Call:
 
     def run(self, chosen: Options, store: Store, progress: Progress) -> calls.Outcome:
         steps = self._listing
+        source = steps.split.after("--orig_src_file_name")
         # Whatever a step took from a pipe would be lost to nvcc.
-        if not os.path.isfile(steps.split.after("--orig_src_file_name")):
+        if not os.path.isfile(source) or source.startswith("@"):
             raise PassOn("its source is no plain file")
         nvcc = device.identify(shutil.which(self._nvcc) or self._nvcc, steps, store)
         self._host_step(steps.preprocess)

@@ -112,8 +112,8 @@ class DeviceBuild:
         self, options: Options, store: Store, progress: Progress
     ) -> tuple[list[Products], Summary]:
         text = self._snapshot.content(self._source)
-        if text is None or self._source.startswith("@"):
-            raise PassOn("its source is no plain file")
+        if text is None:
+            raise PassOn("an input changed meanwhile")
         # Jobs get the cleaned text. To GCC, CR CR LF was two line ends, and is now one.
         if text != clean_text(text):
             raise PassOn("its source has doubled line ends or byte-order marks")
