@@ -150,7 +150,7 @@ class Reuse:
         self, job: Job, request: Compile, state: State, ask: Ask
     ) -> State | None:
         """Survey the text that a state has kept, and store and share what that gives."""
-        origin = codes.origin_in(await self._blob(state.origin))
+        origin = codes.origin_in(await anyio.to_thread.run_sync(self._codes.blob, state.origin))
         code = codes.code_in(await self._blob(state.code))
         # NVRTC gets the earlier texts, but finds them through today's links.
         if not origin or not code or origin.same_files != self._same_files(request, origin.reads):
