@@ -111,14 +111,15 @@ class Shared:
         """
         scopes = {"", *(home[-1] for home in declared.homes)} if declared.used() else set()
         texts = [*self.users.values(), self._macros_above]
-        for scope in sorted(scopes & declared.called_through.keys()):
-            if any(_DIRECTIVE.search(masked(text)) for text in texts):
-                word = declared.called_through[scope]
-                raise Declined(
-                    f"`{scope}::{word}` would not follow the source's `using namespace`; name the"
-                    " namespace that has the function",
-                    locate_by=rf"::\s*{re.escape(word)}\b",
-                )
+        called = scopes & declared.called_through.keys()
+        if called and any(_DIRECTIVE.search(masked(text)) for text in texts):
+            scope = min(called)
+            word = declared.called_through[scope]
+            raise Declined(
+                f"`{scope}::{word}` would not follow the source's `using namespace`; name the"
+                " namespace that has the function",
+                locate_by=rf"::\s*{re.escape(word)}\b",
+            )
 
     def check_blind_to_places(self) -> None:
         """Copying a header into the own text changes the one, and rewriting a line the other."""
